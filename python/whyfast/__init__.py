@@ -1,0 +1,1 @@
+"""Model explanations that are right first, then fast."""

@@ -1,0 +1,40 @@
+//! NumPy arrays as matrices of the core, and back, without copies.
+
+use numpy::prelude::*;
+use numpy::{PyArray2, PyReadonlyArray1, PyReadonlyArray2};
+use pyo3::prelude::*;
+use whyfast_core::background::Background;
+use whyfast_core::matrix::{Matrix, Rows};
+
+use crate::errors::{InputError, raise};
+
+/// A matrix argument: C-ordered float64.
+pub type Table<'py> = PyReadonlyArray2<'py, f64>;
+/// A vector argument: contiguous float64.
+pub type Vector<'py> = PyReadonlyArray1<'py, f64>;
+/// A matrix result.
+pub type Block<'py> = Bound<'py, PyArray2<f64>>;
+
+/// Borrows an array's rows.
+pub fn rows<'a>(table: &'a Table<'_>) -> PyResult<Rows<'a>> {
+    let width = table.shape()[1];
+    if width == 0 || !table.is_c_contiguous() {
+        return Err(InputError::new_err("Expected a C-ordered array with at least one column."));
+    }
+    Ok(Rows::new(table.as_slice()?, width))
+}
+
+/// Borrows an array as a background.
+pub fn background<'a>(
+    table: &'a Table<'_>,
+    weights: Option<&Vector<'_>>,
+) -> PyResult<Background<'a>> {
+    let weights = weights.map(|weights| weights.as_slice()).transpose()?;
+    Background::new(rows(table)?, weights).map_err(raise)
+}
+
+/// Hands a matrix over to NumPy.
+pub fn block(py: Python<'_>, matrix: Matrix) -> PyResult<Block<'_>> {
+    let shape = [matrix.view().len(), matrix.view().width()];
+    matrix.into_cells().into_pyarray(py).reshape(shape)
+}

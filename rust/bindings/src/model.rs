@@ -1,0 +1,107 @@
+//! The handle through which Python passes any model to any method, and callbacks as models.
+
+use std::sync::Arc;
+
+use numpy::prelude::*;
+use pyo3::prelude::*;
+use whyfast_core::edited;
+use whyfast_core::job::Job;
+use whyfast_core::matrix::Matrix;
+use whyfast_core::model::Model;
+
+use crate::arrays::{Block, Table, block, rows};
+use crate::errors::{ModelError, carry};
+use crate::job::PyJob;
+
+/// A model as the core sees it: native, or a Python callback.
+#[pyclass(name = "Model", module = "whyfast._core", frozen)]
+pub struct PyModel(Arc<dyn Model + Send + Sync>);
+
+impl PyModel {
+    /// Wraps a model.
+    pub fn new(model: impl Model + Send + Sync + 'static) -> Self {
+        Self(Arc::new(model))
+    }
+
+    /// The model.
+    pub fn get(&self) -> &(dyn Model + Send + Sync) {
+        &*self.0
+    }
+}
+
+#[pymethods]
+impl PyModel {
+    /// Wraps a function from an (n, inputs) array to a C-ordered (n, outputs) one.
+    #[staticmethod]
+    #[pyo3(signature = (function, *, inputs, outputs, batch_rows, by_column))]
+    fn callback(
+        function: Py<PyAny>,
+        inputs: usize,
+        outputs: usize,
+        batch_rows: usize,
+        by_column: bool,
+    ) -> Self {
+        Self::new(Callback { function, inputs, outputs, batch_rows, by_column })
+    }
+
+    #[getter]
+    fn outputs(&self) -> usize {
+        self.0.outputs()
+    }
+
+    fn predict<'py>(
+        &self,
+        py: Python<'py>,
+        table: Table<'py>,
+        job: &PyJob,
+    ) -> PyResult<Block<'py>> {
+        let rows = rows(&table)?;
+        block(py, job.run(py, |job| edited::predict(self.get(), rows, job))?)
+    }
+}
+
+struct Callback {
+    function: Py<PyAny>,
+    inputs: usize,
+    outputs: usize,
+    batch_rows: usize,
+    /// Whether the function gets a Fortran-ordered array, to make a frame's columns from.
+    by_column: bool,
+}
+
+impl Model for Callback {
+    fn inputs(&self) -> usize {
+        self.inputs
+    }
+
+    fn outputs(&self) -> usize {
+        self.outputs
+    }
+
+    fn predict(&self, batch: Matrix, _: &Job) -> whyfast_core::Result<Vec<f64>> {
+        use numpy::npyffi::NPY_ORDER::{NPY_CORDER, NPY_FORTRANORDER};
+        let count = batch.view().len();
+        let (cells, order) = if self.by_column {
+            (batch.view().by_column(), NPY_FORTRANORDER)
+        } else {
+            (batch.into_cells(), NPY_CORDER)
+        };
+        Python::attach(|py| {
+            let table = cells.into_pyarray(py).reshape_with_order([count, self.inputs], order)?;
+            let answer: Table<'_> = self.function.bind(py).call1((table,))?.extract()?;
+            if answer.shape() != [count, self.outputs] {
+                return Err(ModelError::new_err("The callback returned the wrong shape."));
+            }
+            Ok(rows(&answer)?.cells().to_vec())
+        })
+        .map_err(carry)
+    }
+
+    fn batch_rows(&self) -> usize {
+        self.batch_rows
+    }
+
+    fn is_costly(&self) -> bool {
+        true
+    }
+}

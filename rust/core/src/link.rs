@@ -1,0 +1,111 @@
+//! From the scale on which a model adds up to the scale on which it is asked for.
+
+use crate::{Result, require};
+
+/// A function of one row's margins.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Link {
+    /// The margins themselves.
+    Identity,
+    /// 1 / (1 + exp(−scale · margin)), for each margin.
+    Logistic(f64),
+    /// exp(margin), normalised over the row.
+    Softmax,
+    /// exp(scale · margin), for each margin.
+    Exponential(f64),
+}
+
+impl Link {
+    /// Transforms one row of margins in place.
+    #[inline]
+    pub fn apply(self, row: &mut [f64]) {
+        match self {
+            Self::Identity => {}
+            Self::Logistic(scale) => {
+                row.iter_mut().for_each(|m| *m = 1.0 / (1.0 + (-scale * *m).exp()))
+            }
+            Self::Exponential(scale) => row.iter_mut().for_each(|m| *m = (scale * *m).exp()),
+            Self::Softmax => {
+                let largest = row.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+                row.iter_mut().for_each(|margin| *margin = (*margin - largest).exp());
+                let total: f64 = row.iter().sum();
+                row.iter_mut().for_each(|share| *share /= total);
+            }
+        }
+    }
+}
+
+/// What a native model reports of its linked margins.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Report {
+    /// These outputs, in this order.
+    Outputs(Vec<usize>),
+    /// The complement of the only output: the other class of a binary classifier.
+    Complement,
+    /// The number of the class with the largest output. An only output stands for class 1, which
+    /// wins above the given value.
+    Label(f64),
+}
+
+/// The last step of a native model: a link, then a choice among the results.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Head {
+    margins: usize,
+    link: Link,
+    report: Report,
+}
+
+impl Head {
+    /// A head for rows of `margins` values.
+    pub fn new(margins: usize, link: Link, report: Report) -> Result<Self> {
+        let fits = match &report {
+            Report::Outputs(chosen) => !chosen.is_empty() && chosen.iter().all(|&k| k < margins),
+            Report::Complement => margins == 1,
+            Report::Label(_) => margins > 0,
+        };
+        require!(fits, "The model has {margins} outputs, and cannot report {report:?}.");
+        Ok(Self { margins, link, report })
+    }
+
+    /// The head that reports all margins as they are.
+    pub fn identity(margins: usize) -> Self {
+        Self { margins, link: Link::Identity, report: Report::Outputs((0..margins).collect()) }
+    }
+
+    /// Whether the outputs are the margins, so that what adds up in one adds up in the other.
+    pub fn is_identity(&self) -> bool {
+        *self == Self::identity(self.margins)
+    }
+
+    /// The number of margins that it takes for a row.
+    pub fn margins(&self) -> usize {
+        self.margins
+    }
+
+    /// The number of values that it gives for a row.
+    pub fn outputs(&self) -> usize {
+        match &self.report {
+            Report::Outputs(chosen) => chosen.len(),
+            Report::Complement | Report::Label(_) => 1,
+        }
+    }
+
+    /// Writes the outputs for rows of margins, which it overwrites.
+    pub fn apply(&self, margins: &mut [f64], outputs: &mut [f64]) {
+        let outputs = outputs.chunks_exact_mut(self.outputs());
+        for (row, out) in margins.chunks_exact_mut(self.margins).zip(outputs) {
+            self.link.apply(row);
+            match (&self.report, &*row) {
+                (Report::Outputs(chosen), _) => {
+                    out.iter_mut().zip(chosen).for_each(|(out, &k)| *out = row[k]);
+                }
+                (Report::Complement, _) => out[0] = 1.0 - row[0],
+                (Report::Label(cut), [only]) => out[0] = f64::from(only > cut),
+                (Report::Label(_), _) => {
+                    let larger = |best: usize, k: usize| if row[k] > row[best] { k } else { best };
+                    out[0] = (1..row.len()).fold(0, larger) as f64;
+                }
+            }
+        }
+    }
+}

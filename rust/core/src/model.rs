@@ -1,0 +1,58 @@
+//! What a method knows of a model: a batch of rows in, a block of outputs out.
+
+use crate::Result;
+use crate::job::Job;
+use crate::matrix::Matrix;
+use crate::trees::TreeModel;
+
+/// Anything that predicts. Methods reach it through [`crate::edited`].
+///
+/// It need not be `Sync`: only the thread that started the job calls it. A native model spreads
+/// each batch over the job's threads itself.
+pub trait Model {
+    /// The number of columns that it reads.
+    fn inputs(&self) -> usize;
+
+    /// The number of values that it gives for a row.
+    fn outputs(&self) -> usize;
+
+    /// The outputs of `rows`, row after row. It takes the rows, as a callback may keep them.
+    fn predict(&self, rows: Matrix, job: &Job) -> Result<Vec<f64>>;
+
+    /// The number of rows in a call beyond which a row gets no cheaper.
+    fn batch_rows(&self) -> usize {
+        1 << 15
+    }
+
+    /// Whether a row costs so much that it pays to look for repeated rows before asking.
+    fn is_costly(&self) -> bool {
+        false
+    }
+
+    /// The trees, for methods that can read them instead of calling.
+    fn trees(&self) -> Option<&TreeModel> {
+        None
+    }
+}
+
+/// A function of one row, as a model with one output.
+pub struct RowFunction<F> {
+    /// The number of columns that the function reads.
+    pub inputs: usize,
+    /// The function.
+    pub function: F,
+}
+
+impl<F: Fn(&[f64]) -> f64> Model for RowFunction<F> {
+    fn inputs(&self) -> usize {
+        self.inputs
+    }
+
+    fn outputs(&self) -> usize {
+        1
+    }
+
+    fn predict(&self, rows: Matrix, _: &Job) -> Result<Vec<f64>> {
+        Ok(rows.view().iter().map(&self.function).collect())
+    }
+}
