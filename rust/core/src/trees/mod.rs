@@ -1,8 +1,16 @@
 //! Tree ensembles: one form for every library, read by the predictor and by the exact methods.
 
+mod aligned;
+mod bins;
 mod ensemble;
 pub mod import;
+mod keys;
 mod predict;
+#[cfg(test)]
+mod random;
+mod routes;
+mod scan;
+pub mod shapley;
 
 pub use ensemble::{Ensemble, Interval, Node, Split, Test, Tree};
 pub use predict::TreeModel;

@@ -1,25 +1,60 @@
 //! An ensemble as a [`Model`].
+//!
+//! Small trees are [scanned](super::scan) when there are enough rows to fill vectors; all else
+//! follows its [route](super::routes). Both add the trees in one order, so a row's outputs are the
+//! same bits in any batch, on any threads and at any level of vector instructions.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+
+use fearless_simd::{Level, dispatch};
+use rayon::prelude::*;
 
 use super::Ensemble;
+use super::bins::TILE;
+use super::keys::KeyBlock;
+use super::routes::Routes;
+use super::scan::Scan;
 use crate::job::Job;
 use crate::link::Head;
-use crate::matrix::Matrix;
+use crate::matrix::{Matrix, Rows};
 use crate::model::Model;
 use crate::{Result, require};
 
-/// An ensemble with the head that turns its margins into outputs.
+/// With fewer rows, following each is cheaper than scanning a whole tile.
+const SCAN_ROWS: usize = 24;
+/// The pairs of a row and a tree that descend together: enough to hide the latency of memory.
+const DESCENTS: usize = 1024;
+/// The most rows in a block. More rows make better use of a large tree once it is in the cache.
+const BLOCK_ROWS: usize = 4096;
+/// The keys and margins of a block that fit the second-level cache.
+const BLOCK_CELLS: usize = 1 << 16;
+/// Up to this many pairs of a row and a tree, waking the workers takes longer than predicting.
+const SERIAL_PAIRS: usize = 1 << 14;
+/// The most pairs between two looks for an interrupt.
+const BLOCK_PAIRS: usize = 1 << 21;
+
+/// An ensemble with the head that turns its margins into outputs. A clone shares all its parts.
+#[derive(Clone)]
 pub struct TreeModel {
     ensemble: Arc<Ensemble>,
     head: Head,
+    layout: Arc<OnceLock<Layout>>,
+}
+
+/// What prediction needs, made when it is first asked for.
+struct Layout {
+    routes: Routes,
+    /// The trees in the order in which they are added: the `small` ones first.
+    order: Vec<usize>,
+    small: usize,
+    scan: OnceLock<Scan>,
 }
 
 impl TreeModel {
-    /// Prepares an ensemble for prediction.
+    /// Takes an ensemble, at no cost: it is laid out for prediction on first use.
     pub fn new(ensemble: Arc<Ensemble>, head: Head) -> Result<Self> {
         require!(head.margins() == ensemble.outputs(), "The head does not fit the ensemble.");
-        Ok(Self { ensemble, head })
+        Ok(Self { ensemble, head, layout: Arc::default() })
     }
 
     /// The trees.
@@ -31,6 +66,110 @@ impl TreeModel {
     pub fn head(&self) -> &Head {
         &self.head
     }
+
+    /// Writes the outputs of `rows`, row after row, on this thread alone: for use inside workers.
+    ///
+    /// A row is cheapest in calls of a few hundred or more, best a multiple of 256.
+    pub fn predict_into(&self, rows: Rows<'_>, simd: Level, outputs: &mut [f64]) {
+        assert_eq!((rows.width(), outputs.len()), (self.inputs(), rows.len() * self.outputs()));
+        let size = self.block_rows();
+        let blocks = rows.cells().chunks(size * rows.width());
+        for (cells, outputs) in blocks.zip(outputs.chunks_mut(size * self.outputs())) {
+            let keys = self.routes().keys.of(Rows::new(cells, rows.width()));
+            self.predict_keys(&keys, simd, outputs);
+        }
+    }
+
+    /// The outputs of borrowed rows, row after row, on the job's threads.
+    pub fn predict_rows(&self, rows: Rows<'_>, job: &Job) -> Result<Vec<f64>> {
+        let (width, inputs) = (rows.width(), self.inputs());
+        require!(width == inputs, "The rows have {width} columns, but the model reads {inputs}.");
+        let (simd, threads) = (job.simd(), job.threads());
+        let mut outputs = vec![0.0; rows.len() * self.outputs()];
+        if rows.len() * (self.ensemble.trees().len() + 1) <= SERIAL_PAIRS {
+            self.predict_into(rows, simd, &mut outputs);
+            return Ok(outputs);
+        }
+        job.watched(|watch| {
+            let size = even_blocks(rows.len(), self.block_rows(), TILE, threads);
+            let blocks = rows.cells().par_chunks(size * width);
+            let blocks = blocks.zip(outputs.par_chunks_mut(size * self.outputs())).with_max_len(1);
+            blocks.filter(|_| !watch.stopped()).for_each(|(cells, outputs)| {
+                self.predict_into(Rows::new(cells, width), simd, outputs);
+            });
+        })?;
+        Ok(outputs)
+    }
+
+    /// The trees as checks of keys.
+    pub(super) fn routes(&self) -> &Routes {
+        &self.layout().routes
+    }
+
+    /// Writes the outputs of a block of rows.
+    pub(super) fn predict_keys(&self, keys: &KeyBlock, simd: Level, outputs: &mut [f64]) {
+        let Layout { routes, order, small, scan } = self.layout();
+        let (rows, width) = (keys.rows(), self.ensemble.outputs());
+        let scanned = if rows < SCAN_ROWS { 0 } else { *small };
+        let stride = if scanned > 0 { rows.next_multiple_of(TILE) } else { rows };
+        let mut columns = Vec::with_capacity(stride * width);
+        self.ensemble.intercepts().iter().for_each(|&b| columns.resize(columns.len() + stride, b));
+        if scanned > 0 {
+            let scan = scan.get_or_init(|| Scan::new(&self.ensemble, routes, &order[..scanned]));
+            dispatch!(simd, simd => scan.add(simd, keys, &mut columns));
+        }
+        let mut margins = Rows::new(&columns, stride).by_column();
+        margins.truncate(rows * width);
+        self.add_by_descent(&order[scanned..], keys, &mut margins);
+        self.head.apply(&mut margins, outputs);
+    }
+
+    /// Adds the values of `trees`, in order, to rows of margins.
+    fn add_by_descent(&self, trees: &[usize], keys: &KeyBlock, margins: &mut [f64]) {
+        let (rows, width) = (keys.rows(), self.ensemble.outputs());
+        let together = DESCENTS.div_ceil(rows);
+        let (mut descents, mut leaves) = (Vec::new(), vec![0; together.min(trees.len()) * rows]);
+        for trees in trees.chunks(together) {
+            self.routes().descend(trees, keys, &mut descents, &mut leaves);
+            for (&tree, leaves) in trees.iter().zip(leaves.chunks_exact(rows)) {
+                let tree = &self.ensemble.trees()[tree];
+                let reached = margins.chunks_exact_mut(width).zip(leaves);
+                if tree.outputs.len() == 1 {
+                    let (values, output) = (tree.values.as_slice(), tree.outputs.start);
+                    reached.for_each(|(row, &leaf)| row[output] += values[leaf as usize]);
+                    continue;
+                }
+                for (row, &leaf) in reached {
+                    let sums = row[tree.outputs.clone()].iter_mut();
+                    sums.zip(tree.leaf_values(leaf)).for_each(|(sum, value)| *sum += value);
+                }
+            }
+        }
+    }
+
+    fn block_rows(&self) -> usize {
+        let Layout { routes, order, small, .. } = self.layout();
+        let cached = BLOCK_CELLS / (routes.keys.count() + self.ensemble.outputs());
+        let rows = if *small == order.len() { TILE } else { cached.min(BLOCK_PAIRS / order.len()) };
+        rows.clamp(TILE, BLOCK_ROWS) / TILE * TILE
+    }
+
+    fn layout(&self) -> &Layout {
+        self.layout.get_or_init(|| {
+            let trees = self.ensemble.trees();
+            let is_large = |&tree: &usize| !Scan::takes(trees[tree].nodes.len());
+            let mut order: Vec<_> = (0..trees.len()).collect();
+            order.sort_by_key(|tree| (is_large(tree), trees[*tree].outputs.start));
+            let small = order.partition_point(|tree| !is_large(tree));
+            Layout { routes: Routes::new(&self.ensemble), order, small, scan: OnceLock::new() }
+        })
+    }
+}
+
+/// The size of blocks that share `rows` evenly among `threads`: about `most` at the most, and a
+/// multiple of `unit`.
+pub(super) fn even_blocks(rows: usize, most: usize, unit: usize, threads: usize) -> usize {
+    rows.div_ceil(rows.div_ceil(most).next_multiple_of(threads)).next_multiple_of(unit)
 }
 
 impl Model for TreeModel {
@@ -42,16 +181,55 @@ impl Model for TreeModel {
         self.head.outputs()
     }
 
-    fn predict(&self, rows: Matrix, _: &Job) -> Result<Vec<f64>> {
-        let rows = rows.view();
-        let mut margins: Vec<f64> =
-            rows.iter().flat_map(|row| self.ensemble.margins(row)).collect();
-        let mut outputs = vec![0.0; rows.len() * self.outputs()];
-        self.head.apply(&mut margins, &mut outputs);
-        Ok(outputs)
+    fn predict(&self, rows: Matrix, job: &Job) -> Result<Vec<f64>> {
+        self.predict_rows(rows.view(), job)
     }
 
     fn trees(&self) -> Option<&TreeModel> {
         Some(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::job::Workers;
+    use crate::trees::random::Kind;
+
+    #[test]
+    fn predictions_equal_a_plain_walk_and_are_the_same_bits_in_any_batch() {
+        let base = Kind {
+            features: 3,
+            outputs: 1,
+            trees: 30,
+            depth: 6,
+            stops: 0.1,
+            symmetric: false,
+            levels: 12,
+        };
+        let kinds = [
+            base,
+            Kind { trees: 0, ..base },
+            Kind { depth: 0, ..base },
+            Kind { depth: 2, trees: 300, features: 1, stops: 0.3, levels: 3, ..base },
+            Kind { depth: 8, stops: 0.0, levels: 4000, ..base },
+            Kind { depth: 8, stops: 0.0, symmetric: true, outputs: 3, ..base },
+            Kind { depth: 12, stops: 0.15, outputs: 4, features: 20, ..base },
+        ];
+        for (kind, seed) in kinds.into_iter().zip(0..) {
+            let rng = &mut crate::rng::stream(seed, &[]);
+            let (ensemble, rows) = (Arc::new(kind.ensemble(rng)), kind.rows(700, rng));
+            let model = TreeModel::new(ensemble.clone(), Head::identity(kind.outputs)).unwrap();
+            let mut alone = vec![0.0; 700 * kind.outputs];
+            for (row, outputs) in rows.view().iter().zip(alone.chunks_mut(kind.outputs)) {
+                model.predict_into(Rows::new(row, kind.features), Level::new(), outputs);
+                let mut walked = ensemble.margins(row).into_iter().zip(outputs);
+                assert!(walked.all(|(a, b)| (a - *b).abs() < 1e-12), "{kind:?}");
+            }
+            for ((name, simd), threads) in crate::simd::available().into_iter().zip(1..) {
+                let job = Job::quiet(Workers::new(Some(threads)).unwrap().with_simd(simd));
+                assert!(model.predict(rows.clone(), &job).unwrap() == alone, "{name} {kind:?}");
+            }
+        }
     }
 }

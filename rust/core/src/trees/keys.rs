@@ -1,0 +1,268 @@
+//! Every kind of split as one integer comparison.
+//!
+//! A row is turned into a few 64-bit keys, and a split goes right if `key << shift > threshold`.
+//! For thresholds, the key is the value's place in the order of all floats, with NaN at the end to
+//! which the split sends it. For sets, one key holds the answers of 64 sets on a feature, found by
+//! one search, and the shift moves an answer into the sign. No kernel branches on a split's kind.
+
+use std::hash::{Hash, Hasher};
+
+use fearless_simd::prelude::*;
+use rustc_hash::FxHashMap;
+
+use super::aligned::{Aligned, column_stride};
+use super::{Split, Test};
+use crate::matrix::Rows;
+
+/// The rows whose cells stay in the cache while each of their keys is made.
+const TILE: usize = 64;
+
+/// A split, as a comparison of one key.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[repr(C, packed(4))]
+pub struct Check {
+    /// The greatest shifted key that goes left.
+    pub threshold: i64,
+    /// The number of the key, times 64, plus the shift.
+    place: u32,
+}
+
+impl Check {
+    /// The number of the key that it reads.
+    #[inline(always)]
+    pub fn key(self) -> usize {
+        self.place as usize / 64
+    }
+
+    /// The number of the set among the 64 of its key, or 0 for a threshold.
+    #[inline(always)]
+    pub fn shift(self) -> u32 {
+        self.place % 64
+    }
+
+    /// Whether a row with this key goes right.
+    #[inline(always)]
+    pub fn goes_right(self, key: i64) -> bool {
+        key << self.shift() > self.threshold
+    }
+
+    /// [`Self::goes_right`] for one vector of keys.
+    #[inline(always)]
+    pub fn go_right<S: Simd>(self, simd: S, keys: &[i64]) -> S::mask64s {
+        (S::i64s::from_slice(simd, keys) << self.shift()).simd_gt(self.threshold)
+    }
+
+    /// A check that no row is put to, carrying a number in its threshold.
+    pub fn carrying(number: u32) -> Self {
+        Self { threshold: number.into(), place: 0 }
+    }
+}
+
+/// An integer that orders as the value does, with −0 equal to 0.
+#[inline(always)]
+fn ordered(value: f64) -> i64 {
+    let bits = (value + 0.0).to_bits().cast_signed();
+    bits ^ (bits >> 63 & i64::MAX)
+}
+
+/// Ascending, distinct integers to rank keys among.
+pub struct Cuts(Vec<i64>);
+
+impl Cuts {
+    /// Takes cuts in any order.
+    pub fn new(mut cuts: Vec<i64>) -> Self {
+        cuts.sort_unstable();
+        cuts.dedup();
+        // Padding to a power of two gives every search the same steps.
+        cuts.resize((cuts.len() + 1).next_power_of_two(), i64::MAX);
+        Self(cuts)
+    }
+
+    /// The cuts.
+    pub fn as_slice(&self) -> &[i64] {
+        &self.0[..self.rank(i64::MAX)]
+    }
+
+    /// The number of cuts below a key.
+    pub fn rank(&self, key: i64) -> usize {
+        self.0.partition_point(|&cut| cut < key)
+    }
+
+    /// Replaces keys, a multiple of eight of them, by their ranks.
+    // Inlined into a vector kernel, the loads would become gathers, which are slower.
+    #[inline(never)]
+    pub fn rank_all(&self, keys: &mut [i64]) {
+        for keys in keys.as_chunks_mut::<8>().0 {
+            // Eight searches go in step, so none waits for its own loads.
+            let mut ranks = [0; 8];
+            let mut step = self.0.len() / 2;
+            while step > 0 {
+                for (rank, &key) in ranks.iter_mut().zip(&*keys) {
+                    // SAFETY: the steps sum to one less than the length.
+                    let cut = unsafe { *self.0.get_unchecked(*rank + step - 1) };
+                    *rank = std::hint::select_unpredictable(cut < key, *rank + step, *rank);
+                }
+                step /= 2;
+            }
+            *keys = ranks.map(|rank| rank as i64);
+        }
+    }
+}
+
+/// How one key is made from a row.
+struct Source {
+    feature: usize,
+    /// What NaN orders as.
+    missing: i64,
+    /// For a key of sets: where an answer changes, and the answers at each rank, 1 for left.
+    sets: Option<(Cuts, Vec<i64>)>,
+}
+
+impl Source {
+    fn of_sets(splits: &[&Split]) -> Self {
+        let mut flips = Vec::new();
+        for (split, shift) in splits.iter().zip(0..) {
+            let Test::Within(intervals) = &split.test else { continue };
+            let answer = 1 << (63 - shift);
+            let ends =
+                intervals.iter().flat_map(|span| [ordered(span.low) - 1, ordered(span.high)]);
+            let missing = split.missing_left.then_some(ordered(f64::INFINITY));
+            flips.extend(ends.chain(missing).map(|cut| (cut, answer)));
+        }
+        let cuts = Cuts::new(flips.iter().map(|&(cut, _)| cut).collect());
+        let mut answers = vec![0; cuts.as_slice().len() + 1];
+        flips.iter().for_each(|&(cut, answer)| answers[cuts.rank(cut) + 1] ^= answer);
+        (1..answers.len()).for_each(|rank| answers[rank] ^= answers[rank - 1]);
+        Self { feature: splits[0].feature as usize, missing: i64::MAX, sets: Some((cuts, answers)) }
+    }
+}
+
+/// The keys that an ensemble's splits read.
+pub struct Keys(Vec<Source>);
+
+impl Keys {
+    /// The number of keys for a row.
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether a key holds the answers of sets.
+    pub fn holds_sets(&self, key: usize) -> bool {
+        self.0[key].sets.is_some()
+    }
+
+    /// The keys of some rows.
+    pub fn of(&self, rows: Rows<'_>) -> KeyBlock {
+        let (count, stride) = (rows.len(), column_stride(rows.len()));
+        // A leaf reads key 0 without using it, so there is always one.
+        let mut keys = Aligned::zeros(self.count().max(1) * stride);
+        for first in (0..count).step_by(TILE) {
+            let tile = rows.slice(first..count.min(first + TILE));
+            let padded = tile.len().next_multiple_of(8);
+            for (source, column) in self.0.iter().zip(keys.chunks_exact_mut(stride)) {
+                let keys = &mut column[first..][..padded];
+                for (key, value) in keys.iter_mut().zip(tile.column(source.feature)) {
+                    let missing = value.is_nan();
+                    *key = std::hint::select_unpredictable(missing, source.missing, ordered(value));
+                }
+                if let Some((cuts, answers)) = &source.sets {
+                    cuts.rank_all(keys);
+                    keys.iter_mut().for_each(|key| *key = answers[*key as usize]);
+                }
+            }
+        }
+        KeyBlock { keys, rows: count, stride }
+    }
+}
+
+/// The keys of some rows, one column for each key.
+pub struct KeyBlock {
+    keys: Aligned<i64>,
+    rows: usize,
+    stride: usize,
+}
+
+impl KeyBlock {
+    /// The number of rows.
+    #[inline(always)]
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// One key of each row, padded to a multiple of eight rows.
+    #[inline(always)]
+    pub fn column(&self, key: usize) -> &[i64] {
+        &self.keys[key * self.stride..][..self.rows.next_multiple_of(8)]
+    }
+
+    /// Whether a row goes right, as a function that borrows nothing through `self`.
+    #[inline(always)]
+    pub fn router(&self) -> impl Fn(Check, usize) -> bool {
+        let (keys, stride) = (&*self.keys, self.stride);
+        move |check, row| check.goes_right(keys[check.key() * stride + row])
+    }
+}
+
+/// A split by a set, compared by content.
+#[derive(PartialEq)]
+struct BySet<'a>(&'a Split);
+
+impl Eq for BySet<'_> {}
+
+impl Hash for BySet<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.feature.hash(state);
+        if let Test::Within(intervals) = &self.0.test {
+            intervals.iter().for_each(|span| ordered(span.low).hash(state));
+        }
+    }
+}
+
+/// Turns splits into checks, and gathers the keys that these need.
+pub struct KeyMaker<'a> {
+    /// The splits that define each key: one for thresholds, up to 64 for sets.
+    keys: Vec<Vec<&'a Split>>,
+    /// For each feature, its keys for NaN going right and left, and its latest key of sets.
+    of_feature: Vec<[Option<u32>; 3]>,
+    sets: FxHashMap<BySet<'a>, Check>,
+}
+
+impl<'a> KeyMaker<'a> {
+    /// Starts on rows of `features` cells.
+    pub fn new(features: usize) -> Self {
+        Self { keys: Vec::new(), of_feature: vec![[None; 3]; features], sets: <_>::default() }
+    }
+
+    /// The check that decides as the split does.
+    pub fn check(&mut self, split: &'a Split) -> Check {
+        let own = &mut self.of_feature[split.feature as usize];
+        let new_key = |keys: &mut Vec<_>, splits| {
+            keys.push(splits);
+            keys.len() as u32 - 1
+        };
+        if let Test::AtMost(threshold) = split.test {
+            let key = &mut own[usize::from(split.missing_left)];
+            let key = *key.get_or_insert_with(|| new_key(&mut self.keys, vec![split]));
+            return Check { threshold: ordered(threshold), place: key * 64 };
+        }
+        *self.sets.entry(BySet(split)).or_insert_with(|| {
+            let open = own[2].filter(|&key| self.keys[key as usize].len() < 64);
+            let key = *own[2].insert(open.unwrap_or_else(|| new_key(&mut self.keys, Vec::new())));
+            let sets = &mut self.keys[key as usize];
+            sets.push(split);
+            Check { threshold: -1, place: key * 64 + sets.len() as u32 - 1 }
+        })
+    }
+
+    /// The keys that the checks so far read.
+    pub fn finish(self) -> Keys {
+        let source = |splits: &Vec<&Split>| match splits[0] {
+            Split { test: Test::Within(_), .. } => Source::of_sets(splits),
+            &Split { feature, missing_left, .. } => {
+                let missing = if missing_left { i64::MIN } else { i64::MAX };
+                Source { feature: feature as usize, missing, sets: None }
+            }
+        };
+        Keys(self.keys.iter().map(source).collect())
+    }
+}

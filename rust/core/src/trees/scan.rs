@@ -1,0 +1,170 @@
+//! Prediction by small trees, which puts every row to every split, 64 rows at a time.
+//!
+//! With leaves numbered from the left, a row holds the first leaf below the node that it has
+//! reached. One pass over the splits, depth first, moves it: a row that holds a node's first leaf
+//! and goes right now holds the first leaf of the right child. That is four byte operations for a
+//! split. A symmetric tree asks each level's split once, and the answers spell the leaf's number.
+
+use std::ops::Range;
+
+use fearless_simd::{prelude::*, u8x64};
+
+use super::Ensemble;
+use super::bins::{Bins, ByteCheck, Bytes, TILE, VECTORS};
+use super::keys::{Check, KeyBlock};
+use super::routes::Routes;
+
+/// The most leaves that a byte can number.
+const MOST_LEAVES: usize = 256;
+/// The trees whose values are added to a row's margin in one visit.
+const TOGETHER: usize = 4;
+
+/// A split that moves the rows that go right from one leaf number to another.
+#[derive(Clone, Copy)]
+struct Move<C> {
+    check: C,
+    from: u8,
+    to: u8,
+}
+
+struct SmallTree {
+    moves: Range<usize>,
+    /// Whether each move is a whole level, which adds `to` whatever the row holds.
+    symmetric: bool,
+    outputs: Range<usize>,
+    /// Where its values start: for each output, the leaves from the left.
+    values: usize,
+    leaves: usize,
+}
+
+/// Some small trees, ready to be scanned.
+pub struct Scan {
+    bins: Bins,
+    trees: Vec<SmallTree>,
+    moves: Vec<Move<ByteCheck>>,
+    values: Vec<f64>,
+}
+
+impl Scan {
+    /// Whether a tree of so many nodes can be scanned.
+    pub fn takes(nodes: usize) -> bool {
+        nodes < 2 * MOST_LEAVES
+    }
+
+    /// Prepares the `chosen` trees.
+    pub fn new(ensemble: &Ensemble, routes: &Routes, chosen: &[usize]) -> Self {
+        let (mut trees, mut moves, mut values) = (Vec::new(), Vec::new(), Vec::new());
+        for &number in chosen {
+            let (tree, root) = (&ensemble.trees()[number], routes.roots[number] as usize);
+            let (mut own, mut leaves) = (Vec::new(), Vec::new());
+            for (step, place) in routes.steps[root..][..tree.nodes.len()].iter().zip(root..) {
+                if let Some(leaf) = step.leaf() {
+                    leaves.push(tree.leaf_values(leaf));
+                } else {
+                    let (from, on_left) = (leaves.len(), (step.right as usize - place) / 2);
+                    own.push(Move {
+                        check: step.check,
+                        from: from as u8,
+                        to: (from + on_left) as u8,
+                    });
+                }
+            }
+            let symmetric = is_symmetric(&own);
+            own.retain(|step| !symmetric || step.from == 0);
+            trees.push(SmallTree {
+                moves: moves.len()..moves.len() + own.len(),
+                symmetric,
+                outputs: tree.outputs.clone(),
+                values: values.len(),
+                leaves: leaves.len(),
+            });
+            moves.extend(own);
+            (0..tree.outputs.len()).for_each(|k| values.extend(leaves.iter().map(|leaf| leaf[k])));
+        }
+        // With this padding any byte is in bounds, so the look-ups need no check.
+        values.resize(values.len() + MOST_LEAVES, 0.0);
+        let bins = Bins::new(&routes.keys, moves.iter().map(|step| step.check));
+        let narrow = |Move { check, from, to }| Move { check: bins.narrow(check), from, to };
+        Self { moves: moves.into_iter().map(narrow).collect(), bins, trees, values }
+    }
+
+    /// Adds the trees' values, in order, to `margins`: one column of whole tiles for each output.
+    #[inline(always)]
+    pub fn add<S: Simd>(&self, simd: S, keys: &KeyBlock, margins: &mut [f64]) {
+        let bins = self.bins.of(simd, keys);
+        let (margins, tiles) = (margins.as_chunks_mut::<TILE>().0, bins.tiles().len());
+        let mut leaves = [[0; TILE]; TOGETHER];
+        for (place, tile) in bins.tiles().enumerate() {
+            let alike = self.trees.chunk_by(|a, b| a.outputs == b.outputs);
+            for trees in alike.flat_map(|trees| trees.chunks(TOGETHER)) {
+                for (tree, leaves) in trees.iter().zip(&mut leaves) {
+                    self.find_leaves(simd, tree, tile, leaves);
+                }
+                for (k, output) in trees[0].outputs.clone().enumerate() {
+                    // A missing tree reads the padding, which is zero.
+                    let padding = self.values.len() - MOST_LEAVES;
+                    let values = std::array::from_fn(|number| {
+                        let start = trees.get(number).map_or(padding, |t| t.values + k * t.leaves);
+                        self.values[start..].first_chunk().expect("the values are padded")
+                    });
+                    add_values(values, &leaves, &mut margins[output * tiles + place]);
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn find_leaves<S: Simd>(
+        &self,
+        simd: S,
+        tree: &SmallTree,
+        tile: &[Bytes],
+        out: &mut [u8; TILE],
+    ) {
+        let mut held = [u8x64::splat(simd, 0); VECTORS];
+        for &Move { check, from, to } in &self.moves[tree.moves.clone()] {
+            let to = u8x64::splat(simd, to);
+            if tree.symmetric {
+                for (vector, held) in held.iter_mut().enumerate() {
+                    *held = check.go_right(simd, tile, vector).select(*held + to, *held);
+                }
+            } else {
+                for (vector, held) in held.iter_mut().enumerate() {
+                    let moved = check.go_right(simd, tile, vector) & held.simd_eq(from);
+                    *held = moved.select(to, *held);
+                }
+            }
+        }
+        for (held, out) in held.iter().zip(out.chunks_exact_mut(64)) {
+            held.store_slice(out);
+        }
+    }
+}
+
+/// Whether a tree is full, with one split for each level.
+fn is_symmetric(moves: &[Move<Check>]) -> bool {
+    // Depth first, the leftmost path comes first, and it has a node of each level.
+    let (leaves, depth) = (moves.len() + 1, (moves.len() + 1).ilog2() as usize);
+    let level = |step: &Move<Check>| depth - 1 - (step.to - step.from).ilog2() as usize;
+    let fits = |step: &Move<Check>| {
+        let half = usize::from(step.to - step.from);
+        half.is_power_of_two()
+            && usize::from(step.from).is_multiple_of(2 * half)
+            && step.check == moves[level(step)].check
+    };
+    leaves.is_power_of_two() && moves.iter().all(fits)
+}
+
+// Inlined into a vector kernel, the loads would become gathers, which are slower.
+#[inline(never)]
+fn add_values(
+    values: [&[f64; MOST_LEAVES]; TOGETHER],
+    leaves: &[[u8; TILE]; TOGETHER],
+    margins: &mut [f64; TILE],
+) {
+    for (row, margin) in margins.iter_mut().enumerate() {
+        for (values, leaves) in values.iter().zip(leaves) {
+            *margin += values[usize::from(leaves[row])];
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Where the kernels credit a block of rows: one column for each value that can be other than 0.
+//!
+//! Only players that some tree splits on have columns, and they are numbered among themselves.
+//! A pair of players has one column, which holds half of their interaction.
+
+use crate::players::Players;
+use crate::trees::aligned::{Aligned, column_stride};
+use crate::trees::{Ensemble, Node};
+
+/// The players that some tree splits on.
+pub struct Cast {
+    /// The number of all players.
+    pub everyone: usize,
+    /// Each one's number among all players.
+    pub players: Vec<usize>,
+    /// For each column that a tree splits on, its player's place in `players`.
+    pub of_feature: Vec<u32>,
+}
+
+impl Cast {
+    /// Finds the players of an ensemble.
+    pub fn new(ensemble: &Ensemble, all: &Players) -> Self {
+        let mut used = vec![false; all.count()];
+        for node in ensemble.trees().iter().flat_map(|tree| &tree.nodes) {
+            if let Node::Branch { split, .. } = node {
+                used[all.of_column()[split.feature as usize]] = true;
+            }
+        }
+        let players: Vec<_> = (0..all.count()).filter(|&player| used[player]).collect();
+        let place = |player: &usize| players.partition_point(|other| other < player) as u32;
+        let of_feature = all.of_column().iter().map(place).collect();
+        Self { everyone: all.count(), players, of_feature }
+    }
+}
+
+/// The numbering of a ledger's columns.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Columns {
+    /// The number of players in the cast.
+    pub players: usize,
+    /// The number of outputs.
+    pub outputs: usize,
+    /// Whether pairs of players have columns.
+    pub interactions: bool,
+}
+
+impl Columns {
+    /// The number of columns.
+    pub fn count(self) -> usize {
+        self.among(self.players) * self.outputs
+    }
+
+    /// The number of columns that so many players have for one output.
+    pub fn among(self, players: usize) -> usize {
+        if self.interactions { players * (players + 1) / 2 } else { players }
+    }
+
+    /// The column of a player's value.
+    #[inline(always)]
+    pub fn single(self, player: u32, output: usize) -> usize {
+        player as usize * self.outputs + output
+    }
+
+    /// The column of two different players.
+    #[inline(always)]
+    pub fn pair(self, one: u32, other: u32, output: usize) -> usize {
+        let (low, high) = (one.min(other) as usize, one.max(other) as usize);
+        (self.players + high * (high - 1) / 2 + low) * self.outputs + output
+    }
+}
+
+/// The credits of a block of rows.
+pub struct Ledger {
+    /// The numbering of the columns.
+    pub columns: Columns,
+    /// The distance between columns: at least the rows, padded to a multiple of eight.
+    pub stride: usize,
+    /// The credits, column after column.
+    pub credits: Aligned<f64>,
+}
+
+impl Ledger {
+    /// An empty ledger.
+    pub fn new(columns: Columns, rows: usize) -> Self {
+        let stride = column_stride(rows);
+        Self { columns, stride, credits: Aligned::zeros(columns.count() * stride) }
+    }
+
+    /// One column.
+    #[inline(always)]
+    pub fn column(&mut self, column: usize) -> &mut [f64] {
+        &mut self.credits[column * self.stride..][..self.stride]
+    }
+
+    /// Adds another ledger of the same rows.
+    pub fn plus(mut self, other: Self) -> Self {
+        self.credits.iter_mut().zip(&*other.credits).for_each(|(sum, credit)| *sum += credit);
+        self
+    }
+
+    /// Posts each credit to its cell of `values`, which is (rows, players, outputs) or
+    /// (rows, players, players, outputs). The diagonal gets what the pairs leave of a value.
+    pub fn post(&self, cast: &Cast, values: &mut [f64], post: impl Fn(&mut f64, f64)) {
+        let Self { columns, stride, .. } = *self;
+        let (credits, outputs) = (&*self.credits, columns.outputs);
+        let line = cast.everyone * outputs;
+        let width = if columns.interactions { cast.everyone * line } else { line };
+        let players = || cast.players.iter().copied().zip(0..);
+        // Eight rows share a cache line of each column.
+        for (rows, first) in values.chunks_mut(8 * width).zip((0..).step_by(8)) {
+            let read = |column: usize| -> [f64; 8] {
+                *credits[column * stride + first..].first_chunk().expect("columns are padded")
+            };
+            let mut write = |cell: usize, credits: [f64; 8]| {
+                let cells = rows[cell..].iter_mut().step_by(width);
+                cells.zip(credits).for_each(|(cell, credit)| post(cell, credit));
+            };
+            for (player, own) in players() {
+                let start = if columns.interactions { player * line } else { 0 };
+                for output in 0..outputs {
+                    let mut rest = read(columns.single(own, output));
+                    if columns.interactions {
+                        for (partner, other) in players().filter(|&(_, other)| other != own) {
+                            let half = read(columns.pair(own, other, output));
+                            write(start + partner * outputs + output, half);
+                            rest.iter_mut().zip(half).for_each(|(rest, half)| *rest -= half);
+                        }
+                    }
+                    write(start + player * outputs + output, rest);
+                }
+            }
+        }
+    }
+}

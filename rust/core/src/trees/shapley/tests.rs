@@ -1,0 +1,167 @@
+//! Every kernel against enumeration of the coalitions.
+
+use std::sync::Arc;
+
+use super::*;
+use crate::job::Workers;
+use crate::link::Head;
+use crate::trees::Ensemble;
+use crate::trees::random::Kind;
+
+/// A tree's expected outputs below `node` when only the `present` columns of a row are known.
+fn by_cover(tree: &Tree, node: u32, row: &[f64], present: &[bool]) -> Vec<f64> {
+    match &tree.nodes[node as usize] {
+        Node::Leaf(leaf) => tree.leaf_values(*leaf).to_vec(),
+        Node::Branch { split, children } => {
+            let feature = split.feature as usize;
+            let [left, right] = children.map(|child| tree.covers[child as usize]);
+            let share = match (present[feature], left + right) {
+                (true, _) => f64::from(split.goes_left(row[feature])),
+                (false, 0.0) => 0.5,
+                (false, total) => left / total,
+            };
+            let [left, right] = children.map(|child| by_cover(tree, child, row, present));
+            left.iter()
+                .zip(right)
+                .map(|(left, right)| share * left + (1.0 - share) * right)
+                .collect()
+        }
+    }
+}
+
+struct Case<'a> {
+    ensemble: Arc<Ensemble>,
+    players: Players,
+    background: Option<Background<'a>>,
+}
+
+impl Case<'_> {
+    /// The worth of a coalition, by the definition.
+    fn worth(&self, row: &[f64], coalition: usize) -> Vec<f64> {
+        let present: Vec<_> =
+            self.players.of_column().iter().map(|p| coalition >> p & 1 == 1).collect();
+        let mut worth = vec![0.0; self.ensemble.outputs()];
+        let mut add = |first: usize, weight: f64, values: &[f64]| {
+            worth[first..].iter_mut().zip(values).for_each(|(sum, value)| *sum += weight * value);
+        };
+        if let Some(background) = &self.background {
+            for (other, &weight) in background.rows().iter().zip(background.weights()) {
+                let cell = |c: usize| if present[c] { row[c] } else { other[c] };
+                add(
+                    0,
+                    weight,
+                    &self.ensemble.margins(&(0..row.len()).map(cell).collect::<Vec<_>>()),
+                );
+            }
+        } else {
+            add(0, 1.0, self.ensemble.intercepts());
+            for tree in self.ensemble.trees() {
+                add(tree.outputs.start, 1.0, &by_cover(tree, 0, row, &present));
+            }
+        }
+        worth
+    }
+
+    /// A row's values and interaction values, by enumeration.
+    fn enumerate(&self, row: &[f64]) -> [Vec<f64>; 2] {
+        let (p, outputs) = (self.players.count(), self.ensemble.outputs());
+        let worths: Vec<_> = (0..1 << p).map(|coalition| self.worth(row, coalition)).collect();
+        let factorial = |n: usize| (1..=n).product::<usize>() as f64;
+        // The Shapley value of the players in `who`, as one, in the game of their joint effect.
+        let index = |who: usize, k: usize| -> f64 {
+            let others = p - who.count_ones() as usize;
+            let term = |coalition: usize| {
+                let size = (coalition & !who).count_ones() as usize;
+                let sign = (-1.0f64).powi((who & !coalition).count_ones() as i32);
+                sign * worths[coalition][k] * factorial(size) * factorial(others - size)
+            };
+            (0..1 << p).map(term).sum::<f64>() / factorial(others + 1)
+        };
+        let half =
+            |i: usize, j: usize, k| if i == j { 0.0 } else { index(1 << i | 1 << j, k) / 2.0 };
+        let cell = |i: usize, j, k| match i == j {
+            true => index(1 << i, k) - (0..p).map(|j| half(i, j, k)).sum::<f64>(),
+            false => half(i, j, k),
+        };
+        let values = (0..p * outputs).map(|c| index(1 << (c / outputs), c % outputs));
+        let pairs =
+            (0..p * p * outputs).map(|c| cell(c / outputs / p, c / outputs % p, c % outputs));
+        [values.collect(), pairs.collect()]
+    }
+
+    fn explainer(&self) -> Explainer {
+        let head = Head::identity(self.ensemble.outputs());
+        let model = TreeModel::new(self.ensemble.clone(), head).unwrap();
+        Explainer::new(&model, &self.players, self.background.as_ref()).unwrap()
+    }
+
+    fn explain(
+        &self,
+        with: &Explainer,
+        rows: Rows,
+        interactions: bool,
+        workers: Workers,
+    ) -> (Vec<f64>, Totals) {
+        let mut values = vec![0.0; rows.len() * with.shape(interactions).iter().product::<usize>()];
+        let background = self.background.as_ref().map(Background::rows);
+        let totals =
+            with.explain(rows, background, interactions, &mut values, &Job::quiet(workers));
+        (values, totals.unwrap())
+    }
+}
+
+#[track_caller]
+fn assert_close(found: &[f64], expected: &[f64], what: &str) {
+    assert_eq!(found.len(), expected.len(), "{what}");
+    for (place, (found, expected)) in found.iter().zip(expected).enumerate() {
+        assert!((found - expected).abs() < 1e-11, "{what}: {found} for {expected} at {place}");
+    }
+}
+
+const SMALL: Kind =
+    Kind { features: 6, outputs: 1, trees: 6, depth: 5, stops: 0.15, symmetric: false, levels: 12 };
+
+#[test]
+fn every_kernel_equals_enumeration_at_every_level() {
+    let kinds = [
+        (SMALL, 6),
+        (Kind { features: 1, ..SMALL }, 1),
+        (Kind { depth: 0, ..SMALL }, 2),
+        (Kind { outputs: 3, features: 9, ..SMALL }, 4),
+        (Kind { symmetric: true, stops: 0.0, outputs: 2, ..SMALL }, 6),
+        (Kind { depth: 14, stops: 0.35, trees: 4, features: 9, ..SMALL }, 9),
+    ];
+    for ((kind, players), seed) in kinds.into_iter().zip(0..) {
+        let rng = &mut crate::rng::stream(seed, &[]);
+        let ensemble = Arc::new(kind.ensemble(rng));
+        let (rows, others) = (kind.rows(300, rng), kind.rows(270, rng));
+        let weights: Vec<_> = (0..270).map(|row| f64::from(row % 5)).collect();
+        for background in [None, Background::new(others.view(), Some(&weights)).ok()] {
+            let players = Players::new((0..kind.features).map(|c| c % players).collect()).unwrap();
+            let case = Case { ensemble: ensemble.clone(), players, background };
+            let checked = [0, 1, 77, 299].map(|row| (row, case.enumerate(rows.row(row))));
+            for (level, simd) in crate::simd::available() {
+                let explainer = case.explainer();
+                for (interactions, count) in
+                    [(false, 1), (false, 2), (false, 300), (true, 1), (true, 300)]
+                {
+                    let what = format!("{kind:?} {level} {interactions} {count}");
+                    let workers = Workers::new(Some(2)).unwrap().with_simd(simd);
+                    let (values, totals) = case.explain(
+                        &explainer,
+                        rows.view().slice(0..count),
+                        interactions,
+                        workers,
+                    );
+                    assert_close(&totals.base_values, &case.worth(rows.row(0), 0), &what);
+                    for (row, expected) in checked.iter().filter(|(row, _)| *row < count) {
+                        let expected = &expected[usize::from(interactions)];
+                        assert_close(Rows::new(&values, expected.len()).row(*row), expected, &what);
+                        let predicted = Rows::new(&totals.predictions, kind.outputs).row(*row);
+                        assert_close(predicted, &ensemble.margins(rows.row(*row)), &what);
+                    }
+                }
+            }
+        }
+    }
+}
