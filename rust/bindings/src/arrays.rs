@@ -1,10 +1,10 @@
 //! NumPy arrays as matrices of the core, and back, without copies.
 
 use numpy::prelude::*;
-use numpy::{PyArray2, PyReadonlyArray1, PyReadonlyArray2};
+use numpy::{PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 use whyfast_core::background::Background;
-use whyfast_core::matrix::{Matrix, Rows};
+use whyfast_core::matrix::{Matrix, Rows, fingerprint};
 
 use crate::errors::{InputError, raise};
 
@@ -37,4 +37,10 @@ pub fn background<'a>(
 pub fn block(py: Python<'_>, matrix: Matrix) -> PyResult<Block<'_>> {
     let shape = [matrix.view().len(), matrix.view().width()];
     matrix.into_cells().into_pyarray(py).reshape(shape)
+}
+
+/// A hash of each row's content.
+#[pyfunction]
+pub fn fingerprints(table: Table<'_>) -> PyResult<Bound<'_, PyArray1<u64>>> {
+    Ok(PyArray1::from_iter(table.py(), rows(&table)?.iter().map(fingerprint)))
 }

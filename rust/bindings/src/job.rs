@@ -29,6 +29,10 @@ impl PyJob {
         self.model_rows.load(Relaxed)
     }
 
+    fn count_model_rows(&self, rows: u64) {
+        self.model_rows.fetch_add(rows, Relaxed);
+    }
+
     /// Reports finished units of work, and raises a pending interrupt.
     fn advance(&self, py: Python<'_>, units: f64) -> PyResult<()> {
         py.check_signals()?;
@@ -47,7 +51,7 @@ impl PyJob {
             let monitor = |units| Python::attach(|py| self.advance(py, units)).map_err(carry);
             let job = Job::new(self.workers.clone(), &monitor);
             let outcome = work(&job);
-            self.model_rows.fetch_add(job.model_rows(), Relaxed);
+            self.count_model_rows(job.model_rows());
             (outcome, job.unreported())
         });
         let value = outcome.map_err(raise)?;

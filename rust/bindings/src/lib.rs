@@ -4,7 +4,10 @@ mod arrays;
 mod errors;
 mod importers;
 mod job;
+mod linear;
+mod link;
 mod model;
+mod shapley;
 mod tree_shapley;
 
 /// The compiled core of whyfast, with one submodule for each family of methods.
@@ -12,9 +15,13 @@ mod tree_shapley;
 mod _core {
     #[pymodule_export]
     use crate::{
+        arrays::fingerprints,
         importers::importers,
         job::{PyJob, simd_levels},
+        linear::linear,
+        link::link,
         model::PyModel,
+        shapley::shapley,
         tree_shapley::tree_shapley,
     };
 

@@ -8,11 +8,13 @@ pub mod background;
 pub mod edited;
 pub mod error;
 pub mod job;
+pub mod linear;
 pub mod link;
 pub mod matrix;
 pub mod model;
 pub mod players;
 pub mod rng;
+pub mod shapley;
 pub mod simd;
 pub mod trees;
 

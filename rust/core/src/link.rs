@@ -40,11 +40,22 @@ impl Link {
 pub enum Report {
     /// These outputs, in this order.
     Outputs(Vec<usize>),
-    /// The complement of the only output: the other class of a binary classifier.
-    Complement,
+    /// The given total minus the only output: the other class of a binary classifier.
+    Complement(f64),
     /// The number of the class with the largest output. An only output stands for class 1, which
     /// wins above the given value.
     Label(f64),
+}
+
+/// An output that is `scale` times a margin, plus `offset`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Affine {
+    /// The margin's number.
+    pub margin: usize,
+    /// Its factor.
+    pub scale: f64,
+    /// The constant.
+    pub offset: f64,
 }
 
 /// The last step of a native model: a link, then a choice among the results.
@@ -60,7 +71,7 @@ impl Head {
     pub fn new(margins: usize, link: Link, report: Report) -> Result<Self> {
         let fits = match &report {
             Report::Outputs(chosen) => !chosen.is_empty() && chosen.iter().all(|&k| k < margins),
-            Report::Complement => margins == 1,
+            Report::Complement(_) => margins == 1,
             Report::Label(_) => margins > 0,
         };
         require!(fits, "The model has {margins} outputs, and cannot report {report:?}.");
@@ -77,6 +88,19 @@ impl Head {
         *self == Self::identity(self.margins)
     }
 
+    /// Each output as a multiple of one margin plus a constant, if that is all that the head does.
+    /// Such a head can be folded into the model, whose outputs then still add up.
+    pub fn affine(&self) -> Option<Vec<Affine>> {
+        let kept = |&margin| Affine { margin, scale: 1.0, offset: 0.0 };
+        match (self.link, &self.report) {
+            (Link::Identity, Report::Outputs(chosen)) => Some(chosen.iter().map(kept).collect()),
+            (Link::Identity, &Report::Complement(offset)) => {
+                Some(vec![Affine { margin: 0, scale: -1.0, offset }])
+            }
+            _ => None,
+        }
+    }
+
     /// The number of margins that it takes for a row.
     pub fn margins(&self) -> usize {
         self.margins
@@ -86,7 +110,7 @@ impl Head {
     pub fn outputs(&self) -> usize {
         match &self.report {
             Report::Outputs(chosen) => chosen.len(),
-            Report::Complement | Report::Label(_) => 1,
+            Report::Complement(_) | Report::Label(_) => 1,
         }
     }
 
@@ -99,7 +123,7 @@ impl Head {
                 (Report::Outputs(chosen), _) => {
                     out.iter_mut().zip(chosen).for_each(|(out, &k)| *out = row[k]);
                 }
-                (Report::Complement, _) => out[0] = 1.0 - row[0],
+                (Report::Complement(total), _) => out[0] = total - row[0],
                 (Report::Label(cut), [only]) => out[0] = f64::from(only > cut),
                 (Report::Label(_), _) => {
                     let larger = |best: usize, k: usize| if row[k] > row[best] { k } else { best };

@@ -2,6 +2,7 @@
 
 use crate::Result;
 use crate::job::Job;
+use crate::linear::LinearModel;
 use crate::matrix::Matrix;
 use crate::trees::TreeModel;
 
@@ -31,6 +32,11 @@ pub trait Model {
 
     /// The trees, for methods that can read them instead of calling.
     fn trees(&self) -> Option<&TreeModel> {
+        None
+    }
+
+    /// The linear terms, likewise.
+    fn linear(&self) -> Option<&LinearModel> {
         None
     }
 }

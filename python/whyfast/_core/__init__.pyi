@@ -1,0 +1,46 @@
+"""The compiled core. Matrices are C-ordered float64."""
+
+from collections.abc import Callable
+from typing import final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from whyfast._core import (
+    importers as importers,
+    linear as linear,
+    link as link,
+    shapley as shapley,
+    tree_shapley as tree_shapley,
+)
+from whyfast.typing import Floats
+
+__version__: str
+
+@final
+class Job:
+    def __new__(
+        cls, threads: int | None = None, advance: Callable[[float], None] | None = None
+    ) -> Job: ...
+    @property
+    def model_rows(self) -> int: ...
+    def count_model_rows(self, rows: int) -> None: ...
+    def advance(self, units: float) -> None: ...
+
+@final
+class Model:
+    @staticmethod
+    def callback(
+        function: Callable[[Floats], Floats],
+        *,
+        inputs: int,
+        outputs: int,
+        batch_rows: int,
+        by_column: bool,
+    ) -> Model: ...
+    @property
+    def outputs(self) -> int: ...
+    def predict(self, table: Floats, job: Job) -> Floats: ...
+
+def fingerprints(table: Floats) -> NDArray[np.uint64]: ...
+def simd_levels() -> list[str]: ...

@@ -1,0 +1,1 @@
+"""Shapley values: of models, of pairs of features, and of any cooperative game."""

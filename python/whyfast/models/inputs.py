@@ -1,0 +1,29 @@
+"""Reading the user's tables in the columns that a model was fitted on."""
+
+from dataclasses import replace
+from typing import Any
+
+from whyfast.errors import InputError
+from whyfast.models.recognition import recognise
+from whyfast.tables import Table, read_like, read_table
+from whyfast.typing import Data
+
+
+def read_rows(model: Any, X: Data, role: str = "X") -> Table:
+    """Read the first table of a call, which sets the type and dtypes that the model gets."""
+    return read_table(X, role, recognise(model)[0].names())
+
+
+def read_background(model: Any, background: Data) -> Table:
+    """Read a background as the first table of a call."""
+    table = read_rows(model, background, "background")
+    if not len(table):
+        raise InputError("background has no rows. Pass at least one.")
+    return table
+
+
+def read_inputs(model: Any, X: Data, background: Data) -> tuple[Table, Table]:
+    """X and its background, under one schema."""
+    reference = read_background(model, background)
+    table = read_like(reference.schema, X)
+    return table, replace(reference, schema=table.schema)

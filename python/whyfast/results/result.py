@@ -1,0 +1,74 @@
+"""What all results have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from whyfast.typing import Frame
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Result(ABC):
+    """A frozen result that says how it came about. Its arrays are read-only.
+
+    Attributes:
+        method: The algorithm that gave it.
+        output: The scale of the model's output: "raw", "probability", "prediction" or "label".
+        output_names: The class or number of each output; None for a lone output without a name.
+        seed: The seed of its random choices; None if it made none.
+        model_rows: The rows that the model was asked for; 0 if its structure was read instead.
+    """
+
+    method: str
+    output: str
+    output_names: tuple[Any, ...] = (None,)
+    seed: int | None = None
+    model_rows: int = 0
+
+    def __post_init__(self) -> None:
+        """Make the arrays read-only."""
+        for name, value in vars(self).items():
+            if isinstance(value, np.ndarray) and value.flags.writeable:
+                vars(self)[name] = view = value.view()
+                view.flags.writeable = False
+
+    @property
+    def target(self) -> Any:
+        """The class or output that is explained, if it is a single one with a name."""
+        return self.output_names[0] if len(self.output_names) == 1 else None
+
+    @property
+    def output_label(self) -> str:
+        """The explained output in words, such as "probability of 'bad'"."""
+        scale = "raw output" if self.output == "raw" else self.output
+        if len(self.output_names) > 1:
+            return f"{scale} of {len(self.output_names)} outputs"
+        return scale if self.target is None else f"{scale} of {self.target!r}"
+
+    def labels(self) -> dict[str, Any]:
+        """The fields above, for a result that is derived from this one."""
+        return {field.name: getattr(self, field.name) for field in fields(Result)}
+
+    @abstractmethod
+    def to_frame(self) -> Frame:
+        """The result as a table: polars or pyarrow if the rows came as that, otherwise pandas."""
+
+
+def text_table(rows: Sequence[Sequence[str]], align: str) -> str:
+    """Rows of cells as indented text. `align` has a `<` or a `>` for each column."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = (
+        "  ".join(
+            f"{cell:{side}{width}}" for cell, side, width in zip(row, align, widths, strict=True)
+        )
+        for row in rows
+    )
+    return "\n".join(f"  {line}".rstrip() for line in lines)
+
+
+def counted(count: int, noun: str) -> str:
+    """A count with its noun, such as "1 row" or "2,000 rows"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,23 @@
+"""Any table as a numeric matrix and a schema, and back.
+
+A missing value is NaN, a category is its code and a date is microseconds since 1970, so the core
+sees only float64. The schema turns such rows back into what the model was trained on.
+"""
+
+from whyfast.tables.column import Column
+from whyfast.tables.features import Feature, Groups, find_column, grouped, players_of
+from whyfast.tables.reading import read_like, read_table
+from whyfast.tables.table import Schema, Table
+
+__all__ = [
+    "Column",
+    "Feature",
+    "Groups",
+    "Schema",
+    "Table",
+    "find_column",
+    "grouped",
+    "players_of",
+    "read_like",
+    "read_table",
+]

@@ -1,0 +1,103 @@
+"""NumPy arrays and SciPy sparse matrices."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from whyfast.errors import InputTypeError
+from whyfast.tables.column import STORED_ZERO, Column, Reading
+from whyfast.tables.container import Builder, Container
+from whyfast.tables.values import NUMERIC_KINDS, STORAGE_OF_KIND, fits_float, read_values
+from whyfast.typing import Data, Floats
+
+
+@dataclass(frozen=True)
+class Dense(Container):
+    """Two-dimensional NumPy arrays of numbers, text, dates or objects."""
+
+    def block(self, data: Data) -> Any:
+        """The array itself, if it is numeric."""
+        return data if data.dtype.kind in NUMERIC_KINDS and fits_float(data) else None
+
+    def read(self, data: Data, positions: Sequence[int], names: Sequence[str]) -> list[Reading]:
+        """The columns, each by what it holds."""
+        return [read_values(name, data[:, at]) for at, name in zip(positions, names, strict=True)]
+
+    def builder(self, columns: Sequence[Column], labels: Sequence[Any]) -> Builder:
+        """Builds an array of the type that holds all the columns."""
+        if all(column.kind != "category" and column.storage.kind in "fiub" for column in columns):
+            storage = np.result_type(*{column.storage for column in columns})
+            return lambda matrix: matrix.astype(storage, copy=False)
+        writers = [array_writer(column) for column in columns]
+        return lambda matrix: np.column_stack(
+            [write(values) for write, values in zip(writers, matrix.T, strict=True)]
+        )
+
+
+@dataclass(frozen=True)
+class Sparse(Container):
+    """SciPy's sparse matrices and arrays, given back in the format that they came in."""
+
+    form: type
+
+    def block(self, data: Data) -> Any:
+        """The matrix by rows."""
+        block = data.tocsr()
+        if block.dtype.kind not in NUMERIC_KINDS or not fits_float(block.data):
+            raise InputTypeError("A sparse table must hold numbers that float64 holds exactly.")
+        return block
+
+    def read(self, data: Data, positions: Sequence[int], names: Sequence[str]) -> list[Reading]:
+        """The columns, made dense."""
+        return Dense().read(data.toarray(), positions, names)
+
+    def builder(self, columns: Sequence[Column], labels: Sequence[Any]) -> Builder:
+        """Builds a matrix in which zeros are absent, unless they were stored."""
+        from scipy.sparse import csr_matrix
+
+        storage = np.result_type(*{column.storage for column in columns})
+
+        def build(matrix: Floats) -> Data:
+            rows, width = matrix.shape
+            present = np.flatnonzero(matrix != 0)
+            values = matrix.ravel()[present]
+            values[values == STORED_ZERO] = 0
+            starts = np.searchsorted(present, np.arange(rows + 1) * width)
+            parts = (values.astype(storage), present % width, starts)
+            return self.form(csr_matrix(parts, shape=matrix.shape))
+
+        return build
+
+
+def densified(block: Any) -> Floats:
+    """A CSR matrix as a dense one in which stored zeros can be told from absent ones."""
+    marked = block.astype(np.float64)
+    marked.data[marked.data == 0] = STORED_ZERO
+    return np.asarray(marked.toarray(order="C"))
+
+
+def array_writer(column: Column) -> Callable[[Floats], NDArray[Any]]:
+    """The way back from a column's numbers to a NumPy array."""
+    marker = column.missing[0] if column.missing else math.nan
+    if column.kind == "category" and column.storage.kind not in "Mm":
+        pool = np.fromiter([*column.levels, marker], object)
+        if column.storage.kind != "O" and not column.missing:
+            # Text takes the width of the longest level, which a later table may have brought.
+            pool = pool[:-1].astype(
+                column.storage.kind if column.storage.kind in "SU" else column.storage
+            )
+        return lambda values: pool[column.codes(values)]
+    if column.storage.kind != "O":
+        return column.stored
+
+    def write_objects(values: Floats) -> NDArray[Any]:
+        absent = np.isnan(values)
+        objects = np.where(absent, 0, values).astype(STORAGE_OF_KIND[column.kind]).astype(object)
+        objects[absent] = marker
+        return objects
+
+    return write_objects

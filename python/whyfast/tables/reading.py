@@ -1,0 +1,172 @@
+"""From what the user passed to a `Table`: recognise it, match its columns by name, read them."""
+
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from whyfast.errors import InputError, InputTypeError
+from whyfast.options import listed
+from whyfast.tables.arrays import Dense, Sparse
+from whyfast.tables.column import Cells, Column, Reading
+from whyfast.tables.container import Container
+from whyfast.tables.table import CHUNK_CELLS, Schema, Table
+from whyfast.tables.values import NUMERIC_KINDS
+from whyfast.tables.widening import widened
+from whyfast.typing import Data
+
+
+def read_table(data: Data, role: str = "X", names: Sequence[str] | None = None) -> Table:
+    """Read the first table of a call, which sets the schema.
+
+    Args:
+        data: The table.
+        role: What messages call it.
+        names: The columns that the model was fitted on. Only they are read, in that order.
+    """
+    container, data = _recognised(data, role)
+    labels = container.labels(data)
+    positions = _positions(labels, data.shape[1], names, role, "the model was fitted on")
+    if labels is not None:
+        labels = [labels[at] for at in positions]
+        names = [str(label) for label in labels]
+    if (cells := _block(container, data, positions)) is not None:
+        columns = _numeric_columns(tuple(names) if names else len(positions), cells.dtype)
+    else:
+        readings = container.read(data, positions, names or _default_names(len(positions)))
+        columns, cells = tuple(r.column for r in readings), [r.cells for r in readings]
+    schema = Schema(columns, container, tuple(labels or positions), named=names is not None)
+    return _owned(Table(schema, cells, container, container.index(data)))
+
+
+def read_like(schema: Schema, data: Data, role: str = "X") -> Table:
+    """Read a further table under a schema, which it widens if it must.
+
+    Columns are matched by name where both sides have names, and otherwise by position. Rows read
+    under `schema` stay valid under the result's, which is the same object if nothing widened.
+    """
+    container, data = _recognised(data, role)
+    labels, width = container.labels(data), len(schema.columns)
+    wanted = schema.names if schema.named and labels is not None else None
+    positions = _positions(labels, data.shape[1], wanted, role, "the model reads")
+    if len(positions) != width:
+        raise InputError(f"{role} has {len(positions)} columns, but the model reads {width}.")
+    if labels is not None and not schema.named:
+        renamed = zip(schema.columns, map(str, labels), strict=True)
+        columns = tuple(replace(column, name=name) for column, name in renamed)
+        schema = replace(schema, columns=columns, named=True)
+    cells = _block(container, data, positions) if schema.storages else None
+    if cells is None:
+        schema, cells = _merged(schema, container.read(data, positions, schema.names), role)
+    elif schema.storages != {cells.dtype}:
+        types = _numeric_columns(tuple(schema.names), cells.dtype)
+        schema, _ = _merged(schema, [Reading(column, Cells(np.empty(0))) for column in types], role)
+    return _owned(Table(schema, cells, container, container.index(data)))
+
+
+def _merged(schema: Schema, found: list[Reading], role: str) -> tuple[Schema, list[Cells]]:
+    readings = [widened(known, new, role) for known, new in zip(schema.columns, found, strict=True)]
+    if any(new is not known for (new, _), known in zip(readings, schema.columns, strict=True)):
+        schema = replace(schema, columns=tuple(column for column, _ in readings))
+    return schema, [cells for _, cells in readings]
+
+
+def _recognised(data: Data, role: str) -> tuple[Container, Data]:
+    """The kind of table, and the data as a table with two axes. A lone row counts as one."""
+    if _is(data, "pandas", "DataFrame", "Series"):
+        from whyfast.tables.pandas_frames import PandasFrames
+
+        return PandasFrames(), data if data.ndim == 2 else data.to_frame().T.infer_objects()
+    if _is(data, "pyarrow", "RecordBatch"):
+        data = sys.modules["pyarrow"].Table.from_batches([data])
+    if (is_polars := _is(data, "polars", "DataFrame")) or _is(data, "pyarrow", "Table"):
+        from whyfast.tables.arrow_frames import ArrowFrames
+
+        return ArrowFrames("polars" if is_polars else "pyarrow"), data
+    if _is(data, "scipy.sparse", "spmatrix", "sparray"):
+        return Sparse(type(data)), data if data.ndim == 2 else data.reshape(1, -1)
+    return Dense(), _array(data, role)
+
+
+def _is(data: Data, library: str, *classes: str) -> bool:
+    """An instance check that imports nothing: a library that is not loaded has no instances."""
+    module = sys.modules.get(library)
+    return any(isinstance(data, getattr(module, name, ())) for name in classes)
+
+
+def _array(data: Data, role: str) -> Any:
+    if isinstance(data, list | tuple):
+        try:
+            array = np.array(data)
+        except ValueError as error:
+            raise InputError(f"The rows of {role} differ in length.") from error
+        # NumPy would turn the numbers beside text into text.
+        data = np.array(data, dtype=object) if array.dtype.kind in "SU" else array
+    elif _is(data, "numpy.ma", "MaskedArray"):
+        data = data.astype(np.result_type(data.dtype, np.float32)).filled(np.nan)
+    elif not hasattr(data, "__array__"):
+        hint = " Call .collect() on it first." if hasattr(data, "collect") else ""
+        raise InputTypeError(
+            f"{role} must be a NumPy array, a pandas, polars or pyarrow table, or a SciPy sparse "
+            f"matrix, not {type(data).__name__}.{hint}"
+        )
+    array = np.asarray(data)
+    if array.ndim not in (1, 2):
+        raise InputError(f"{role} must have rows and columns, but its shape is {array.shape}.")
+    return np.atleast_2d(array)
+
+
+def _positions(
+    labels: list[Any] | None, width: int, wanted: Sequence[str] | None, role: str, which: str
+) -> Sequence[int]:
+    """Where the wanted columns are in a table."""
+    if width == 0:
+        raise InputError(f"{role} has no columns.")
+    if labels is None:
+        if wanted is not None and len(wanted) != width:
+            raise InputError(f"{role} has {width} columns, but {which} {len(wanted)}.")
+        return range(width)
+    names = [str(label) for label in labels]
+    places = {name: at for at, name in enumerate(names)}
+    if len(places) < width:
+        twice = [n for n, count in Counter(names).items() if count > 1 and n in (wanted or names)]
+        if twice:
+            raise InputError(f"{role} has more than one column named {twice[0]!r}. Rename them.")
+    if wanted is None or names == wanted:
+        return range(width)
+    # LightGBM stores a name's spaces as underscores.
+    places = {name.replace(" ", "_"): at for name, at in places.items()} | places
+    if lacking := [name for name in wanted if name not in places]:
+        noun = "column" if len(lacking) == 1 else "columns"
+        raise InputError(
+            f"{role} lacks the {noun} {listed(lacking)}, which {which}. "
+            f"{role} has: {listed(names)}."
+        )
+    return [places[name] for name in wanted]
+
+
+def _block(container: Container, data: Data, positions: Sequence[int]) -> Any:
+    return container.block(data) if positions == range(data.shape[1]) else None
+
+
+def _default_names(width: int) -> list[str]:
+    return [f"x{at}" for at in range(width)]
+
+
+@lru_cache(maxsize=4)
+def _numeric_columns(names: tuple[str, ...] | int, storage: np.dtype[Any]) -> tuple[Column, ...]:
+    every = _default_names(names) if isinstance(names, int) else names
+    return tuple(Column(name, NUMERIC_KINDS[storage.kind], storage=storage) for name in every)
+
+
+def _owned(table: Table) -> Table:
+    """The table with a copy of its cells, unless they are too many to copy."""
+    if len(table) * table.width > CHUNK_CELLS:
+        return table
+    is_array = isinstance(table.cells, np.ndarray)
+    cells = np.array(table.cells, np.float64, order="C") if is_array else table.matrix()
+    return Table(table.schema, cells, table.origin, table.index)

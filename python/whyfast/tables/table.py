@@ -1,0 +1,178 @@
+"""A table as the methods see it: numeric rows, and the schema that gives them meaning."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from whyfast import _core
+from whyfast.errors import CostError
+from whyfast.tables.arrays import densified
+from whyfast.tables.column import Cells, Column
+from whyfast.tables.container import Builder, Container
+from whyfast.typing import Data, Floats, Frame
+
+CHUNK_CELLS = 2**23
+"""The cells that are worked on at a time: 64 MB. A table up to this size is copied when read."""
+
+_MOST_DENSIFIED_CELLS = 2**29
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """The columns of a table, and the kind of table in which a model gets them.
+
+    Attributes:
+        columns: What is known of each column.
+        container: The table library.
+        labels: The columns' labels in that library.
+        named: Whether the names are the user's or the model's, so that tables are matched by them.
+    """
+
+    columns: tuple[Column, ...]
+    container: Container
+    labels: tuple[Any, ...]
+    named: bool
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The columns' names."""
+        return [column.name for column in self.columns]
+
+    @cached_property
+    def storages(self) -> frozenset[np.dtype[Any]] | None:
+        """The NumPy types of the columns, if all are numbers."""
+        numeric = all(c.kind != "category" and c.storage.kind in "fiub" for c in self.columns)
+        return frozenset(column.storage for column in self.columns) if numeric else None
+
+    def means_the_same(self, other: "Schema") -> bool:
+        """Whether another widening of the same first table gives every number the same meaning."""
+        pairs = zip(self.columns, other.columns, strict=True)
+        return self is other or all(
+            own is new or (own == new and repr(own.missing) == repr(new.missing))
+            for own, new in pairs
+        )
+
+    def builder(self) -> Builder:
+        """The way back from numeric rows to the type, names and dtypes that the user gave."""
+        return self.container.builder(self.columns, self.labels)
+
+    def keys(self, matrix: Floats) -> NDArray[np.uint64]:
+        """A key for each row's random stream, which depends on that row alone."""
+        grown = [(at, c.settled) for at, c in enumerate(self.columns) if len(c.levels) > c.settled]
+        if grown:
+            # The code of a level that the first table lacked depends on the other rows.
+            matrix = matrix.copy()
+            for at, settled in grown:
+                np.minimum(matrix[:, at], settled, out=matrix[:, at])
+        return _core.fingerprints(matrix)
+
+    def describe(self, row: Floats, most: int = 12) -> str:
+        """A row in the user's names and labels, for a message."""
+        pairs = zip(self.columns[:most], row[:most], strict=True)
+        shown = ", ".join(f"{column.name}={column.text(value)}" for column, value in pairs)
+        return shown + (", ..." if len(row) > most else "")
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Rows under a schema. A large table stays in the user's memory and is converted in chunks.
+
+    Attributes:
+        schema: The columns.
+        cells: A dense matrix, a CSR matrix, or a list of columns.
+        origin: The kind of table that the rows came in, and that frames of results take.
+        index: The rows' labels, if they came from pandas.
+    """
+
+    schema: Schema
+    cells: Any = field(repr=False)
+    origin: Container = field(repr=False)
+    index: Any = field(default=None, repr=False)
+
+    def __len__(self) -> int:
+        """The number of rows."""
+        return (
+            len(self.cells[0].array) if isinstance(self.cells, list) else int(self.cells.shape[0])
+        )
+
+    @property
+    def width(self) -> int:
+        """The number of columns."""
+        return len(self.schema.columns)
+
+    def matrix(self, rows: Any = slice(None)) -> Floats:
+        """The chosen rows as C-ordered float64, not to be written to. It may be a new copy."""
+        if isinstance(self.cells, np.ndarray):
+            return np.require(self.cells[rows], np.float64, ["C", "A"])
+        if isinstance(self.cells, list):
+            return _stacked([cells.take(rows) for cells in self.cells])
+        block = self.cells[rows]
+        if block.shape[0] * self.width > _MOST_DENSIFIED_CELLS:
+            raise CostError(
+                f"{block.shape[0]:,} sparse rows of {self.width:,} columns would take over 4 GB "
+                "once dense. Pass fewer rows."
+            )
+        return densified(block)
+
+    def column(self, position: int) -> Floats:
+        """One column's numbers."""
+        if isinstance(self.cells, list):
+            cells: Cells = self.cells[position]
+            return cells.numbers()
+        if isinstance(self.cells, np.ndarray):
+            return np.asarray(self.cells[:, position], np.float64)
+        return densified(self.cells[:, [position]])[:, 0]
+
+    def texts(self, columns: Sequence[int], rows: Any = slice(None)) -> NDArray[np.object_]:
+        """The chosen rows' values in one column, or in a group of them, for people to read."""
+        parts = []
+        for at in columns:
+            numbers, places = np.unique(self.column(at)[rows], return_inverse=True)
+            parts.append(
+                np.array([*map(self.schema.columns[at].text, numbers.tolist())], object)[places]
+            )
+        return reduce(lambda first, second: first + ", " + second, parts)
+
+    def chunks(self, cells_per_row: int = 0) -> Iterator[tuple[slice, Floats]]:
+        """The rows in runs, at least one, that keep both them and their results bounded."""
+        size = max(CHUNK_CELLS // max(self.width, cells_per_row), 1)
+        for first in range(0, max(len(self), 1), size):
+            rows = slice(first, first + size)
+            yield rows, self.matrix(rows)
+
+    def take(self, rows: Any) -> "Table":
+        """The table of the rows that a slice or an array of positions chooses."""
+        index = None if self.index is None else self.index[rows]
+        if isinstance(self.cells, list):
+            return replace(self, cells=[cells.take(rows) for cells in self.cells], index=index)
+        return replace(self, cells=self.cells[rows], index=index)
+
+    def native(self) -> Data:
+        """The rows in the kind of table that the model gets."""
+        data = self.schema.builder()(self.matrix().copy())
+        if self.index is not None and hasattr(data, "index"):
+            data.index = self.index
+        return data
+
+    def frame(self, columns: Mapping[str, Any], index: Any = None) -> Frame:
+        """A frame for results: polars or pyarrow if that is what came in, and otherwise pandas."""
+        return self.origin.frame(columns, index)
+
+
+def _stacked(columns: list[Cells]) -> Floats:
+    count = len(columns[0].array)
+    matrix = np.empty((count, len(columns)))
+    # Tiles that fit the cache are filled along the columns, then turned.
+    tile = max(2**16 // len(columns), 2048)
+    turned = np.empty((len(columns), min(tile, count)))
+    for first in range(0, count, tile):
+        rows = slice(first, first + tile)
+        part = turned[:, : min(tile, count - first)]
+        for at, (array, lookup) in enumerate(columns):
+            part[at] = array[rows] if lookup is None else lookup.take(array[rows])
+        matrix[rows] = part.T
+    return matrix

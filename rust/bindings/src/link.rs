@@ -1,0 +1,65 @@
+//! Links and heads, as Python chooses them for a native model.
+
+/// What turns a native model's margins into its outputs.
+#[pyo3::pymodule(submodule)]
+pub mod link {
+    use pyo3::prelude::*;
+    use whyfast_core::link::{Head, Link, Report};
+
+    use crate::errors::raise;
+
+    /// A function of one row's margins.
+    #[pyclass(name = "Link", module = "whyfast._core.link", frozen, eq)]
+    #[derive(PartialEq)]
+    pub struct PyLink(pub Link);
+
+    #[pymethods]
+    impl PyLink {
+        #[staticmethod]
+        fn identity() -> Self {
+            Self(Link::Identity)
+        }
+
+        #[staticmethod]
+        fn logistic(scale: f64) -> Self {
+            Self(Link::Logistic(scale))
+        }
+
+        #[staticmethod]
+        fn softmax() -> Self {
+            Self(Link::Softmax)
+        }
+
+        #[staticmethod]
+        fn exponential(scale: f64) -> Self {
+            Self(Link::Exponential(scale))
+        }
+    }
+
+    /// A link, then a choice among its results.
+    #[pyclass(name = "Head", module = "whyfast._core.link", frozen)]
+    pub struct PyHead(pub Head);
+
+    #[pymethods]
+    impl PyHead {
+        #[staticmethod]
+        fn outputs(margins: usize, link: &PyLink, chosen: Vec<usize>) -> PyResult<Self> {
+            Head::new(margins, link.0, Report::Outputs(chosen)).map(Self).map_err(raise)
+        }
+
+        #[staticmethod]
+        fn complement(link: &PyLink, total: f64) -> PyResult<Self> {
+            Head::new(1, link.0, Report::Complement(total)).map(Self).map_err(raise)
+        }
+
+        #[staticmethod]
+        fn label(margins: usize, link: &PyLink, cut: f64) -> PyResult<Self> {
+            Head::new(margins, link.0, Report::Label(cut)).map(Self).map_err(raise)
+        }
+
+        #[getter]
+        fn is_affine(&self) -> bool {
+            self.0.affine().is_some()
+        }
+    }
+}

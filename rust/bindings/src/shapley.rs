@@ -1,0 +1,133 @@
+//! Shapley values of any model, and the arrays in which every explainer answers.
+
+use numpy::prelude::*;
+use numpy::{PyArray1, PyArrayDyn};
+use pyo3::prelude::*;
+use whyfast_core::shapley::{Explanation, Order};
+
+use crate::arrays::Block;
+
+/// Values of shape (n, p, k) or (n, p, p, k).
+type Values<'py> = Bound<'py, PyArrayDyn<f64>>;
+/// Values, base values (k,) and predictions (n, k).
+pub type Explained<'py> = (Values<'py>, Bound<'py, PyArray1<f64>>, Block<'py>);
+
+/// What is credited, from Python's flag.
+pub fn order(interactions: bool) -> Order {
+    if interactions { Order::Pairs } else { Order::Players }
+}
+
+/// Hands an explanation over to NumPy.
+pub fn explained(
+    py: Python<'_>,
+    explanation: Explanation,
+    players: usize,
+    order: Order,
+) -> PyResult<Explained<'_>> {
+    let Explanation { values, base_values, predictions } = explanation;
+    let (rows, outputs) = (predictions.len() / base_values.len(), base_values.len());
+    let shape = match order {
+        Order::Players => vec![rows, players, outputs],
+        Order::Pairs => vec![rows, players, players, outputs],
+    };
+    let predictions = predictions.into_pyarray(py).reshape([rows, outputs])?;
+    Ok((values.into_pyarray(py).reshape(shape)?, base_values.into_pyarray(py), predictions))
+}
+
+/// Shapley values from predictions alone.
+#[pyo3::pymodule(submodule)]
+pub mod shapley {
+    use numpy::prelude::*;
+    use numpy::{PyArray1, PyReadonlyArray1};
+    use pyo3::prelude::*;
+    use whyfast_core::players::Players;
+    use whyfast_core::shapley::{self, Order, Sampling};
+
+    use super::{Explained, Values, explained, order};
+    use crate::arrays::{self, Table, Vector, rows};
+    use crate::errors::raise;
+    use crate::job::PyJob;
+    use crate::model::PyModel;
+
+    /// What `explain` gives, then standard errors, which rows converged, and whether all are exact.
+    type Estimated<'py> = (Explained<'py>, Values<'py>, Bound<'py, PyArray1<bool>>, bool);
+
+    /// A model with the predictions of its background.
+    #[pyclass(module = "whyfast._core.shapley", frozen)]
+    struct BlackBoxExplainer {
+        model: Py<PyModel>,
+        explainer: shapley::BlackBoxExplainer,
+        players: usize,
+    }
+
+    impl BlackBoxExplainer {
+        fn model(&self) -> &(dyn whyfast_core::model::Model + Send + Sync) {
+            self.model.get().get()
+        }
+    }
+
+    #[pymethods]
+    impl BlackBoxExplainer {
+        #[new]
+        fn new(
+            model: Bound<'_, PyModel>,
+            players: Vec<usize>,
+            background: Table<'_>,
+            weights: Option<Vector<'_>>,
+            job: &PyJob,
+        ) -> PyResult<Self> {
+            let background = arrays::background(&background, weights.as_ref())?;
+            let players = Players::new(players).map_err(raise)?;
+            let (count, inner) = (players.count(), model.get().get());
+            let explainer = job.run(model.py(), |job| {
+                shapley::BlackBoxExplainer::new(inner, players, &background, job)
+            })?;
+            Ok(Self { model: model.unbind(), explainer, players: count })
+        }
+
+        fn check_enumerable(
+            &self,
+            py: Python<'_>,
+            table: Table<'_>,
+            budget: Option<u64>,
+            job: &PyJob,
+        ) -> PyResult<()> {
+            let rows = rows(&table)?;
+            job.run(py, |job| self.explainer.check_enumerable(rows, budget, job))
+        }
+
+        fn explain<'py>(
+            &self,
+            py: Python<'py>,
+            table: Table<'py>,
+            job: &PyJob,
+            interactions: bool,
+        ) -> PyResult<Explained<'py>> {
+            let (rows, order) = (rows(&table)?, order(interactions));
+            let explanation =
+                job.run(py, |job| self.explainer.explain(self.model(), rows, order, job))?;
+            explained(py, explanation, self.players, order)
+        }
+
+        #[pyo3(signature = (table, keys, job, *, budget, tolerance, prefer_exact, seed))]
+        #[expect(clippy::too_many_arguments, reason = "Python's keywords")]
+        fn estimate<'py>(
+            &self,
+            table: Table<'py>,
+            keys: PyReadonlyArray1<'py, u64>,
+            job: &PyJob,
+            budget: Option<u64>,
+            tolerance: Option<f64>,
+            prefer_exact: bool,
+            seed: u64,
+        ) -> PyResult<Estimated<'py>> {
+            let (py, rows, keys) = (table.py(), rows(&table)?, keys.as_slice()?);
+            let sampling = Sampling { budget, tolerance, prefer_exact, seed };
+            let estimate = job
+                .run(py, |job| self.explainer.estimate(self.model(), rows, keys, sampling, job))?;
+            let explained = explained(py, estimate.explanation, self.players, Order::Players)?;
+            let errors = estimate.standard_errors.into_pyarray(py).reshape(explained.0.shape())?;
+            Ok((explained, errors, estimate.converged.into_pyarray(py), estimate.exact))
+        }
+    }
+}

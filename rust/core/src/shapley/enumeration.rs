@@ -1,0 +1,98 @@
+//! Exact values of a game that is given whole.
+//!
+//! A game of m players is a table of 2^m worths, in which bit i of a place says whether player i is
+//! in the coalition. Values are weighted sums of differences, so a player who never changes the
+//! worth gets exactly zero. They cost m · 2^m steps, and interactions m times that.
+
+/// The Shapley value of each player.
+pub fn values(game: &[f64]) -> Vec<f64> {
+    let players = game.len().ilog2() as usize;
+    let weights = size_weights(players);
+    let mut gains = Vec::new();
+    let value = |player| {
+        marginal_gains(game, player, &mut gains);
+        weigh_by_size(&gains, &weights)
+    };
+    (0..players).map(value).collect()
+}
+
+/// The interaction values, row after row. Each row sums to its player's Shapley value.
+pub fn interactions(game: &[f64]) -> Vec<f64> {
+    let players = game.len().ilog2() as usize;
+    let mut matrix = vec![0.0; players * players];
+    let mut gains = Vec::new();
+    for first in 0..players {
+        // The interaction of two players is the value of one in the game of the other's gains.
+        marginal_gains(game, first, &mut gains);
+        for (value, second) in values(&gains).into_iter().skip(first).zip(first + 1..) {
+            matrix[first * players + second] = value / 2.0;
+            matrix[second * players + first] = value / 2.0;
+        }
+    }
+    for (player, value) in values(game).into_iter().enumerate() {
+        let row = &mut matrix[player * players..][..players];
+        row[player] = value - row.iter().sum::<f64>();
+    }
+    matrix
+}
+
+/// What a player adds to each coalition of the others: a game of one player fewer.
+fn marginal_gains(game: &[f64], player: usize, gains: &mut Vec<f64>) {
+    /// Runs of a length known at compile time turn into shuffles rather than short loops.
+    #[inline(always)]
+    fn in_runs(game: &[f64], run: usize, gains: &mut [f64]) {
+        for (both, gains) in game.chunks_exact(2 * run).zip(gains.chunks_exact_mut(run)) {
+            let (without, with) = both.split_at(run);
+            gains.iter_mut().zip(with).zip(without).for_each(|((gain, a), b)| *gain = a - b);
+        }
+    }
+    gains.resize(game.len() / 2, 0.0);
+    match player {
+        0 => in_runs(game, 1, gains),
+        1 => in_runs(game, 2, gains),
+        2 => in_runs(game, 4, gains),
+        _ => in_runs(game, 1 << player, gains),
+    }
+}
+
+/// For each size s, the chance s! (m − 1 − s)! / m! that a given s others come before a player.
+fn size_weights(players: usize) -> Vec<f64> {
+    let mut weights = vec![1.0 / players as f64];
+    for size in 1..players {
+        weights.push(weights[size - 1] * size as f64 / (players - size) as f64);
+    }
+    weights
+}
+
+/// The sum of the gains, each times the weight of its coalition's size.
+fn weigh_by_size(gains: &[f64], weights: &[f64]) -> f64 {
+    const RUN: usize = 16;
+    // Runs whose high bits have the same count share their weights, so they are summed first.
+    let mut sums = [[0.0; RUN]; 32];
+    for (number, run) in gains.chunks(RUN).enumerate() {
+        let sum = &mut sums[number.count_ones() as usize];
+        sum.iter_mut().zip(run).for_each(|(sum, gain)| *sum += gain);
+    }
+    let run = gains.len().min(RUN);
+    let counts = (gains.len() / run).ilog2() as usize + 1;
+    let weighed =
+        |high: usize, low: usize| sums[high][low] * weights[high + low.count_ones() as usize];
+    (0..counts).map(|high| (0..run).map(|low| weighed(high, low)).sum::<f64>()).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_unanimity_game_is_split_evenly_among_its_members() {
+        let members = 0b100_0101;
+        let game: Vec<f64> = (0..128).map(|set| f64::from(set & members == members)).collect();
+        let pairs = interactions(&game);
+        for (player, value) in values(&game).into_iter().enumerate() {
+            let share = f64::from(members >> player & 1) / 3.0;
+            assert!((value - share).abs() < 1e-15);
+        }
+        assert!((pairs[2] - 0.25).abs() < 1e-15 && pairs[1] == 0.0);
+    }
+}

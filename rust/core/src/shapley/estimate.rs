@@ -1,0 +1,276 @@
+//! Sampled values with standard errors.
+//!
+//! A row is sampled in rounds. The first is as small as gives a standard error; that tells how large
+//! the next must be. Rounds are averaged by their model rows. Every choice depends on the row alone.
+
+use std::cell::RefCell;
+
+use super::black_box::BlackBoxExplainer;
+use super::plan::{Designs, Planner};
+use super::waves::Waves;
+use super::{Explanation, Order};
+use crate::edited::predict;
+use crate::job::Job;
+use crate::matrix::Rows;
+use crate::model::Model;
+use crate::{Result, require, rng};
+
+/// The most model rows for one explained row, unless a budget is given.
+pub const DEFAULT_BUDGET: u64 = 500_000;
+/// The norm of the standard errors that counts as converged, as a share of the values' norm.
+pub const DEFAULT_TOLERANCE: f64 = 0.01;
+
+/// Sampling to the default tolerance takes about this many model rows, so it saves little below.
+const CHEAP_ROWS: f64 = 65_536.0;
+/// The first round has at least this many pairs of draws, so that its errors can be trusted.
+const FIRST_STRATA: f64 = 16.0;
+/// The share of a row's progress that a first round stands for, if more may follow.
+const FIRST_SHARE: f64 = 0.125;
+/// The most counts of differing players that are held at a time.
+const BLOCK_CELLS: usize = 1 << 20;
+
+/// How much to sample.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sampling {
+    /// The most model rows for one explained row. Without a tolerance, it is spent.
+    pub budget: Option<u64>,
+    /// Sampling stops once the standard errors' norm is this share of the values' norm.
+    pub tolerance: Option<f64>,
+    /// Whether a row is enumerated straight away where that is about as cheap.
+    pub prefer_exact: bool,
+    /// The seed of the random streams.
+    pub seed: u64,
+}
+
+/// Values that were sampled wherever enumeration cost too much.
+#[derive(Clone, Debug)]
+pub struct Estimate {
+    /// The values.
+    pub explanation: Explanation,
+    /// The standard error of each value.
+    pub standard_errors: Vec<f64>,
+    /// Whether each row is within the tolerance.
+    pub converged: Vec<bool>,
+    /// Whether every row was enumerated.
+    pub exact: bool,
+}
+
+/// One row's rounds so far.
+struct Tally<'a> {
+    planner: Planner<'a>,
+    key: u64,
+    /// The model rows of the coming round; None when the row is done.
+    next: Option<f64>,
+    /// The most model rows of all rounds, and what has been given to rounds so far.
+    budget: f64,
+    granted: f64,
+    /// The rounds' total weight, and the sums of their values and variances by weight.
+    weight: f64,
+    values: Vec<f64>,
+    variances: Vec<f64>,
+    exact: bool,
+    /// Whether references were sampled, so that the values need not add up yet.
+    sampled_references: bool,
+}
+
+impl<'a> Tally<'a> {
+    fn new(planner: Planner<'a>, key: u64, cells: usize, sampling: &Sampling) -> Result<Self> {
+        let (exact, covering, stratum) =
+            (planner.exact_rows(), planner.covering_rows(), planner.stratum_rows());
+        // The row's own prediction is one of its model rows.
+        let default = (DEFAULT_BUDGET as f64).max(FIRST_STRATA * stratum + 1.0);
+        let budget = sampling.budget.map_or(default, |budget| budget as f64) - 1.0;
+        let least = stratum.min(covering) + 1.0;
+        require!(
+            budget + 1.0 >= least,
+            "A budget of {} model rows is too small: a row needs at least {least}.",
+            budget + 1.0
+        );
+        let first = if sampling.budget.is_some() && sampling.tolerance.is_none() {
+            budget
+        } else {
+            let reach = if covering <= budget { covering } else { budget * FIRST_SHARE };
+            let first = reach.max(FIRST_STRATA * stratum);
+            let cheap = sampling.prefer_exact && exact <= CHEAP_ROWS.max(2.0 * first).min(budget);
+            if cheap { exact } else { first.min(budget) }
+        };
+        Ok(Self {
+            planner,
+            key,
+            next: Some(first),
+            budget,
+            granted: 0.0,
+            weight: 0.0,
+            values: vec![0.0; cells],
+            variances: vec![0.0; cells],
+            exact: false,
+            sampled_references: false,
+        })
+    }
+
+    /// Opens a round of `rows` model rows, and gives its weight.
+    fn open_round(&mut self, rows: f64) -> f64 {
+        self.granted += rows;
+        self.exact = rows >= self.planner.exact_rows();
+        self.sampled_references =
+            !self.exact && (self.sampled_references || rows < self.planner.covering_rows());
+        if self.exact {
+            self.values.fill(0.0);
+            self.variances.fill(0.0);
+            self.weight = 0.0;
+        }
+        let weight = if self.exact { 1.0 } else { rows };
+        self.weight += weight;
+        weight
+    }
+
+    /// The squared norm of the standard errors over that which the tolerance allows.
+    fn shortfall(&self, tolerance: f64) -> f64 {
+        let noise: f64 = self.variances.iter().sum();
+        let signal: f64 = self.values.iter().map(|value| value * value).sum();
+        if noise == 0.0 { 0.0 } else { noise / (tolerance * tolerance * signal) }
+    }
+
+    /// Sizes the next round on the rule that variance falls as one over the model rows.
+    fn next_round(&self, tolerance: f64) -> Option<f64> {
+        let (left, shortfall) = (self.budget - self.granted, self.shortfall(tolerance));
+        let least =
+            if self.sampled_references { self.granted / 8.0 } else { self.planner.covering_rows() };
+        let least = least.max(FIRST_STRATA * self.planner.stratum_rows());
+        if self.exact || shortfall <= 1.0 || left < least {
+            return None;
+        }
+        let wanted = (self.granted * (1.05 * shortfall - 1.0)).clamp(least, left);
+        let exact = self.planner.exact_rows();
+        Some(if exact <= left.min(1.5 * wanted) { exact } else { wanted })
+    }
+
+    /// Appends the row's values and standard errors. `totals` is what each output must add up to.
+    fn finish(mut self, totals: &[f64], estimate: &mut Estimate) {
+        self.values.iter_mut().for_each(|value| *value /= self.weight);
+        if self.sampled_references {
+            close_gap(&mut self.values, &self.variances, totals);
+        }
+        estimate.explanation.values.extend(self.values);
+        estimate.standard_errors.extend(self.variances.iter().map(|v| v.sqrt() / self.weight));
+        estimate.exact &= self.exact;
+    }
+}
+
+/// Makes values from sampled references add up, by moving the least certain ones most.
+fn close_gap(values: &mut [f64], variances: &[f64], totals: &[f64]) {
+    let outputs = totals.len();
+    let by_player = |cells: &[f64]| -> Vec<f64> {
+        cells.chunks(outputs).map(|own| own.iter().map(|cell| cell.abs()).sum()).collect()
+    };
+    let candidates = [by_player(variances), by_player(values), vec![1.0; values.len() / outputs]];
+    let shares = candidates.iter().find(|shares| shares.iter().any(|&share| share > 0.0));
+    let shares = shares.expect("equal shares are positive");
+    let all: f64 = shares.iter().sum();
+    for (output, total) in totals.iter().enumerate() {
+        let gap = total - values.iter().skip(output).step_by(outputs).sum::<f64>();
+        let own = values.iter_mut().skip(output).step_by(outputs);
+        own.zip(shares).for_each(|(value, share)| *value += gap * share / all);
+    }
+}
+
+impl BlackBoxExplainer {
+    /// Estimates the values of the rows. `keys` name their random streams.
+    pub fn estimate(
+        &self,
+        model: &dyn Model,
+        rows: Rows<'_>,
+        keys: &[u64],
+        sampling: Sampling,
+        job: &Job,
+    ) -> Result<Estimate> {
+        self.check_width(rows)?;
+        require!(keys.len() == rows.len(), "Each row needs a key.");
+        let cells = self.players.count() * model.outputs();
+        let predictions = predict(model, rows, job)?;
+        let waves =
+            Waves { explainer: self, rows, predictions: predictions.view(), order: Order::Players };
+        let mut estimate = Estimate {
+            explanation: Explanation {
+                values: Vec::with_capacity(rows.len() * cells),
+                base_values: self.base_values.clone(),
+                predictions: predictions.view().cells().to_vec(),
+            },
+            standard_errors: Vec::with_capacity(rows.len() * cells),
+            converged: Vec::with_capacity(rows.len()),
+            exact: true,
+        };
+        let designs = RefCell::default();
+        let block = (BLOCK_CELLS / (self.weights.len() * rows.width().div_ceil(16) + cells)).max(1);
+        for first in (0..rows.len()).step_by(block) {
+            let numbers = first..rows.len().min(first + block);
+            let open = |row| {
+                Tally::new(Planner::new(self, row, rows.row(row)), keys[row], cells, &sampling)
+            };
+            let mut tallies = numbers.map(open).collect::<Result<Vec<_>>>()?;
+            sample(&mut tallies, first, &waves, model, &sampling, &designs, job)?;
+            for (tally, outputs) in tallies.into_iter().zip(predictions.view().iter().skip(first)) {
+                let totals: Vec<f64> =
+                    outputs.iter().zip(&self.base_values).map(|(a, b)| a - b).collect();
+                estimate
+                    .converged
+                    .push(tally.shortfall(sampling.tolerance.unwrap_or(DEFAULT_TOLERANCE)) <= 1.0);
+                tally.finish(&totals, &mut estimate);
+            }
+        }
+        Ok(estimate)
+    }
+}
+
+/// Plays rounds until each of a block of rows, the first of which is number `first`, is done.
+fn sample(
+    tallies: &mut [Tally],
+    first: usize,
+    waves: &Waves,
+    model: &dyn Model,
+    sampling: &Sampling,
+    designs: &RefCell<Designs>,
+    job: &Job,
+) -> Result<()> {
+    let tolerance = sampling.tolerance.unwrap_or(DEFAULT_TOLERANCE);
+    for round in 0.. {
+        let mut plans = Vec::new();
+        let mut sums = Vec::new();
+        for tally in tallies.iter_mut() {
+            let weight = tally.next.map_or(0.0, |rows| tally.open_round(rows));
+            let Tally { planner, key, next, values, variances, .. } = tally;
+            plans.extend(next.map(|rows| (&*planner, rows, *key)));
+            sums.push((weight, values, variances));
+        }
+        if plans.is_empty() {
+            break;
+        }
+        let final_round = |(planner, rows, _): &(&Planner, f64, u64)| *rows >= planner.exact_rows();
+        let spends_all = sampling.budget.is_some() && sampling.tolerance.is_none();
+        let share = match round {
+            0 if spends_all || plans.iter().all(final_round) => 1.0,
+            0 => FIRST_SHARE,
+            1 => 1.0 - FIRST_SHARE,
+            _ => 0.0,
+        };
+        let strata = plans.iter().flat_map(|&(planner, rows, key)| {
+            planner.strata(rows, rng::stream(sampling.seed, &[key, round]), designs)
+        });
+        waves.run(model, strata, share, job, |stratum, outcome| {
+            let (weight, values, variances) = &mut sums[stratum.row - first];
+            let weight = *weight * stratum.weight;
+            values.iter_mut().zip(&outcome.values).for_each(|(sum, value)| *sum += weight * value);
+            variances
+                .iter_mut()
+                .zip(&outcome.variances)
+                .for_each(|(sum, v)| *sum += weight * weight * v);
+        })?;
+        for tally in tallies.iter_mut().filter(|tally| tally.next.is_some()) {
+            tally.next = tally.next_round(tolerance);
+            if round == 0 && tally.next.is_none() {
+                job.advance(1.0 - share)?;
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,45 @@
+//! Shapley values of any model, from its predictions alone.
+//!
+//! The interventional game is a weighted mean of small games, one for each background row: that
+//! row with the coalition's columns taken from the explained row. Only the players on which the two
+//! rows differ take part. Each small game is enumerated, or sampled with coalitions of its own, so
+//! that the errors of different background rows average out.
+
+mod black_box;
+mod design;
+mod enumeration;
+mod estimate;
+mod plan;
+mod scheme;
+mod waves;
+
+pub use black_box::BlackBoxExplainer;
+pub use estimate::{DEFAULT_BUDGET, DEFAULT_TOLERANCE, Estimate, Sampling};
+
+/// What is credited.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// Each player.
+    Players,
+    /// Each pair of players, with half of their interaction in each of its two cells and the rest of
+    /// a player's value on the diagonal.
+    Pairs,
+}
+
+impl Order {
+    /// The number of values for one output of one row.
+    pub fn cells(self, players: usize) -> usize {
+        if self == Self::Pairs { players * players } else { players }
+    }
+}
+
+/// The values of some rows. In each list the output changes fastest.
+#[derive(Clone, Debug)]
+pub struct Explanation {
+    /// For each row, player (or pair) and output.
+    pub values: Vec<f64>,
+    /// For each output.
+    pub base_values: Vec<f64>,
+    /// For each row and output.
+    pub predictions: Vec<f64>,
+}

@@ -1,0 +1,206 @@
+//! How one row's budget is spent.
+//!
+//! If it covers two permutations against every reference, each gets model rows in proportion to its
+//! weight and its players, and the best scheme for that many. If not, references are sampled: two
+//! from each run of similar predictions.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use rand::RngExt;
+use rand::seq::SliceRandom;
+use rustc_hash::FxHashMap;
+
+use super::black_box::{BlackBoxExplainer, enumeration_rows};
+use super::design::{self, Design};
+use super::scheme::Scheme;
+use super::waves::Stratum;
+use crate::rng::Rng;
+
+/// From this many pairs of coalitions for each player, regression beats permutations.
+const REGRESSION_PAIRS: usize = 4;
+/// The most cells in one design: 2 MB. A larger allowance repeats it under other shuffles.
+const DESIGN_CELLS: usize = 1 << 18;
+/// The most cells in all kept designs.
+const KEPT_CELLS: usize = 1 << 23;
+/// The most draws in one stratum, whose worths must be held at once.
+const STRATUM_DRAWS: usize = 16;
+
+/// The designs made so far. A design depends on its size alone, so forgetting one changes nothing.
+#[derive(Default)]
+pub struct Designs {
+    kept: FxHashMap<(usize, usize), Arc<Design>>,
+    cells: usize,
+}
+
+impl Designs {
+    fn get(&mut self, players: usize, pairs: usize) -> Arc<Design> {
+        if self.cells > KEPT_CELLS {
+            *self = Self::default();
+        }
+        let make = || {
+            self.cells += players * pairs;
+            Arc::new(Design::new(players, pairs))
+        };
+        self.kept.entry((players, pairs)).or_insert_with(make).clone()
+    }
+}
+
+/// What is spent on the game against one reference.
+#[derive(Clone, Copy)]
+enum Effort {
+    Enumerate,
+    Permute { draws: usize },
+    Regress { pairs: usize, draws: usize },
+}
+
+impl Effort {
+    /// The best use of about `allowance` model rows, or the least that gives a standard error.
+    fn within(allowance: f64, players: usize, most_enumerable: usize) -> Self {
+        let allowance = allowance.max(2.0 * Scheme::Permutation.rows(players) as f64);
+        if players <= most_enumerable && enumeration_rows(players) <= allowance {
+            return Self::Enumerate;
+        }
+        let pairs = (allowance / 2.0) as usize;
+        if players > design::MAX_PLAYERS || pairs < REGRESSION_PAIRS * players {
+            return Self::Permute { draws: pairs / (players - 1) };
+        }
+        let draws = (pairs * players).div_ceil(DESIGN_CELLS);
+        // Four leading bits keep the designs few, and waste less than an eighth.
+        let dropped = (pairs / draws).ilog2().saturating_sub(3);
+        Self::Regress { pairs: (pairs / draws) >> dropped << dropped, draws }
+    }
+
+    fn rows(self, players: usize) -> f64 {
+        match self {
+            Self::Enumerate => enumeration_rows(players),
+            Self::Permute { draws } => draws as f64 * Scheme::Permutation.rows(players) as f64,
+            Self::Regress { pairs, draws } => 2.0 * pairs as f64 * draws as f64,
+        }
+    }
+}
+
+/// One explained row's games, and what they would cost.
+pub struct Planner<'a> {
+    explainer: &'a BlackBoxExplainer,
+    row: usize,
+    cells: &'a [f64],
+    differing: Vec<usize>,
+    widest: usize,
+}
+
+impl<'a> Planner<'a> {
+    /// Compares row number `row`, which is `cells`, with each reference.
+    pub fn new(explainer: &'a BlackBoxExplainer, row: usize, cells: &'a [f64]) -> Self {
+        let differing = explainer.differing_counts(cells);
+        let widest = differing.iter().copied().max().unwrap_or(0);
+        Self { explainer, row, cells, differing, widest }
+    }
+
+    /// The model rows of the exact values; infinite if a game would not fit in memory.
+    pub fn exact_rows(&self) -> f64 {
+        let fits = self.widest <= self.explainer.most_enumerable();
+        if fits { self.differing.iter().map(|&m| enumeration_rows(m)).sum() } else { f64::INFINITY }
+    }
+
+    /// The fewest model rows that reach every reference.
+    pub fn covering_rows(&self) -> f64 {
+        self.rows_at(0.0)
+    }
+
+    /// The model rows of one stratum of sampled references, at most.
+    pub fn stratum_rows(&self) -> f64 {
+        2.0 * Scheme::Permutation.rows(self.widest.max(2)) as f64
+    }
+
+    /// The strata that make best use of `budget` model rows.
+    pub fn strata<'b>(
+        &'b self,
+        budget: f64,
+        mut rng: Rng,
+        designs: &'b RefCell<Designs>,
+    ) -> Box<dyn Iterator<Item = Stratum> + 'b> {
+        if budget >= self.exact_rows() {
+            return Box::new(self.explainer.enumerated(self.row, self.cells));
+        }
+        if budget < self.covering_rows() {
+            return Box::new(self.sampled((budget / self.stratum_rows()) as usize, rng));
+        }
+        let intensity = self.intensity_for(budget);
+        let shares = (0..self.differing.len()).flat_map(move |reference| {
+            let (scheme, draws) = match self.effort(reference, intensity) {
+                Effort::Enumerate => (Scheme::Enumeration, 1),
+                Effort::Permute { draws } => (Scheme::Permutation, draws),
+                Effort::Regress { pairs, draws } => (
+                    Scheme::Regression(designs.borrow_mut().get(self.differing[reference], pairs)),
+                    draws,
+                ),
+            };
+            // A regression knows its own variance; permutations need company.
+            let alone = matches!(scheme, Scheme::Regression(_));
+            let parts = if alone { draws } else { draws.div_ceil(STRATUM_DRAWS) };
+            let weight = self.explainer.weights[reference] / draws as f64;
+            (0..parts).map(move |part| {
+                let own = (draws + part) / parts;
+                (reference, scheme.clone(), own, weight * own as f64)
+            })
+        });
+        Box::new(shares.map(move |(reference, scheme, draws, weight)| {
+            self.stratum(weight, std::iter::repeat_n(reference, draws), &scheme, &mut rng)
+        }))
+    }
+
+    /// `count` strata of equal weight, each with two references drawn by weight.
+    fn sampled(&self, count: usize, mut rng: Rng) -> impl Iterator<Item = Stratum> {
+        let weights = &self.explainer.weights;
+        let (mut reference, mut reached) = (0, weights[0]);
+        (0..count).map(move |stratum| {
+            let (a, b): (f64, f64) = (rng.random(), rng.random());
+            let references = [a.min(b), a.max(b)].map(|offset| {
+                let point = (stratum as f64 + offset) / count as f64;
+                while reached <= point && reference + 1 < weights.len() {
+                    reference += 1;
+                    reached += weights[reference];
+                }
+                reference
+            });
+            self.stratum(1.0 / count as f64, references.into_iter(), &Scheme::Permutation, &mut rng)
+        })
+    }
+
+    fn stratum(
+        &self,
+        weight: f64,
+        references: impl Iterator<Item = usize>,
+        scheme: &Scheme,
+        rng: &mut Rng,
+    ) -> Stratum {
+        let draws = references.map(|reference| {
+            let mut draw = self.explainer.draw(self.cells, reference, scheme.clone());
+            draw.players.shuffle(rng);
+            draw
+        });
+        Stratum { row: self.row, weight, draws: draws.collect() }
+    }
+
+    fn effort(&self, reference: usize, intensity: f64) -> Effort {
+        let players = self.differing[reference];
+        let allowance = intensity * self.explainer.weights[reference] * players as f64;
+        Effort::within(allowance.min(1e18), players, self.explainer.most_enumerable())
+    }
+
+    fn rows_at(&self, intensity: f64) -> f64 {
+        let each = self.differing.iter().enumerate();
+        each.map(|(reference, &players)| self.effort(reference, intensity).rows(players)).sum()
+    }
+
+    /// Nearly the highest intensity within the budget, by bisection of its logarithm.
+    fn intensity_for(&self, budget: f64) -> f64 {
+        let (mut low, mut high) = (-2.0, 62.0);
+        for _ in 0..13 {
+            let middle: f64 = (low + high) / 2.0;
+            *(if self.rows_at(middle.exp2()) <= budget { &mut low } else { &mut high }) = middle;
+        }
+        low.exp2()
+    }
+}
