@@ -92,4 +92,5 @@ class LabelCallback(Callback):
             return super()._numbers(answer)
         found, places = np.unique(labels, return_inverse=True)
         self.classes += [label for label in found.tolist() if label not in self.classes]
-        return np.array([self.classes.index(label) for label in found.tolist()], np.float64)[places]
+        numbers: Floats = np.array([*map(self.classes.index, found.tolist())], np.float64)[places]
+        return numbers

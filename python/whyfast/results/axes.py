@@ -59,7 +59,7 @@ class Sliceable(Result):
         if tuple(axes) == self.axes:
             return self
         sizes = dict(
-            zip(AXES, map(len, (self.table, self.features, self.output_names)), strict=True)
+            zip(AXES, (len(self.table), len(self.features), len(self.output_names)), strict=True)
         )
         arrays: dict[str, Any] = {
             name: array.reshape([sizes[axis] for axis in own if axis in axes])

@@ -62,7 +62,7 @@ def read_like(schema: Schema, data: Data, role: str = "X") -> Table:
     cells = _block(container, data, positions) if schema.storages else None
     if cells is None:
         schema, cells = _merged(schema, container.read(data, positions, schema.names), role)
-    elif schema.storages != {cells.dtype}:
+    elif schema.storages != frozenset([cells.dtype]):
         types = _numeric_columns(tuple(schema.names), cells.dtype)
         schema, _ = _merged(schema, [Reading(column, Cells(np.empty(0))) for column in types], role)
     return _owned(Table(schema, cells, container, container.index(data)))

@@ -135,7 +135,7 @@ class Table:
             parts.append(
                 np.array([*map(self.schema.columns[at].text, numbers.tolist())], object)[places]
             )
-        return reduce(lambda first, second: first + ", " + second, parts)
+        return np.asarray(reduce(lambda first, second: first + ", " + second, parts))
 
     def chunks(self, cells_per_row: int = 0) -> Iterator[tuple[slice, Floats]]:
         """The rows in runs, at least one, that keep both them and their results bounded."""
