@@ -40,7 +40,7 @@ pub mod tree_shapley {
             let players = Players::new(players).map_err(raise)?;
             let weighted =
                 background.as_ref().map(|rows| arrays::background(rows, weights.as_ref()));
-            let explainer = Explainer::new(trees, &players, weighted.transpose()?.as_ref());
+            let explainer = Explainer::new(trees, players, weighted.transpose()?.as_ref());
             let background = background.map(|rows| rows.as_unbound().clone_ref(rows.py()));
             Ok(Self { explainer: explainer.map_err(raise)?, background })
         }

@@ -146,6 +146,11 @@ impl Keys {
         self.0.len()
     }
 
+    /// The feature of each key.
+    pub fn features(&self) -> impl Iterator<Item = usize> {
+        self.0.iter().map(|source| source.feature)
+    }
+
     /// Whether a key holds the answers of sets.
     pub fn holds_sets(&self, key: usize) -> bool {
         self.0[key].sets.is_some()
@@ -193,6 +198,11 @@ impl KeyBlock {
     #[inline(always)]
     pub fn column(&self, key: usize) -> &[i64] {
         &self.keys[key * self.stride..][..self.rows.next_multiple_of(8)]
+    }
+
+    /// The keys of one row.
+    pub fn row(&self, row: usize) -> impl Iterator<Item = i64> {
+        self.keys[row..].iter().step_by(self.stride).copied()
     }
 
     /// Whether a row goes right, as a function that borrows nothing through `self`.

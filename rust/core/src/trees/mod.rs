@@ -2,6 +2,7 @@
 
 mod aligned;
 mod bins;
+mod blocks;
 mod ensemble;
 pub mod import;
 mod keys;

@@ -11,6 +11,7 @@ use rayon::prelude::*;
 
 use super::Ensemble;
 use super::bins::TILE;
+use super::blocks::{blocks, even_size, par_blocks};
 use super::keys::KeyBlock;
 use super::routes::Routes;
 use super::scan::Scan;
@@ -73,17 +74,15 @@ impl TreeModel {
     pub fn predict_into(&self, rows: Rows<'_>, simd: Level, outputs: &mut [f64]) {
         assert_eq!((rows.width(), outputs.len()), (self.inputs(), rows.len() * self.outputs()));
         let size = self.block_rows();
-        let blocks = rows.cells().chunks(size * rows.width());
-        for (cells, outputs) in blocks.zip(outputs.chunks_mut(size * self.outputs())) {
-            let keys = self.routes().keys.of(Rows::new(cells, rows.width()));
+        for (rows, outputs) in blocks(rows, size).zip(outputs.chunks_mut(size * self.outputs())) {
+            let keys = self.routes().keys.of(rows);
             self.predict_keys(&keys, simd, outputs);
         }
     }
 
     /// The outputs of borrowed rows, row after row, on the job's threads.
     pub fn predict_rows(&self, rows: Rows<'_>, job: &Job) -> Result<Vec<f64>> {
-        let (width, inputs) = (rows.width(), self.inputs());
-        require!(width == inputs, "The rows have {width} columns, but the model reads {inputs}.");
+        self.require_width(rows.width())?;
         let (simd, threads) = (job.simd(), job.threads());
         let mut outputs = vec![0.0; rows.len() * self.outputs()];
         if rows.len() * (self.ensemble.trees().len() + 1) <= SERIAL_PAIRS {
@@ -91,14 +90,21 @@ impl TreeModel {
             return Ok(outputs);
         }
         job.watched(|watch| {
-            let size = even_blocks(rows.len(), self.block_rows(), TILE, threads);
-            let blocks = rows.cells().par_chunks(size * width);
-            let blocks = blocks.zip(outputs.par_chunks_mut(size * self.outputs())).with_max_len(1);
-            blocks.filter(|_| !watch.stopped()).for_each(|(cells, outputs)| {
-                self.predict_into(Rows::new(cells, width), simd, outputs);
+            let size = even_size(rows.len(), self.block_rows(), TILE, threads);
+            let blocks = par_blocks(rows, size);
+            let blocks = blocks.zip(outputs.par_chunks_mut(size * self.outputs()));
+            blocks.filter(|_| !watch.stopped()).for_each(|(rows, outputs)| {
+                self.predict_into(rows, simd, outputs);
             });
         })?;
         Ok(outputs)
+    }
+
+    /// Fails unless the model reads so many columns.
+    pub(super) fn require_width(&self, width: usize) -> Result<()> {
+        let inputs = self.inputs();
+        require!(width == inputs, "The rows have {width} columns, but the model reads {inputs}.");
+        Ok(())
     }
 
     /// The trees as checks of keys.
@@ -164,12 +170,6 @@ impl TreeModel {
             Layout { routes: Routes::new(&self.ensemble), order, small, scan: OnceLock::new() }
         })
     }
-}
-
-/// The size of blocks that share `rows` evenly among `threads`: about `most` at the most, and a
-/// multiple of `unit`.
-pub(super) fn even_blocks(rows: usize, most: usize, unit: usize, threads: usize) -> usize {
-    rows.div_ceil(rows.div_ceil(most).next_multiple_of(threads)).next_multiple_of(unit)
 }
 
 impl Model for TreeModel {

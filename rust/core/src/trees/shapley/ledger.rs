@@ -5,7 +5,7 @@
 
 use crate::players::Players;
 use crate::trees::aligned::{Aligned, column_stride};
-use crate::trees::{Ensemble, Node};
+use crate::trees::keys::Keys;
 
 /// The players that some tree splits on.
 pub struct Cast {
@@ -18,20 +18,19 @@ pub struct Cast {
 }
 
 impl Cast {
-    /// Finds the players of an ensemble.
-    pub fn new(ensemble: &Ensemble, all: &Players) -> Self {
+    /// Finds the players that an ensemble's keys read.
+    pub fn new(keys: &Keys, all: &Players) -> Self {
         let mut used = vec![false; all.count()];
-        for node in ensemble.trees().iter().flat_map(|tree| &tree.nodes) {
-            if let Node::Branch { split, .. } = node {
-                used[all.of_column()[split.feature as usize]] = true;
-            }
-        }
+        keys.features().for_each(|feature| used[all.of_column()[feature]] = true);
         let players: Vec<_> = (0..all.count()).filter(|&player| used[player]).collect();
         let place = |player: &usize| players.partition_point(|other| other < player) as u32;
         let of_feature = all.of_column().iter().map(place).collect();
         Self { everyone: all.count(), players, of_feature }
     }
 }
+
+/// The place of a player, and of a second one for an interaction.
+pub type Credited = (usize, Option<usize>);
 
 /// The numbering of a ledger's columns.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -55,6 +54,19 @@ impl Columns {
         if self.interactions { players * (players + 1) / 2 } else { players }
     }
 
+    /// Each of so many players, and each pair of them if pairs have columns.
+    pub fn credited(self, players: usize) -> impl Iterator<Item = Credited> {
+        (0..players).flat_map(move |one| {
+            let others = (0..if self.interactions { one } else { 0 }).map(Some);
+            others.chain([None]).map(move |other| (one, other))
+        })
+    }
+
+    /// The column of one player, or of two.
+    pub fn of(self, one: u32, other: Option<u32>, output: usize) -> usize {
+        other.map_or(self.single(one, output), |other| self.pair(one, other, output))
+    }
+
     /// The column of a player's value.
     #[inline(always)]
     pub fn single(self, player: u32, output: usize) -> usize {
@@ -73,6 +85,8 @@ impl Columns {
 pub struct Ledger {
     /// The numbering of the columns.
     pub columns: Columns,
+    /// The number of rows.
+    pub rows: usize,
     /// The distance between columns: at least the rows, padded to a multiple of eight.
     pub stride: usize,
     /// The credits, column after column.
@@ -83,7 +97,7 @@ impl Ledger {
     /// An empty ledger.
     pub fn new(columns: Columns, rows: usize) -> Self {
         let stride = column_stride(rows);
-        Self { columns, stride, credits: Aligned::zeros(columns.count() * stride) }
+        Self { columns, rows, stride, credits: Aligned::zeros(columns.count() * stride) }
     }
 
     /// One column.

@@ -1,28 +1,54 @@
-//! Exact Shapley values and interaction values of tree ensembles.
+//! Exact Shapley values and interaction values of tree ensembles, with or without a background.
+//!
+//! Each tree is [outlined](outline) and then [divided](plan) among three kernels by their cost:
+//! [`tables`] for short paths and many rows, and for the rest a [`walk`] or, against a background,
+//! [`pairs`]. The parts are built in [stages](stage) of bounded size, which credit blocks of rows to
+//! a [`ledger`]. The order in which a row's credits are added never depends on threads or blocks.
 
+mod betas;
+mod branch;
 mod ledger;
+mod lone;
 mod outline;
 mod pairs;
+mod plan;
+mod potentials;
 mod quadrature;
+mod stage;
+mod stages;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod walk;
 
 use std::sync::OnceLock;
 
-use fearless_simd::dispatch;
+use fearless_simd::{dispatch, prelude::*};
 use rayon::prelude::*;
 
 use self::ledger::{Cast, Columns, Ledger};
-use self::outline::{Outline, right_share};
-use super::predict::even_blocks;
+use self::outline::right_share;
+use self::plan::Purpose;
+use self::stage::{Setting, Stage};
+use self::stages::{Room, Store};
+use super::blocks::{blocks, even_size, par_blocks};
 use super::{Node, Tree, TreeModel};
 use crate::background::Background;
-use crate::job::Job;
+use crate::job::{Job, Watch};
 use crate::matrix::Rows;
 use crate::model::Model;
 use crate::players::Players;
 use crate::{Result, require};
+
+const ROOM: Room = Room { stage: 64 << 20, kept: 200 << 20 };
+/// The least work, in cycles, that is worth handing to another thread.
+const SHARE_CYCLES: f64 = 4e5;
+/// Fewer rows than this cannot keep many threads busy, so the trees are shared out as well.
+const SHARED_ROWS: usize = 1024;
+/// The most shares of the trees, and the most cells in all their ledgers.
+const MOST_SHARES: [usize; 2] = [16, 1 << 22];
+/// The rows of the background that are predicted at a time.
+const PREDICTED_ROWS: usize = 1 << 16;
 
 /// What comes with the values of some rows.
 pub struct Totals {
@@ -35,41 +61,53 @@ pub struct Totals {
 /// Explains a tree model, and keeps what later calls can use again.
 pub struct Explainer {
     model: TreeModel,
-    cast: Cast,
+    players: Players,
     /// The weights of the background, if there is one.
     weights: Option<Vec<f64>>,
-    base_values: OnceLock<Vec<f64>>,
+    /// The cast and the base values, found by the first call.
+    basis: OnceLock<(Cast, Vec<f64>)>,
+    store: Store,
+    bias: [f64; 3],
+}
+
+/// Rows, with the places for their results.
+struct Block<'a> {
+    rows: Rows<'a>,
+    values: &'a mut [f64],
+    predictions: &'a mut [f64],
 }
 
 impl Explainer {
     /// An explainer against a background, or else by the trees' own covers.
+    ///
+    /// It keeps the weights of the background. Its rows, which may be large, come with each call.
     pub fn new(
         model: &TreeModel,
-        players: &Players,
+        players: Players,
         background: Option<&Background>,
     ) -> Result<Self> {
         require!(model.head().is_identity(), "Trees add up only in their margins.");
-        let (columns, inputs) = (players.of_column().len(), model.inputs());
-        require!(
-            columns == inputs,
-            "The players cover {columns} columns, but the model reads {inputs}."
-        );
+        model.require_width(players.of_column().len())?;
         Ok(Self {
             model: model.clone(),
-            cast: Cast::new(model.ensemble(), players),
+            players,
             weights: background.map(|background| background.weights().to_vec()),
-            base_values: OnceLock::new(),
+            basis: OnceLock::new(),
+            store: Store::new(ROOM),
+            bias: [1.0; 3],
         })
     }
 
     /// The shape of one row's values: (players, outputs), or (players, players, outputs).
     pub fn shape(&self, interactions: bool) -> Vec<usize> {
-        let mut shape = vec![self.cast.everyone; 1 + usize::from(interactions)];
+        let mut shape = vec![self.players.count(); 1 + usize::from(interactions)];
         shape.push(self.model.outputs());
         shape
     }
 
-    /// Writes the values of `rows` into `values`, which holds zeros.
+    /// Writes the values of `rows` into `values`, which holds zeros, and reports progress in rows.
+    ///
+    /// Interactions are symmetric, with halves off the diagonal, and their rows sum to the values.
     pub fn explain(
         &self,
         rows: Rows<'_>,
@@ -78,82 +116,129 @@ impl Explainer {
         values: &mut [f64],
         job: &Job,
     ) -> Result<Totals> {
-        let predictions = self.model.predict_rows(rows, job)?;
-        let base_values = self.base_values(background, job)?;
+        self.model.require_width(rows.width())?;
+        let same = background.map(Rows::len) == self.weights.as_ref().map(Vec::len);
+        require!(same, "The background is not the one that the explainer was made with.");
+        assert_eq!(values.len(), rows.len() * self.shape(interactions).iter().product::<usize>());
+        let background = background.zip(self.weights.as_deref());
+        let (cast, base_values) = self.basis(background, job)?;
+        let (simd, outputs, threads) = (job.simd(), self.model.outputs(), job.threads());
+        let mut predictions = vec![0.0; rows.len() * outputs];
         if rows.is_empty() {
-            return Ok(Totals { base_values, predictions });
+            return Ok(Totals { base_values: base_values.clone(), predictions });
         }
-        let columns = Columns {
-            players: self.cast.players.len(),
-            outputs: self.model.outputs(),
-            interactions,
+        let routes = self.model.routes();
+        let purpose = Purpose {
+            rows: Purpose::round(rows.len()),
+            background: background.map(|(rows, _)| rows.len()),
+            columns: Columns { players: cast.players.len(), outputs, interactions },
+            lanes: dispatch!(simd, simd => lanes(simd)),
+            leaf_bytes: 4 * self.store.room.kept / routes.steps.len().max(1),
+            bias: self.bias,
         };
-        let (routes, simd) = (self.model.routes(), job.simd());
-        let size = even_blocks(rows.len(), 256, 8, job.threads());
-        let width = values.len() / rows.len();
+        let setting =
+            Setting { purpose, keys: &routes.keys, background, simd, watch: &Watch::default() };
+        let quick = |cost: f64| {
+            cost * (rows.len() as f64 / purpose.rows as f64).max(1.0) < 2.0 * SHARE_CYCLES
+        };
+        if let Some(built) = self
+            .store
+            .only(purpose)
+            .filter(|built| quick(built.cost) && rows.len() <= built.stage.block_rows(&setting))
+        {
+            // Waking the workers would take longer than this does.
+            let block = Block { rows, values, predictions: &mut predictions };
+            self.apply(&built.stage, block, (true, 1), cast, &setting);
+            job.advance(rows.len() as f64)?;
+            return Ok(Totals { base_values: base_values.clone(), predictions });
+        }
         job.watched(|watch| {
-            let trees = self.model.ensemble().trees().par_iter().zip(&routes.roots);
-            let trees = trees.map(|(tree, &root)| Outline::new(tree, routes, root, &self.cast));
-            let trees: Vec<_> = trees.filter(|tree| tree.depth > 0).collect();
-            let rules: Vec<_> = trees.iter().map(|tree| quadrature::rule(tree.players.div_ceil(2))).collect();
-            let blocks = rows.cells().par_chunks(size * rows.width());
-            blocks.zip(values.par_chunks_mut(size * width)).for_each(|(cells, values)| {
-                let keys = routes.keys.of(Rows::new(cells, rows.width()));
-                let mut ledger = Ledger::new(columns, keys.rows());
-                if let Some((background, weights)) = background.zip(self.weights.as_ref()) {
-                    let mut walks = pairs::Pairs::new(&keys, trees.iter().map(Outline::seats).max().unwrap_or(0));
-                    for (cells, some) in background.cells().chunks(128 * rows.width()).zip(weights.chunks(128)) {
-                        let mut weights = [0.0; 128];
-                        weights[..some.len()].copy_from_slice(some);
-                        let partners = pairs::Partners { keys: routes.keys.of(Rows::new(cells, rows.width())), weights };
-                        for tree in &trees {
-                            dispatch!(simd, simd => walks.credit(simd, tree, &partners, &mut ledger, watch));
-                        }
-                    }
-                } else {
-                    for (tree, rule) in trees.iter().zip(&rules) {
-                        dispatch!(simd, simd => walk::credit(simd, tree, rule, &keys, &mut ledger, watch));
-                    }
-                }
-                ledger.post(&self.cast, values, |cell, credit| *cell = credit);
-                watch.advance(keys.rows() as f64);
-            });
+            let setting = &Setting { watch, ..setting };
+            for (number, built) in self.store.series(&self.model, cast, setting).enumerate() {
+                let (most, count) = (built.stage.block_rows(setting), rows.len());
+                let size = even_size(count, most, if most >= 64 { 64 } else { 8 }, threads);
+                let ledger = (purpose.columns.count() + 1) * count.max(8);
+                let shares = [
+                    SHARED_ROWS / count,
+                    (built.cost / SHARE_CYCLES) as usize,
+                    MOST_SHARES[1] / ledger,
+                ];
+                let shares = shares.into_iter().fold(MOST_SHARES[0], usize::min).max(1);
+                let width = values.len() / count;
+                let results = values
+                    .par_chunks_mut(size * width)
+                    .zip(predictions.par_chunks_mut(size * outputs));
+                let blocks = par_blocks(rows, size).zip(results);
+                blocks.filter(|_| !watch.stopped()).for_each(|(rows, (values, predictions))| {
+                    let block = Block { rows, values, predictions };
+                    self.apply(&built.stage, block, (number == 0, shares), cast, setting);
+                    watch.advance(built.progress * rows.len() as f64);
+                });
+            }
         })?;
-        Ok(Totals { base_values, predictions })
+        Ok(Totals { base_values: base_values.clone(), predictions })
     }
 
-    fn base_values(&self, background: Option<Rows<'_>>, job: &Job) -> Result<Vec<f64>> {
-        if let Some(known) = self.base_values.get() {
-            return Ok(known.clone());
+    /// Applies a stage to a block, in so many parallel shares. The first stage also predicts.
+    fn apply(
+        &self,
+        stage: &Stage,
+        block: Block,
+        (first, shares): (bool, usize),
+        cast: &Cast,
+        setting: &Setting,
+    ) {
+        let keys = setting.keys.of(block.rows);
+        let credit = |share| stage.credit(&keys, (share, shares), setting);
+        let ledgers = match shares {
+            1 => vec![credit(0)],
+            _ => (0..shares).into_par_iter().map(credit).collect(),
+        };
+        let ledger = ledgers.into_iter().reduce(Ledger::plus).expect("there is a share");
+        if first {
+            self.model.predict_keys(&keys, setting.simd, block.predictions);
+            // Reading a fresh page before writing it would fault twice.
+            ledger.post(cast, block.values, |cell, credit| *cell = credit);
+        } else {
+            ledger.post(cast, block.values, |cell, credit| *cell += credit);
+        }
+    }
+
+    fn basis(&self, background: Option<(Rows, &[f64])>, job: &Job) -> Result<&(Cast, Vec<f64>)> {
+        if let Some(known) = self.basis.get() {
+            return Ok(known);
         }
         let ensemble = self.model.ensemble();
-        let mut means = vec![0.0; ensemble.outputs()];
-        if let Some((rows, weights)) = background.zip(self.weights.as_ref()) {
-            const BATCH: usize = 1 << 16;
-            for (cells, weights) in
-                rows.cells().chunks(BATCH * rows.width()).zip(weights.chunks(BATCH))
+        let trees = if background.is_none() { ensemble.trees() } else { &[] };
+        let (routes, of_trees) = job.watched(|_| {
+            rayon::join(
+                || self.model.routes(),
+                || trees.par_iter().map(mean_by_cover).collect::<Vec<_>>(),
+            )
+        })?;
+        let mut means = ensemble.intercepts().to_vec();
+        for (tree, own) in trees.iter().zip(of_trees) {
+            means[tree.outputs.clone()].iter_mut().zip(own).for_each(|(mean, own)| *mean += own);
+        }
+        if let Some((rows, weights)) = background {
+            for (rows, weights) in blocks(rows, PREDICTED_ROWS).zip(weights.chunks(PREDICTED_ROWS))
             {
-                let outputs = self.model.predict_rows(Rows::new(cells, rows.width()), job)?;
-                for (outputs, weight) in outputs.chunks_exact(means.len()).zip(weights) {
-                    means
-                        .iter_mut()
-                        .zip(outputs)
-                        .for_each(|(mean, output)| *mean += weight * output);
+                let outputs = self.model.predict_rows(rows, job)?;
+                for (k, (mean, intercept)) in
+                    means.iter_mut().zip(ensemble.intercepts()).enumerate()
+                {
+                    let column = Rows::new(&outputs, ensemble.outputs()).column(k).zip(weights);
+                    *mean +=
+                        column.map(|(output, weight)| (output - intercept) * weight).sum::<f64>();
                 }
             }
-        } else {
-            means.copy_from_slice(ensemble.intercepts());
-            let of_trees: Vec<_> =
-                job.watched(|_| ensemble.trees().par_iter().map(mean_by_cover).collect())?;
-            for (tree, own) in ensemble.trees().iter().zip(of_trees) {
-                means[tree.outputs.clone()]
-                    .iter_mut()
-                    .zip(own)
-                    .for_each(|(mean, own)| *mean += own);
-            }
         }
-        Ok(self.base_values.get_or_init(|| means).clone())
+        Ok(self.basis.get_or_init(|| (Cast::new(&routes.keys, &self.players), means)))
     }
+}
+
+fn lanes<S: Simd>(_: S) -> usize {
+    S::f64s::LEN
 }
 
 /// A tree's outputs, averaged over its leaves by the shares of cover that lead to them.

@@ -12,6 +12,7 @@ use std::hint::select_unpredictable;
 
 use fearless_simd::{f64x8, mask8x64, prelude::*, u8x64};
 
+use super::betas::Betas;
 use super::ledger::Ledger;
 use super::outline::{Edge, Fork, Outline, last_edges};
 use super::walk::seats;
@@ -33,10 +34,15 @@ static BITS: [[f64; 8]; 256] = {
 
 /// Up to [`PARTNERS`] background rows.
 pub struct Partners {
-    /// Their keys.
-    pub keys: KeyBlock,
-    /// Their weights.
-    pub weights: [f64; PARTNERS],
+    keys: KeyBlock,
+    weights: [f64; PARTNERS],
+}
+
+impl Partners {
+    /// Takes their keys and weights.
+    pub fn new(keys: KeyBlock, weights: &[f64]) -> Self {
+        Self { keys, weights: std::array::from_fn(|row| weights.get(row).copied().unwrap_or(0.0)) }
+    }
 }
 
 /// A row at a node.
@@ -57,35 +63,6 @@ fn members(mut set: u128) -> impl Iterator<Item = usize> {
         set &= set.wrapping_sub(1);
         member
     })
-}
-
-/// B(a, f) for a and f from −2, where it is taken as 0. Each f is worked out when first needed.
-#[derive(Default)]
-struct Betas(Vec<Vec<f64>>);
-
-impl Betas {
-    /// B(·, f), B(·, f − 1) and B(·, f − 2), each with B(a, ·) at a + 2, for a up to `players`.
-    #[inline(always)]
-    fn around(&mut self, fails: usize, players: usize) -> [&[f64]; 3] {
-        if (fails..fails + 3).any(|f| self.0.get(f).is_none_or(|row| row.len() < players + 3)) {
-            self.extend(fails, players);
-        }
-        [&self.0[fails + 2], &self.0[fails + 1], &self.0[fails]]
-    }
-
-    #[cold]
-    fn extend(&mut self, fails: usize, players: usize) {
-        self.0.resize(self.0.len().max(fails + 3), Vec::new());
-        for (row, place) in self.0[fails..fails + 3].iter_mut().zip(fails..) {
-            let f = place as f64 - 2.0;
-            *row = vec![0.0; row.len().max(players + 3)];
-            if f >= 0.0 {
-                row[2] = 1.0 / (f + 1.0);
-                (1..row.len() - 2)
-                    .for_each(|a| row[a + 2] = row[a + 1] * a as f64 / (a as f64 + f + 1.0));
-            }
-        }
-    }
 }
 
 /// The state of walks by one block of rows.

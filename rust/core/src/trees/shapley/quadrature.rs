@@ -2,6 +2,11 @@
 
 use std::f64::consts::PI;
 
+use rayon::prelude::*;
+
+use super::outline::Outline;
+use crate::job::Watch;
+
 /// A point of a rule.
 #[derive(Clone, Copy, Debug)]
 pub struct Point {
@@ -11,8 +16,34 @@ pub struct Point {
     pub weight: f64,
 }
 
+/// The rules that some trees need, by their number of points.
+pub struct Rules(Vec<Vec<Point>>);
+
+impl Rules {
+    /// Works the rules out, in parallel.
+    pub fn new(trees: &[Outline], watch: &Watch) -> Self {
+        let mut needed =
+            vec![false; trees.iter().map(Self::points).max().map_or(0, |most| most + 1)];
+        trees.iter().for_each(|tree| needed[Self::points(tree)] = true);
+        let work_out =
+            |(count, needed)| if needed && !watch.stopped() { rule(count) } else { Vec::new() };
+        Self(needed.into_par_iter().enumerate().map(work_out).collect())
+    }
+
+    /// The points that integrate a tree exactly.
+    pub fn points(tree: &Outline) -> usize {
+        tree.players.div_ceil(2)
+    }
+
+    /// The rule for one of the trees.
+    #[inline(always)]
+    pub fn of(&self, tree: &Outline) -> &[Point] {
+        &self.0[Self::points(tree)]
+    }
+}
+
 /// The rule with `count` points, by Newton's method on the Legendre polynomial: O(count²).
-pub fn rule(count: usize) -> Vec<Point> {
+fn rule(count: usize) -> Vec<Point> {
     let n = count as f64;
     let value_and_slope = |x: f64| {
         let next = |(below, value): (f64, f64), k: usize| {

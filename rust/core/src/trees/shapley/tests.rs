@@ -92,7 +92,7 @@ impl Case<'_> {
     fn explainer(&self) -> Explainer {
         let head = Head::identity(self.ensemble.outputs());
         let model = TreeModel::new(self.ensemble.clone(), head).unwrap();
-        Explainer::new(&model, &self.players, self.background.as_ref()).unwrap()
+        Explainer::new(&model, self.players.clone(), self.background.as_ref()).unwrap()
     }
 
     fn explain(
@@ -118,6 +118,10 @@ fn assert_close(found: &[f64], expected: &[f64], what: &str) {
     }
 }
 
+/// Costs that force tables, long leaves and walks in turn, two mixtures, and the true costs.
+const BIASES: [[f64; 3]; 6] =
+    [[1.0, 1e9, 1e9], [1e9, 1.0, 1e9], [1e9, 1e9, 1.0], [1.0, 1.0, 8.0], [1.0, 1.0, 0.2], [1.0; 3]];
+
 const SMALL: Kind =
     Kind { features: 6, outputs: 1, trees: 6, depth: 5, stops: 0.15, symmetric: false, levels: 12 };
 
@@ -140,12 +144,15 @@ fn every_kernel_equals_enumeration_at_every_level() {
             let players = Players::new((0..kind.features).map(|c| c % players).collect()).unwrap();
             let case = Case { ensemble: ensemble.clone(), players, background };
             let checked = [0, 1, 77, 299].map(|row| (row, case.enumerate(rows.row(row))));
-            for (level, simd) in crate::simd::available() {
-                let explainer = case.explainer();
+            for ((level, simd), bias) in crate::simd::available()
+                .into_iter()
+                .flat_map(|level| BIASES.map(|bias| (level, bias)))
+            {
+                let explainer = Explainer { bias, ..case.explainer() };
                 for (interactions, count) in
                     [(false, 1), (false, 2), (false, 300), (true, 1), (true, 300)]
                 {
-                    let what = format!("{kind:?} {level} {interactions} {count}");
+                    let what = format!("{kind:?} {level} {bias:?} {interactions} {count}");
                     let workers = Workers::new(Some(2)).unwrap().with_simd(simd);
                     let (values, totals) = case.explain(
                         &explainer,

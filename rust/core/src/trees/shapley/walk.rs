@@ -18,38 +18,41 @@ use fearless_simd::prelude::*;
 
 use super::ledger::Ledger;
 use super::outline::{Edge, Fork, Outline, last_edges};
-use super::quadrature::Point;
+use super::quadrature::{Point, Rules};
 use crate::job::Watch;
 use crate::trees::keys::KeyBlock;
 
 /// The most points in one walk; a longer rule takes several.
 const MOST_POINTS: usize = 8;
 /// The rows of one walk, whose state near the leaves stays in the first-level cache.
-pub const TILE: usize = 64;
+const TILE: usize = 64;
 
-/// Credits the rows with a tree's values.
+/// Credits the rows with the values of some trees.
 #[inline(always)]
 pub fn credit<S: Simd>(
     simd: S,
-    tree: &Outline,
-    rule: &[Point],
+    (trees, rules): (&[Outline], &Rules),
     keys: &KeyBlock,
     ledger: &mut Ledger,
     watch: &Watch,
 ) {
-    for points in rule.chunks(rule.len().div_ceil(rule.len().div_ceil(MOST_POINTS))) {
-        macro_rules! with_points {
-            ($($count:literal)*) => {
-                match points.len() {
-                    $($count => simd.vectorize(
-                        #[inline(always)]
-                        || Walk::<S, $count>::new(simd, tree, points, keys).run(ledger, watch),
-                    ),)*
-                    _ => unreachable!("a walk has from 1 to {MOST_POINTS} points"),
-                }
-            };
+    let mut room = Vec::new();
+    for tree in trees {
+        let rule = rules.of(tree);
+        for points in rule.chunks(rule.len().div_ceil(rule.len().div_ceil(MOST_POINTS))) {
+            macro_rules! with_points {
+                ($($count:literal)*) => {
+                    match points.len() {
+                        $($count => simd.vectorize(
+                            #[inline(always)]
+                            || Walk::<S, $count>::new(simd, tree, points, keys, &mut room).run(ledger, watch),
+                        ),)*
+                        _ => unreachable!("a walk has from 1 to {MOST_POINTS} points"),
+                    }
+                };
+            }
+            with_points!(1 2 3 4 5 6 7 8);
         }
-        with_points!(1 2 3 4 5 6 7 8);
     }
 }
 
@@ -63,17 +66,17 @@ struct Walk<'a, S: Simd, const Q: usize> {
     /// The rows being walked.
     rows: Range<usize>,
     /// By seat, the reach until the walk has come back up, and then the mean.
-    flows: Vec<[S::f64s; Q]>,
+    flows: &'a mut [[S::f64s; Q]],
     /// By seat, 1 for a row that has passed every split so far on the edge's player, and else 0.
-    passes: Vec<S::f64s>,
+    passes: &'a mut [S::f64s],
     /// By depth, δ.
-    pulls: Vec<S::f64s>,
+    pulls: &'a mut [S::f64s],
     /// The forks that have been entered and not yet left.
     path: Vec<&'a Fork>,
     /// For each of them, the values of its leaves, and 1/u at each point.
     opened: Vec<([f64; 2], [f64; Q])>,
     /// The last fork's credit at each point, kept for interactions.
-    credits: Vec<[S::f64s; Q]>,
+    credits: &'a mut [[S::f64s; Q]],
     edges: Vec<Edge<'a>>,
 }
 
@@ -81,9 +84,20 @@ impl<'a, S: Simd, const Q: usize> Walk<'a, S, Q> {
     const LANES: usize = S::f64s::LEN;
 
     #[inline(always)]
-    fn new(simd: S, tree: &'a Outline, points: &[Point], keys: &'a KeyBlock) -> Self {
+    fn new(
+        simd: S,
+        tree: &'a Outline,
+        points: &[Point],
+        keys: &'a KeyBlock,
+        room: &'a mut Vec<S::f64s>,
+    ) -> Self {
         let width = keys.rows().min(TILE).div_ceil(Self::LANES);
-        let one = S::f64s::splat(simd, 1.0);
+        let (seated, one) = (tree.seats() * width, S::f64s::splat(simd, 1.0));
+        room.resize(room.len().max(2 * seated + (seated + width) * Q), one);
+        let (passes, room) = room.split_at_mut(seated);
+        let (pulls, room) = room.split_at_mut(seated);
+        let (flows, credits) = room.as_chunks_mut().0.split_at_mut(seated);
+        passes[..width].fill(one);
         Self {
             simd,
             tree,
@@ -91,12 +105,12 @@ impl<'a, S: Simd, const Q: usize> Walk<'a, S, Q> {
             points: from_fn(|q| points[q]),
             width,
             rows: 0..0,
-            flows: vec![[one; Q]; tree.seats() * width],
-            passes: vec![one; tree.seats() * width],
-            pulls: vec![one; tree.depth * width],
+            flows,
+            passes,
+            pulls,
             path: Vec::with_capacity(tree.depth),
             opened: Vec::with_capacity(tree.depth),
-            credits: vec![[one; Q]; width],
+            credits,
             edges: Vec::new(),
         }
     }
@@ -143,8 +157,8 @@ impl<'a, S: Simd, const Q: usize> Walk<'a, S, Q> {
         let keys = &self.keys.column(fork.check.key())[self.rows.clone()];
         let count = keys.len() / Self::LANES;
         let [passed, left_passes, right_passes] =
-            seats(&mut self.passes, fork.previous, fork, width, count);
-        let [reach, left, right] = seats(&mut self.flows, fork.seat, fork, width, count);
+            seats(self.passes, fork.previous, fork, width, count);
+        let [reach, left, right] = seats(self.flows, fork.seat, fork, width, count);
         let pulls = &mut self.pulls[fork.depth() * width..][..count];
         for (v, keys) in (0..count).zip(keys.chunks_exact(Self::LANES)) {
             let passes_right = fork.check.go_right(simd, keys).select(passed[v], zero);
@@ -175,7 +189,7 @@ impl<'a, S: Simd, const Q: usize> Walk<'a, S, Q> {
         let columns = ledger.columns;
         let sums = &mut ledger.column(columns.single(fork.player, output))[self.rows.clone()];
         let count = sums.len() / Self::LANES;
-        let [flows, left, right] = seats(&mut self.flows, fork.seat, fork, width, count);
+        let [flows, left, right] = seats(self.flows, fork.seat, fork, width, count);
         let pulls = &self.pulls[fork.depth() * width..][..count];
         for (v, sums) in (0..count).zip(sums.chunks_exact_mut(Self::LANES)) {
             let left = if fork.children[0] == 0 { &leaves[0] } else { &left[v] };
@@ -213,7 +227,7 @@ impl<'a, S: Simd, const Q: usize> Walk<'a, S, Q> {
             let column = ledger.columns.pair(fork.player, above.player, output);
             let sums = ledger.column(column)[self.rows.clone()].chunks_exact_mut(Self::LANES);
             let passes = &self.passes[above.child_seat(side) * width..];
-            for ((sums, credits), passes) in sums.zip(&self.credits).zip(passes) {
+            for ((sums, credits), passes) in sums.zip(&*self.credits).zip(passes) {
                 let mut passed = S::f64s::from_slice(simd, sums);
                 let mut failed = passed;
                 for q in 0..Q {

@@ -1,0 +1,182 @@
+//! As many parts of an ensemble as fit a bound on memory, built and then applied to all rows.
+//!
+//! Most models are one stage. A larger one is a series, each adding to the values of the last.
+
+use fearless_simd::{Level, dispatch, prelude::*};
+use rayon::prelude::*;
+
+use super::branch::{Branch, count_patterns};
+use super::ledger::Ledger;
+use super::outline::Outline;
+use super::pairs::{PARTNERS, Pairs, Partners};
+use super::plan::{Part, Purpose};
+use super::quadrature::Rules;
+use super::tables::{Counted, LongLeaf, Shelf};
+use super::{lone, walk};
+use crate::job::Watch;
+use crate::matrix::Rows;
+use crate::trees::bins::{Bins, TILE};
+use crate::trees::blocks::blocks;
+use crate::trees::keys::{KeyBlock, Keys};
+
+/// The branches of one shelf: enough to fill bundles, and few enough to spread over threads.
+const SHELF_BRANCHES: usize = 256;
+/// The bytes of the background that are binned at a time.
+const BINNED_BYTES: usize = 1 << 24;
+/// The rows of the background that one worker bins.
+const BINNED_ROWS: usize = 4096;
+/// The 64-bit cells of a block of rows that fit the second-level cache, and the most there may be.
+const BLOCK_CELLS: [usize; 2] = [1 << 16, 1 << 21];
+
+/// What the workers of one call share.
+#[derive(Clone, Copy)]
+pub struct Setting<'a> {
+    /// What the plan is for.
+    pub purpose: Purpose,
+    /// The model's keys.
+    pub keys: &'a Keys,
+    /// The rows of the background, and their weights.
+    pub background: Option<(Rows<'a>, &'a [f64])>,
+    /// The level of vector instructions.
+    pub simd: Level,
+    /// Progress and interruption.
+    pub watch: &'a Watch,
+}
+
+/// Parts that are ready for rows.
+pub struct Stage {
+    bins: Bins,
+    shelves: Vec<Shelf>,
+    long_leaves: Vec<LongLeaf>,
+    walks: Vec<Outline>,
+    rules: Rules,
+    /// The most seats of a walk.
+    seats: usize,
+}
+
+impl Stage {
+    /// Builds parts, in parallel.
+    pub fn new(parts: Vec<Part>, setting: &Setting) -> Self {
+        let Setting { purpose, simd, watch, .. } = *setting;
+        let (mut branches, mut long, mut walks) = (Vec::new(), Vec::new(), Vec::new());
+        for part in parts {
+            match part {
+                Part::Tabulated(branch) => branches.push(branch),
+                Part::Long(branch) => long.push(branch),
+                Part::Walked(tree) => walks.push(tree),
+            }
+        }
+        let tabulated = branches.len();
+        branches.append(&mut long);
+        let asked = branches.iter().flat_map(Branch::asks).map(|(check, ..)| check);
+        let bins = Bins::new(setting.keys, asked);
+        let mut branches = count(branches, &bins, setting);
+        let long = branches.split_off(tabulated).into_par_iter().filter(|_| !watch.stopped());
+        let long = long.map(|leaf| dispatch!(simd, _ => LongLeaf::new(leaf, purpose.columns)));
+        let shelves = branches.par_chunks(SHELF_BRANCHES).with_max_len(1).map(
+            |branches| dispatch!(simd, simd => Shelf::new(simd, branches, purpose.columns, watch)),
+        );
+        let (long_leaves, shelves) = rayon::join(|| long.collect(), || shelves.collect());
+        let rules = Rules::new(if setting.background.is_none() { &walks } else { &[] }, watch);
+        let seats = walks.iter().map(Outline::seats).max().unwrap_or(0);
+        Self { bins, shelves, long_leaves, walks, rules, seats }
+    }
+
+    /// The rows that are best credited together.
+    pub fn block_rows(&self, setting: &Setting) -> usize {
+        let cells = setting.purpose.columns.count() + setting.keys.count() + 1;
+        let (wanted, visits) = match setting.background {
+            _ if self.walks.is_empty() => ((BLOCK_CELLS[0] / cells).clamp(1024, 4096), 0),
+            Some(_) => (1024, 4 * self.seats),
+            None => (if self.shelves.is_empty() { TILE } else { 1024 }, 0),
+        };
+        wanted.min(BLOCK_CELLS[1] / (cells + visits)).max(8)
+    }
+
+    /// Credits a block of rows with one of so many equal `shares` of the parts.
+    pub fn credit(
+        &self,
+        keys: &KeyBlock,
+        (share, shares): (usize, usize),
+        setting: &Setting,
+    ) -> Ledger {
+        fn part<T>(all: &[T], share: usize, shares: usize) -> &[T] {
+            &all[all.len() * share / shares..all.len() * (share + 1) / shares]
+        }
+        let Setting { purpose, simd, watch, .. } = *setting;
+        let mut ledger = Ledger::new(purpose.columns, keys.rows());
+        let shelves = part(&self.shelves, share, shares);
+        let long_leaves = part(&self.long_leaves, share, shares);
+        if shelves.len() + long_leaves.len() > 0 {
+            let bins = dispatch!(simd, simd => self.bins.of(simd, keys));
+            for shelf in shelves.iter().take_while(|_| !watch.stopped()) {
+                dispatch!(simd, simd => shelf.credit(simd, &bins, &mut ledger));
+            }
+            for leaf in long_leaves.iter().take_while(|_| !watch.stopped()) {
+                dispatch!(simd, simd => leaf.credit(simd, &bins, &mut ledger));
+            }
+        }
+        let walks = part(&self.walks, share, shares);
+        if !walks.is_empty() {
+            dispatch!(simd, simd => self.walk(simd, walks, keys, &mut ledger, setting));
+        }
+        ledger
+    }
+
+    #[inline(always)]
+    fn walk<S: Simd>(
+        &self,
+        simd: S,
+        trees: &[Outline],
+        keys: &KeyBlock,
+        ledger: &mut Ledger,
+        setting: &Setting,
+    ) {
+        let watch = setting.watch;
+        if let Some((rows, weights)) = setting.background {
+            let mut pairs = Pairs::new(keys, self.seats);
+            let rounds = blocks(rows, PARTNERS).zip(weights.chunks(PARTNERS));
+            for (rows, weights) in rounds.take_while(|_| !watch.stopped()) {
+                let partners = Partners::new(setting.keys.of(rows), weights);
+                for tree in trees {
+                    pairs.credit(simd, tree, &partners, ledger, watch);
+                }
+            }
+        } else if setting.purpose.is_lone() {
+            for row in 0..keys.rows() {
+                lone::credit(simd, (trees, &self.rules), (keys, row), ledger, watch);
+            }
+        } else {
+            walk::credit(simd, (trees, &self.rules), keys, ledger, watch);
+        }
+    }
+}
+
+/// Finds each branch's questions, and counts the background by its patterns.
+fn count(branches: Vec<Branch>, bins: &Bins, setting: &Setting) -> Vec<Counted> {
+    let Setting { keys, background, simd, watch, .. } = *setting;
+    let uncounted = |branch: Branch| Counted {
+        questions: branch.questions(bins),
+        histogram: background.map(|_| vec![0.0; 1 << branch.bits()]),
+        branch,
+    };
+    let mut branches: Vec<_> = branches.into_par_iter().map(uncounted).collect();
+    let Some((rows, weights)) = background.filter(|_| !branches.is_empty()) else {
+        return branches;
+    };
+    let block = (BLOCK_CELLS[1] / keys.count()).clamp(TILE, BINNED_ROWS);
+    let batch = (BINNED_BYTES / bins.count()).clamp(block, 16 * block);
+    for (rows, weights) in
+        blocks(rows, batch).zip(weights.chunks(batch)).take_while(|_| !watch.stopped())
+    {
+        let blocks: Vec<_> = blocks(rows, block).zip(weights.chunks(block)).collect();
+        let bin =
+            |(rows, weights)| (dispatch!(simd, simd => bins.of(simd, &keys.of(rows))), weights);
+        let blocks: Vec<_> = blocks.into_par_iter().map(bin).collect();
+        branches.par_iter_mut().filter(|_| !watch.stopped()).for_each(|own| {
+            let histogram = own.histogram.as_deref_mut().unwrap_or_default();
+            dispatch!(simd, simd => count_patterns(simd, &own.questions, &blocks, histogram));
+        });
+    }
+    branches
+}
