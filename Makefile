@@ -1,0 +1,50 @@
+# Each target sets up what it needs in a virtual environment. It takes Python 3.11+ and Rust.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+export PYO3_PYTHON := $(BIN)/python
+
+.PHONY: demo test test-all lint format bench wheel
+
+demo: $(VENV)/has-demo develop-quick
+	$(BIN)/python examples/credit.py
+
+test: $(VENV)/has-test develop-quick
+	cargo test --profile quick -p whyfast-core
+	$(BIN)/python -m pytest -q
+
+test-all: $(VENV)/has-wide develop-quick
+	$(BIN)/python -m pytest -q tests/wide
+
+lint: $(VENV)/has-lint
+	cargo fmt --check
+	cargo clippy --all-targets -- -D warnings
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	PYTHONPATH=python $(BIN)/lint-imports
+
+format: $(VENV)/has-lint
+	cargo fmt
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+# The newest peers need Python 3.12+: make bench PYTHON=python3.13 VENV=.venv-bench FILTER=trees
+bench: $(VENV)/has-bench develop-release
+	$(BIN)/python -m benches '$(FILTER)'
+
+wheel: $(VENV)/ready
+	$(BIN)/maturin build --release --out dist
+
+develop-%: $(VENV)/ready
+	VIRTUAL_ENV=$(abspath $(VENV)) $(BIN)/maturin develop --profile $*
+
+$(VENV)/has-%: $(VENV)/ready pyproject.toml
+	$(BIN)/pip install --quiet --group $*
+	touch $@
+
+$(VENV)/ready:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --upgrade 'pip>=25.1' maturin
+	touch $@

@@ -1,0 +1,1 @@
+"""whyfast beside its peers. Run `python -m benches --help`."""

@@ -1,0 +1,38 @@
+"""Run the benchmarks whose `suite.name` matches a filter, and write them to the report."""
+
+import argparse
+import importlib
+import re
+import warnings
+from pathlib import Path
+
+from benches import report
+
+FOLDER = Path(__file__).parent
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benches", description=__doc__)
+    parser.add_argument("filter", nargs="?", default="", help="a regular expression")
+    parser.add_argument("--out", type=Path, default=FOLDER.parent / "docs" / "performance.md")
+    parser.add_argument("--list", action="store_true", help="name them and run nothing")
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+    for file in sorted(FOLDER.glob("*.py")):
+        # Reading names from the source spares importing the peers of suites that do not run.
+        names = re.findall(r"(?m)^def bench_(\w+)", file.read_text(encoding="utf-8"))
+        chosen = [name for name in names if re.search(arguments.filter, f"{file.stem}.{name}")]
+        lines = []
+        for name in chosen:
+            print(f"{file.stem}.{name}", flush=True)
+            if arguments.list:
+                continue
+            suite = importlib.import_module(f"benches.{file.stem}")
+            for line in getattr(suite, f"bench_{name}")():
+                print(report.row(line), flush=True)
+                lines.append(line)
+            whole = chosen == names and name == names[-1]
+            report.write(arguments.out, suite.__doc__ or file.stem, lines, whole=whole)
+
+
+main()
