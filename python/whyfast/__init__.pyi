@@ -8,12 +8,27 @@ from .errors import (
     UnreadableModelError as UnreadableModelError,
     WhyfastError as WhyfastError,
 )
+from .methods.ale import ale as ale
+from .methods.anchors import anchors as anchors, anchors_text as anchors_text
+from .methods.counterfactuals import counterfactuals as counterfactuals
+from .methods.decomposition import (
+    decompose as decompose,
+    interaction_strength as interaction_strength,
+)
+from .methods.deletion import feature_deletion as feature_deletion
+from .methods.dependence import partial_dependence as partial_dependence
+from .methods.importance import permutation_importance as permutation_importance
+from .methods.lime import lime as lime, lime_image as lime_image, lime_text as lime_text
+from .methods.lore import lore as lore
+from .methods.muse import muse as muse
+from .methods.pick import submodular_pick as submodular_pick
 from .methods.shapley.explainer import ShapleyExplainer as ShapleyExplainer
 from .methods.shapley.functions import (
     shapley as shapley,
     shapley_interactions as shapley_interactions,
 )
 from .methods.shapley.game import shapley_game as shapley_game
+from .methods.surrogate import surrogate_tree as surrogate_tree
 from .results.attribution import Attribution as Attribution, Interactions as Interactions
 from .results.importance import Importance as Importance
 from .results.reasons import Reason as Reason, Reasons as Reasons

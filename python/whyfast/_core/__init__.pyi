@@ -7,10 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from whyfast._core import (
+    anchors as anchors,
+    counterfactuals as counterfactuals,
+    effects as effects,
+    importance as importance,
     importers as importers,
+    lime as lime,
     linear as linear,
     link as link,
+    rule as rule,
     shapley as shapley,
+    surrogate as surrogate,
     tree_shapley as tree_shapley,
 )
 from whyfast.typing import Floats

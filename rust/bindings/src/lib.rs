@@ -1,13 +1,20 @@
 //! `whyfast._core`: converts arrays and errors, and wraps callbacks. The algorithms are in the core.
 
+mod anchors;
 mod arrays;
+mod counterfactuals;
+mod effects;
 mod errors;
+mod importance;
 mod importers;
 mod job;
+mod lime;
 mod linear;
 mod link;
 mod model;
+mod rule;
 mod shapley;
+mod surrogate;
 mod tree_shapley;
 
 /// The compiled core of whyfast, with one submodule for each family of methods.
@@ -15,13 +22,20 @@ mod tree_shapley;
 mod _core {
     #[pymodule_export]
     use crate::{
+        anchors::anchors,
         arrays::fingerprints,
+        counterfactuals::counterfactuals,
+        effects::effects,
+        importance::importance,
         importers::importers,
         job::{PyJob, simd_levels},
+        lime::lime,
         linear::linear,
         link::link,
         model::PyModel,
+        rule::rule,
         shapley::shapley,
+        surrogate::surrogate,
         tree_shapley::tree_shapley,
     };
 

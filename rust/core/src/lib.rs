@@ -4,18 +4,25 @@
 //! [`matrix`] (the rows), [`model`] (the prediction), [`edited`] (batching between the two) and
 //! [`job`] (threads, progress and interruption). Nothing here knows about Python.
 
+pub mod anchors;
 pub mod background;
+pub mod counterfactuals;
 pub mod edited;
+pub mod effects;
 pub mod error;
+pub mod importance;
 pub mod job;
+pub mod lime;
 pub mod linear;
 pub mod link;
 pub mod matrix;
 pub mod model;
 pub mod players;
 pub mod rng;
+pub mod rule;
 pub mod shapley;
 pub mod simd;
+pub mod surrogate;
 pub mod trees;
 
 pub use error::{Error, Result};

@@ -1,0 +1,1 @@
+"""Anchors: rules under which a prediction holds."""

@@ -1,0 +1,5 @@
+//! LIME: a simple model fitted around one input.
+
+/// LIME: a simple model fitted around one input.
+#[pyo3::pymodule(submodule)]
+pub mod lime {}

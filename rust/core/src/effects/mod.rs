@@ -1,0 +1,1 @@
+//! What a feature does on average: partial dependence, local effects and interactions.

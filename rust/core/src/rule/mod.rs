@@ -1,0 +1,1 @@
+//! Conditions on features, and rules made of them.

@@ -1,0 +1,1 @@
+//! Trees and rule sets that mimic a model.
