@@ -24,6 +24,8 @@ pub const DEFAULT_TOLERANCE: f64 = 0.01;
 const CHEAP_ROWS: f64 = 65_536.0;
 /// The first round has at least this many pairs of draws, so that its errors can be trusted.
 const FIRST_STRATA: f64 = 16.0;
+/// The first round has at least this many model rows: fewer save little and are used less well.
+const FIRST_ROWS: f64 = 10_000.0;
 /// The share of a row's progress that a first round stands for, if more may follow.
 const FIRST_SHARE: f64 = 0.125;
 /// The most counts of differing players that are held at a time.
@@ -90,7 +92,7 @@ impl<'a> Tally<'a> {
             budget
         } else {
             let reach = if covering <= budget { covering } else { budget * FIRST_SHARE };
-            let first = reach.max(FIRST_STRATA * stratum);
+            let first = reach.max(FIRST_STRATA * stratum).max(FIRST_ROWS);
             let cheap = sampling.prefer_exact && exact <= CHEAP_ROWS.max(2.0 * first).min(budget);
             if cheap { exact } else { first.min(budget) }
         };
