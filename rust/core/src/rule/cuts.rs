@@ -1,0 +1,136 @@
+//! Thresholds that are short enough to print in full.
+//!
+//! A rule is only true as printed if its thresholds are never rounded afterwards, so they are
+//! chosen round from the start. A cut parts the values at most it from those above it.
+
+use super::Kind;
+
+/// A day, an hour, a minute, a second and a millisecond, in microseconds.
+const TIME_STEPS: [f64; 5] = [8.64e10, 3.6e9, 6e7, 1e6, 1e3];
+
+/// A round cut between two neighbouring values: at least `low`, and below `high`.
+///
+/// It keeps to the middle half of the gap where it can, so that neither value prints as the cut.
+pub fn between(kind: Kind, low: f64, high: f64) -> f64 {
+    let margin = high / 4.0 - low / 4.0;
+    let cut = match kind {
+        _ if !margin.is_finite() => {
+            [low, 0.0, high - high.abs(), f64::MIN].into_iter().find(|c| c.is_finite() && *c < high)
+        }
+        Kind::Number => roundest(kind, low + margin, high - margin),
+        Kind::Date => roundest(kind, low, high - 1.0),
+        _ => roundest(kind, (low + margin).floor(), (high - margin).floor()),
+    };
+    cut.filter(|cut| (low..high).contains(cut)).unwrap_or(low)
+}
+
+/// Ascending cuts that part a column into at most `parts` runs of about equal size.
+///
+/// `sorted` holds its present values, ascending. Few distinct values are all parted, and a value
+/// that fills a run or more gets a run to itself.
+pub fn quantiles(kind: Kind, sorted: &[f64], parts: usize) -> Vec<f64> {
+    // A sparse table's stored zero is the least positive number, and is no other value than zero.
+    let runs = || sorted.chunk_by(|low, high| high - low <= f64::from_bits(1) || low == high);
+    let (mut cuts, mut runs_left) = (Vec::new(), runs().count());
+    let (mut start, mut end, mut run_before) = (0, 0, 0);
+    for run in runs() {
+        let parts_left = parts.saturating_sub(cuts.len()).max(1);
+        let share = (sorted.len() - start) / parts_left;
+        let due = runs_left < parts_left || end + run.len() / 2 >= start + share;
+        if end > start && parts_left > 1 && due {
+            let crowded = runs_left >= parts_left && run.len().max(run_before) <= share / 4;
+            let slack = if crowded { (share / 4).min(end - start - 1) } else { 0 };
+            let cut = near(kind, sorted, end, slack);
+            cuts.push(cut);
+            start = sorted.partition_point(|&value| value <= cut);
+        }
+        (end, run_before, runs_left) = (end + run.len(), run.len(), runs_left - 1);
+    }
+    cuts
+}
+
+/// The present values of a column, ascending.
+pub fn sorted(values: impl Iterator<Item = f64>) -> Vec<f64> {
+    let mut present: Vec<f64> = values.filter(|value| !value.is_nan()).collect();
+    present.sort_unstable_by(f64::total_cmp);
+    present
+}
+
+/// A round cut with about `rank` values at most it, give or take `slack`.
+fn near(kind: Kind, sorted: &[f64], rank: usize, slack: usize) -> f64 {
+    let (low, high) = (sorted[rank - 1 - slack], sorted[(rank + slack).min(sorted.len() - 1)]);
+    let cut = between(kind, low, high);
+    let above = sorted.partition_point(|&value| value <= cut);
+    // In float32 the next value may print as the cut, although it lies above it.
+    let confusable = sorted[above] as f32 == cut as f32 && kind == Kind::Number;
+    if confusable { between(kind, sorted[above - 1], sorted[above]) } else { cut }
+}
+
+/// The value from `low` to `high` on the coarsest grid that has one, nearest to their middle.
+fn roundest(kind: Kind, low: f64, high: f64) -> Option<f64> {
+    let middle = low / 2.0 + high / 2.0;
+    let inside = |cut: &f64| (low..=high).contains(cut);
+    if kind == Kind::Date {
+        let steps = TIME_STEPS.into_iter().chain([1.0]);
+        return steps.map(|step| (middle / step).round() * step).find(inside);
+    }
+    // Two steps above the width's own, at most one point of the grid lies inside.
+    let coarsest = (high - low).max(middle.abs() * 1e-16).log10().clamp(-320.0, 306.0) as i32 + 2;
+    let finest = if kind == Kind::Number { coarsest - 4 } else { (coarsest - 4).max(0) };
+    let on_grid = |power: i32| match power {
+        // These powers of ten are exact, so one operation gives the nearest float to the decimal.
+        0..=22 => (middle / 10f64.powi(power)).round() * 10f64.powi(power),
+        -22..0 => (middle * 10f64.powi(-power)).round() / 10f64.powi(-power),
+        _ => format!("{}e{power}", (middle / 10f64.powf(power.into())).round())
+            .parse()
+            .unwrap_or(low),
+    };
+    (finest..=coarsest.max(finest)).rev().map(on_grid).find(inside).map(|cut| cut + 0.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn cuts_are_short_and_whole_where_the_column_is() {
+        assert_eq!(between(Kind::Number, 1.2, 1.3), 1.25);
+        assert_eq!(between(Kind::Number, 0.000_287_1, 0.000_311_9), 0.0003);
+        assert_eq!(between(Kind::Number, -3.0, 2.0), 0.0);
+        assert_eq!(between(Kind::Whole, 3.0, 4.0), 3.0);
+        assert_eq!(between(Kind::Whole, 940.0, 1075.0), 1000.0);
+        assert_eq!(between(Kind::Date, 8.0e10, 9.9e10), 8.64e10);
+    }
+
+    #[test]
+    fn a_common_value_leaves_the_other_parts_to_the_rest() {
+        let values = sorted((0..1000).map(|at| f64::from(at - 900).max(0.0)));
+        let cuts = quantiles(Kind::Whole, &values, 5);
+        assert!(cuts.len() == 4 && cuts[0] == 0.0 && (45.0..=55.0).contains(&cuts[2]), "{cuts:?}");
+    }
+
+    proptest! {
+        #[test]
+        fn a_cut_parts_any_two_values(a in prop::num::f64::ANY, b in prop::num::f64::ANY) {
+            for kind in [Kind::Number, Kind::Whole, Kind::Date] {
+                for high in [b, a.next_up()].into_iter().filter(|&high| a < high) {
+                    prop_assert!((a..high).contains(&between(kind, a, high)));
+                }
+            }
+        }
+
+        #[test]
+        fn no_part_is_empty(values in prop::collection::vec(0..60u8, 1..400), parts in 1..70usize) {
+            let values = sorted(values.into_iter().map(|value| f64::from(value) / 7.0));
+            let cuts = quantiles(Kind::Number, &values, parts);
+            let mut places: Vec<_> =
+                values.iter().map(|value| cuts.partition_point(|cut| cut < value)).collect();
+            places.dedup();
+            prop_assert!(places.len() == cuts.len() + 1 && places.len() <= parts);
+            let distinct = values.chunk_by(|a, b| a == b).count();
+            prop_assert!(distinct > parts || places.len() == distinct);
+        }
+    }
+}
