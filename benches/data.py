@@ -99,7 +99,9 @@ def unfitted(kind: str, classifier: bool) -> Any:
         forest = RandomForestClassifier if classifier else RandomForestRegressor
         return forest(100, random_state=0, n_jobs=-1)
     network = MLPClassifier if classifier else MLPRegressor
-    return make_pipeline(StandardScaler(), network((64, 64), max_iter=60, random_state=0))
+    return make_pipeline(
+        StandardScaler(), network(hidden_layer_sizes=(64, 64), max_iter=60, random_state=0)
+    )
 
 
 def scoring(fitted: Any) -> Any:

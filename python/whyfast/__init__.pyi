@@ -32,3 +32,4 @@ from .methods.surrogate import surrogate_tree as surrogate_tree
 from .results.attribution import Attribution as Attribution, Interactions as Interactions
 from .results.importance import Importance as Importance
 from .results.reasons import Reason as Reason, Reasons as Reasons
+from .results.rules import Condition as Condition, Rule as Rule

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use numpy::npyffi::NPY_ORDER;
 use numpy::prelude::*;
 use pyo3::prelude::*;
 use whyfast_core::edited;
@@ -69,6 +70,20 @@ struct Callback {
     by_column: bool,
 }
 
+impl Callback {
+    fn call(&self, cells: Vec<f64>, order: NPY_ORDER) -> PyResult<Vec<f64>> {
+        let count = cells.len() / self.inputs;
+        Python::attach(|py| {
+            let table = cells.into_pyarray(py).reshape_with_order([count, self.inputs], order)?;
+            let answer: Table<'_> = self.function.bind(py).call1((table,))?.extract()?;
+            if answer.shape() != [count, self.outputs] {
+                return Err(ModelError::new_err("The callback returned the wrong shape."));
+            }
+            Ok(rows(&answer)?.cells().to_vec())
+        })
+    }
+}
+
 impl Model for Callback {
     fn inputs(&self) -> usize {
         self.inputs
@@ -78,23 +93,16 @@ impl Model for Callback {
         self.outputs
     }
 
-    fn predict(&self, batch: Matrix, _: &Job) -> whyfast_core::Result<Vec<f64>> {
-        use numpy::npyffi::NPY_ORDER::{NPY_CORDER, NPY_FORTRANORDER};
-        let count = batch.view().len();
-        let (cells, order) = if self.by_column {
-            (batch.view().by_column(), NPY_FORTRANORDER)
-        } else {
-            (batch.into_cells(), NPY_CORDER)
-        };
-        Python::attach(|py| {
-            let table = cells.into_pyarray(py).reshape_with_order([count, self.inputs], order)?;
-            let answer: Table<'_> = self.function.bind(py).call1((table,))?.extract()?;
-            if answer.shape() != [count, self.outputs] {
-                return Err(ModelError::new_err("The callback returned the wrong shape."));
-            }
-            Ok(rows(&answer)?.cells().to_vec())
-        })
-        .map_err(carry)
+    fn predict(&self, rows: Matrix, _: &Job) -> whyfast_core::Result<Vec<f64>> {
+        self.call(rows.into_cells(), NPY_ORDER::NPY_CORDER).map_err(carry)
+    }
+
+    fn prefers_columns(&self) -> bool {
+        self.by_column
+    }
+
+    fn predict_columns(&self, columns: Matrix, _: &Job) -> whyfast_core::Result<Vec<f64>> {
+        self.call(columns.into_cells(), NPY_ORDER::NPY_FORTRANORDER).map_err(carry)
     }
 
     fn batch_rows(&self) -> usize {

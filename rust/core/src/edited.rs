@@ -1,8 +1,9 @@
 //! Asks a model for rows that a method builds on demand.
 //!
-//! Only one batch of rows exists at a time. This is where batches are sized, repeated rows are
+//! At most two batches of rows exist at a time. This is where batches are sized, repeated rows are
 //! asked once, model rows are counted and interrupts are heard.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
@@ -26,7 +27,7 @@ const SERIAL_CELLS: usize = 1 << 17;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Pace {
     rows: usize,
-    batches_until_search: u32,
+    batches_until_search: usize,
 }
 
 impl Default for Pace {
@@ -46,6 +47,26 @@ impl Pace {
     }
 }
 
+/// Rows that are ready for the model.
+struct Batch {
+    /// The rows to ask for, turned into columns if the model prefers that.
+    cells: Matrix,
+    /// The number of rows that they stand for.
+    size: usize,
+    /// If repeated rows were left out, each row's place among those that remain.
+    places: Option<Vec<usize>>,
+    /// For how many batches repeats are not looked for again.
+    batches_until_search: usize,
+}
+
+/// All that workers may know of a model, and the rows to build for it.
+struct Builder<'a> {
+    width: usize,
+    is_costly: bool,
+    prefers_columns: bool,
+    write: &'a (dyn Fn(usize, &mut [f64]) + Sync),
+}
+
 /// The outputs of `count` rows, row after row; callers keep `count` to what they can hold.
 ///
 /// `write(first, cells)` fills `cells` with whole rows, from row number `first` on. It is called
@@ -58,20 +79,34 @@ pub fn predict_edited(
     job: &Job,
     write: impl Fn(usize, &mut [f64]) + Sync,
 ) -> Result<Vec<f64>> {
-    let width = model.inputs();
-    let most = model.batch_rows().min(BATCH_CELLS / width).max(1);
+    let (is_costly, prefers_columns) = (model.is_costly(), model.prefers_columns());
+    let builder = Builder { width: model.inputs(), is_costly, prefers_columns, write: &write };
+    let most = model.batch_rows().min(BATCH_CELLS / builder.width).max(1);
+    let from = |first: usize, pace: Pace| first..count.min(first + pace.rows.min(most));
     let mut outputs = Vec::with_capacity(count * model.outputs());
-    let mut first = 0;
+    let (mut first, mut ready) = (0, None);
     while first < count {
         let mut pace = job.pace.get();
-        let size = pace.rows.min(most).min(count - first);
-        let rows = build(first, size, width, job, &write);
+        let batch =
+            ready.take().unwrap_or_else(|| builder.batch(from(first, pace), pace, Some(job)));
+        let size = batch.size;
+        first += size;
+        pace.batches_until_search = batch.batches_until_search;
         let started = Instant::now();
-        outputs.extend(ask_once_each(model, rows, &mut pace, job)?);
+        // A callback seldom keeps every core busy, so the next batch is built meanwhile, once
+        // batches have their full size.
+        if is_costly && first < count && pace.rows >= most && job.threads() > 1 {
+            let (next, builder) = (from(first, pace), &builder);
+            let (answer, next) =
+                job.beside(|| ask(model, batch, job), move || builder.batch(next, pace, None));
+            outputs.extend(answer?);
+            ready = Some(next);
+        } else {
+            outputs.extend(ask(model, batch, job)?);
+        }
         pace.learn(size, started.elapsed());
         job.pace.set(pace);
         job.advance(units * size as f64 / count as f64)?;
-        first += size;
     }
     if count == 0 {
         job.advance(units)?;
@@ -89,43 +124,56 @@ pub fn predict(model: &dyn Model, rows: Rows<'_>, job: &Job) -> Result<Matrix> {
     Ok(Matrix::new(outputs, model.outputs()))
 }
 
-fn build(
-    first: usize,
-    size: usize,
-    width: usize,
-    job: &Job,
-    write: &(dyn Fn(usize, &mut [f64]) + Sync),
-) -> Matrix {
-    let mut rows = Matrix::zeros(size, width);
-    let cells = rows.cells_mut();
-    if cells.len() <= SERIAL_CELLS || job.threads() == 1 {
-        write(first, cells);
-    } else {
-        let share = (SHARE_CELLS / width).max(1);
-        let shares = cells.par_chunks_mut(share * width).enumerate();
-        job.parallel(|| shares.for_each(|(index, cells)| write(first + index * share, cells)));
+impl Builder<'_> {
+    /// Builds the rows with these numbers, on the job's threads if there is one.
+    ///
+    /// Repeated rows are looked for as long as they make up a tenth of a batch.
+    fn batch(&self, numbers: Range<usize>, pace: Pace, job: Option<&Job>) -> Batch {
+        let size = numbers.len();
+        let (mut cells, mut places) = (self.rows(numbers, job), None);
+        let mut batches_until_search = pace.batches_until_search.saturating_sub(1);
+        if self.is_costly && pace.batches_until_search == 0 {
+            let distinct = Distinct::of(cells.view());
+            if distinct.firsts.len() * 10 <= size * 9 {
+                (cells, places) = (cells.view().select(distinct.firsts), Some(distinct.places));
+            } else {
+                // A small batch says little about the large ones to come.
+                batches_until_search = (size / 256).min(32);
+            }
+        }
+        if self.prefers_columns {
+            cells = cells.view().transposed();
+        }
+        Batch { cells, size, places, batches_until_search }
     }
-    rows
+
+    fn rows(&self, numbers: Range<usize>, job: Option<&Job>) -> Matrix {
+        let mut rows = Matrix::zeros(numbers.len(), self.width);
+        let cells = rows.cells_mut();
+        match job {
+            Some(job) if cells.len() > SERIAL_CELLS && job.threads() > 1 => {
+                let share = (SHARE_CELLS / self.width).max(1);
+                let shares = cells
+                    .par_chunks_mut(share * self.width)
+                    .zip(numbers.into_par_iter().step_by(share));
+                job.parallel(|| shares.for_each(|(cells, first)| (self.write)(first, cells)));
+            }
+            _ => (self.write)(numbers.start, cells),
+        }
+        rows
+    }
 }
 
-/// Predicts a batch. Repeated rows are looked for as long as they make up a tenth of a batch.
-fn ask_once_each(model: &dyn Model, rows: Matrix, pace: &mut Pace, job: &Job) -> Result<Vec<f64>> {
-    let ask = |rows: Matrix| {
-        job.count_model_rows(rows.view().len());
-        model.predict(rows, job)
+fn ask(model: &dyn Model, batch: Batch, job: &Job) -> Result<Vec<f64>> {
+    job.count_model_rows(batch.cells.view().cells().len() / model.inputs());
+    let outputs = match model.prefers_columns() {
+        true => model.predict_columns(batch.cells, job)?,
+        false => model.predict(batch.cells, job)?,
     };
-    if !model.is_costly() || pace.batches_until_search > 0 {
-        pace.batches_until_search = pace.batches_until_search.saturating_sub(1);
-        return ask(rows);
-    }
-    let Distinct { firsts, places } = Distinct::of(rows.view());
-    if firsts.len() * 10 > places.len() * 9 {
-        // A small batch says little about the large ones to come.
-        pace.batches_until_search = (places.len() / 256).min(32) as u32;
-        return ask(rows);
-    }
-    let outputs = Matrix::new(ask(rows.view().select(firsts))?, model.outputs());
-    Ok(outputs.view().select(places).into_cells())
+    Ok(match batch.places {
+        Some(places) => Rows::new(&outputs, model.outputs()).select(places).into_cells(),
+        None => outputs,
+    })
 }
 
 #[cfg(test)]

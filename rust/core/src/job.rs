@@ -6,7 +6,8 @@
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use fearless_simd::Level;
@@ -130,21 +131,37 @@ impl<'a> Job<'a> {
         self.workers.pool.install(work)
     }
 
+    /// Runs `here` on this thread and, meanwhile, `there` on a worker.
+    pub fn beside<A, B: Send>(
+        &self,
+        here: impl FnOnce() -> A,
+        there: impl FnOnce() -> B + Send,
+    ) -> (A, B) {
+        let mut theirs = None;
+        let ours = self.workers.pool.in_place_scope(|scope| {
+            scope.spawn(|_| theirs = Some(there()));
+            here()
+        });
+        (ours, theirs.expect("the scope passes a worker's panic on"))
+    }
+
     /// Runs a long parallel section, while this thread reports progress and listens for interrupts.
     pub fn watched<T: Send>(&self, work: impl FnOnce(&Watch) -> T + Send) -> Result<T> {
         let watch = &Watch::default();
-        let (sender, receiver) = mpsc::sync_channel(1);
-        let outcome = self.workers.pool.in_place_scope(|scope| {
-            scope.spawn(move |_| drop(sender.send(work(watch))));
-            loop {
-                let finished = receiver.recv_timeout(HEARTBEAT);
-                self.advance(watch.take()).inspect_err(|_| watch.stopped.store(true, Relaxed))?;
-                if !matches!(finished, Err(mpsc::RecvTimeoutError::Timeout)) {
-                    return Ok(finished.ok());
-                }
+        let (sender, receiver) = mpsc::sync_channel::<()>(0);
+        let listen = || loop {
+            let finished = receiver.recv_timeout(HEARTBEAT) != Err(RecvTimeoutError::Timeout);
+            self.advance(watch.take()).inspect_err(|_| watch.stopped.store(true, Relaxed))?;
+            if finished {
+                return Ok(());
             }
-        })?;
-        Ok(outcome.expect("the scope passes a worker's panic on"))
+        };
+        let (heard, outcome) = self.beside(listen, move || {
+            // Dropping the sender wakes the listener, also after a panic.
+            let _sender = sender;
+            work(watch)
+        });
+        heard.map(|()| outcome)
     }
 
     /// Records finished units of work, and fails if the job was interrupted.

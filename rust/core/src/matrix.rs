@@ -118,6 +118,11 @@ impl<'a> Rows<'a> {
         Matrix::new(cells, self.width)
     }
 
+    /// A copy with a row for each column. There must be at least one row.
+    pub fn transposed(self) -> Matrix {
+        Matrix::new(self.by_column(), self.len())
+    }
+
     /// A copy of the cells, column after column.
     pub fn by_column(self) -> Vec<f64> {
         // A tile of rows stays in the first-level cache while its columns are written out.
@@ -200,6 +205,6 @@ mod tests {
         let cells: Vec<f64> = (0..450).map(f64::from).collect();
         let rows = Rows::new(&cells, 3);
         let expected: Vec<f64> = (0..3).flat_map(|index| rows.column(index)).collect();
-        assert_eq!(rows.by_column(), expected);
+        assert_eq!(rows.transposed().into_cells(), expected);
     }
 }

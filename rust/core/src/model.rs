@@ -20,6 +20,16 @@ pub trait Model {
     /// The outputs of `rows`, row after row. It takes the rows, as a callback may keep them.
     fn predict(&self, rows: Matrix, job: &Job) -> Result<Vec<f64>>;
 
+    /// Whether it is better served by [`Model::predict_columns`], as a callback on frames is.
+    fn prefers_columns(&self) -> bool {
+        false
+    }
+
+    /// The same as [`Model::predict`], for the transposed rows.
+    fn predict_columns(&self, columns: Matrix, job: &Job) -> Result<Vec<f64>> {
+        self.predict(columns.view().transposed(), job)
+    }
+
     /// The number of rows in a call beyond which a row gets no cheaper.
     fn batch_rows(&self) -> usize {
         1 << 15

@@ -126,9 +126,9 @@ impl BlackBoxExplainer {
         self.references.view().iter().map(count).collect()
     }
 
-    /// The most players of a game whose worths, and a working copy for one output, fit in memory.
+    /// The most players of a game whose worths, and working copies for one output, fit in memory.
     pub(super) fn most_enumerable(&self) -> usize {
-        (MAX_GAME_CELLS / (self.base_values.len() + 2)).max(2).ilog2() as usize
+        (MAX_GAME_CELLS / (self.base_values.len() + 3)).max(2).ilog2() as usize
     }
 
     pub(super) fn check_width(&self, rows: Rows<'_>) -> Result<()> {

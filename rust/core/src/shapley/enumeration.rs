@@ -4,14 +4,24 @@
 //! in the coalition. Values are weighted sums of differences, so a player who never changes the
 //! worth gets exactly zero. They cost m · 2^m steps, and interactions m times that.
 
+use nalgebra::DVectorView;
+
 /// The Shapley value of each player.
 pub fn values(game: &[f64]) -> Vec<f64> {
     let players = game.len().ilog2() as usize;
-    let weights = size_weights(players);
+    let by_size = size_weights(players);
+    // Doubling the list gives each coalition of the others its size without counting bits.
+    let mut sizes = vec![0u8];
+    while sizes.len() < game.len() / 2 {
+        sizes.extend_from_within(..);
+        let half = sizes.len() / 2;
+        sizes[half..].iter_mut().for_each(|size| *size += 1);
+    }
+    let weights: Vec<f64> = sizes.into_iter().map(|size| by_size[usize::from(size)]).collect();
     let mut gains = Vec::new();
     let value = |player| {
         marginal_gains(game, player, &mut gains);
-        weigh_by_size(&gains, &weights)
+        DVectorView::from(&gains[..]).dot(&DVectorView::from(&weights[..]))
     };
     (0..players).map(value).collect()
 }
@@ -62,22 +72,6 @@ fn size_weights(players: usize) -> Vec<f64> {
         weights.push(weights[size - 1] * size as f64 / (players - size) as f64);
     }
     weights
-}
-
-/// The sum of the gains, each times the weight of its coalition's size.
-fn weigh_by_size(gains: &[f64], weights: &[f64]) -> f64 {
-    const RUN: usize = 16;
-    // Runs whose high bits have the same count share their weights, so they are summed first.
-    let mut sums = [[0.0; RUN]; 32];
-    for (number, run) in gains.chunks(RUN).enumerate() {
-        let sum = &mut sums[number.count_ones() as usize];
-        sum.iter_mut().zip(run).for_each(|(sum, gain)| *sum += gain);
-    }
-    let run = gains.len().min(RUN);
-    let counts = (gains.len() / run).ilog2() as usize + 1;
-    let weighed =
-        |high: usize, low: usize| sums[high][low] * weights[high + low.count_ones() as usize];
-    (0..counts).map(|high| (0..run).map(|low| weighed(high, low)).sum::<f64>()).sum()
 }
 
 #[cfg(test)]

@@ -176,7 +176,10 @@ impl Waves<'_> {
         for output in (0..outputs).filter(|_| slots > 0) {
             game.clear();
             game.push(self.explainer.outputs.row(draw.reference)[output]);
-            game.extend(worths.chunks_exact(outputs).map(|row| row[output]));
+            match outputs {
+                1 => game.extend_from_slice(worths),
+                _ => game.extend(worths.chunks_exact(outputs).map(|row| row[output])),
+            }
             game.push(self.predictions.row(row)[output]);
             let (values, variances) = draw.scheme.solve(&game, self.order);
             outcome.variances.resize(if variances.is_empty() { 0 } else { cells }, 0.0);
