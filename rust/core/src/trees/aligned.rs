@@ -3,6 +3,8 @@
 use std::ops::{Deref, DerefMut};
 
 const LINE_BYTES: usize = 64;
+/// The numbers after a block's last column, so that a kernel can always take 32 rows at once.
+pub const SLACK: usize = 32;
 
 /// A slice of numbers that starts on a cache line.
 pub struct Aligned<T> {
@@ -16,7 +18,31 @@ impl<T: Copy + Default> Aligned<T> {
         let mut buffer = vec![T::default(); len + LINE_BYTES / size_of::<T>()];
         let start = buffer.as_ptr().addr().wrapping_neg() % LINE_BYTES / size_of::<T>();
         buffer.truncate(start + len);
+        advise_huge_pages(&mut buffer);
         Self { buffer, start }
+    }
+}
+
+/// Asks for huge pages under a large buffer that is yet to be written: they come several times
+/// faster, and reading them at random misses fewer translations.
+pub fn advise_huge_pages<T>(_buffer: &mut [T]) {
+    #[cfg(target_os = "linux")]
+    if let bytes @ 0x40_0000.. = size_of_val(_buffer) {
+        const PAGE: usize = 1 << 16;
+        let start = _buffer.as_mut_ptr().map_addr(|start| start.next_multiple_of(PAGE));
+        // SAFETY: the range lies in the buffer, and the advice does not change what it holds.
+        unsafe { libc::madvise(start.cast(), bytes - 2 * PAGE, libc::MADV_HUGEPAGE) };
+    }
+}
+
+/// Starts to fetch a cache line that will soon be read. Only x86 has a stable way to ask.
+#[inline(always)]
+pub fn prefetch<T>(_line: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch reads nothing, whatever the address.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T1>(_line.cast());
     }
 }
 

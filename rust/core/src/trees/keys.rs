@@ -10,7 +10,7 @@ use std::hash::{Hash, Hasher};
 use fearless_simd::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::aligned::{Aligned, column_stride};
+use super::aligned::{Aligned, SLACK, column_stride};
 use super::{Split, Test};
 use crate::matrix::Rows;
 
@@ -50,11 +50,6 @@ impl Check {
     #[inline(always)]
     pub fn go_right<S: Simd>(self, simd: S, keys: &[i64]) -> S::mask64s {
         (S::i64s::from_slice(simd, keys) << self.shift()).simd_gt(self.threshold)
-    }
-
-    /// A check that no row is put to, carrying a number in its threshold.
-    pub fn carrying(number: u32) -> Self {
-        Self { threshold: number.into(), place: 0 }
     }
 }
 
@@ -159,8 +154,7 @@ impl Keys {
     /// The keys of some rows.
     pub fn of(&self, rows: Rows<'_>) -> KeyBlock {
         let (count, stride) = (rows.len(), column_stride(rows.len()));
-        // A leaf reads key 0 without using it, so there is always one.
-        let mut keys = Aligned::zeros(self.count().max(1) * stride);
+        let mut keys = Aligned::zeros(self.count() * stride + SLACK);
         for first in (0..count).step_by(TILE) {
             let tile = rows.slice(first..count.min(first + TILE));
             let padded = tile.len().next_multiple_of(8);
@@ -205,11 +199,10 @@ impl KeyBlock {
         self.keys[row..].iter().step_by(self.stride).copied()
     }
 
-    /// Whether a row goes right, as a function that borrows nothing through `self`.
+    /// All columns, and the distance between them.
     #[inline(always)]
-    pub fn router(&self) -> impl Fn(Check, usize) -> bool {
-        let (keys, stride) = (&*self.keys, self.stride);
-        move |check, row| check.goes_right(keys[check.key() * stride + row])
+    pub fn cells(&self) -> (&[i64], usize) {
+        (&self.keys, self.stride)
     }
 }
 

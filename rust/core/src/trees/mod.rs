@@ -5,11 +5,11 @@ mod bins;
 mod blocks;
 mod ensemble;
 pub mod import;
-mod keys;
+pub(crate) mod keys;
 mod predict;
 #[cfg(test)]
-mod random;
-mod routes;
+pub(crate) mod random;
+pub(crate) mod routes;
 mod scan;
 pub mod shapley;
 

@@ -6,14 +6,14 @@
 
 use std::sync::{Arc, OnceLock};
 
-use fearless_simd::{Level, dispatch};
+use fearless_simd::{Level, Simd, dispatch};
 use rayon::prelude::*;
 
 use super::Ensemble;
 use super::bins::TILE;
 use super::blocks::{blocks, even_size, par_blocks};
 use super::keys::KeyBlock;
-use super::routes::Routes;
+use super::routes::{Descents, Routes};
 use super::scan::Scan;
 use crate::job::Job;
 use crate::link::Head;
@@ -108,7 +108,7 @@ impl TreeModel {
     }
 
     /// The trees as checks of keys.
-    pub(super) fn routes(&self) -> &Routes {
+    pub(crate) fn routes(&self) -> &Routes {
         &self.layout().routes
     }
 
@@ -126,28 +126,34 @@ impl TreeModel {
         }
         let mut margins = Rows::new(&columns, stride).by_column();
         margins.truncate(rows * width);
-        self.add_by_descent(&order[scanned..], keys, &mut margins);
+        dispatch!(simd, simd => self.add_by_descent(simd, &order[scanned..], keys, &mut margins));
         self.head.apply(&mut margins, outputs);
     }
 
     /// Adds the values of `trees`, in order, to rows of margins.
-    fn add_by_descent(&self, trees: &[usize], keys: &KeyBlock, margins: &mut [f64]) {
+    #[inline(always)]
+    fn add_by_descent<S: Simd>(
+        &self,
+        simd: S,
+        trees: &[usize],
+        keys: &KeyBlock,
+        margins: &mut [f64],
+    ) {
         let (rows, width) = (keys.rows(), self.ensemble.outputs());
-        let together = DESCENTS.div_ceil(rows);
-        let (mut descents, mut leaves) = (Vec::new(), vec![0; together.min(trees.len()) * rows]);
-        for trees in trees.chunks(together) {
-            self.routes().descend(trees, keys, &mut descents, &mut leaves);
+        let mut descents = Descents::default();
+        for trees in trees.chunks(DESCENTS.div_ceil(rows)) {
+            let leaves = self.routes().descend(simd, trees, keys, &mut descents);
             for (&tree, leaves) in trees.iter().zip(leaves.chunks_exact(rows)) {
                 let tree = &self.ensemble.trees()[tree];
                 let reached = margins.chunks_exact_mut(width).zip(leaves);
                 if tree.outputs.len() == 1 {
                     let (values, output) = (tree.values.as_slice(), tree.outputs.start);
-                    reached.for_each(|(row, &leaf)| row[output] += values[leaf as usize]);
+                    reached.for_each(|(row, &leaf)| row[output] += values[!leaf as usize]);
                     continue;
                 }
                 for (row, &leaf) in reached {
                     let sums = row[tree.outputs.clone()].iter_mut();
-                    sums.zip(tree.leaf_values(leaf)).for_each(|(sum, value)| *sum += value);
+                    sums.zip(tree.leaf_values(!leaf as u32)).for_each(|(sum, value)| *sum += value);
                 }
             }
         }

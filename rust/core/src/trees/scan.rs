@@ -12,7 +12,7 @@ use fearless_simd::{prelude::*, u8x64};
 use super::Ensemble;
 use super::bins::{Bins, ByteCheck, Bytes, TILE, VECTORS};
 use super::keys::{Check, KeyBlock};
-use super::routes::Routes;
+use super::routes::{Routes, Target};
 
 /// The most leaves that a byte can number.
 const MOST_LEAVES: usize = 256;
@@ -55,20 +55,8 @@ impl Scan {
     pub fn new(ensemble: &Ensemble, routes: &Routes, chosen: &[usize]) -> Self {
         let (mut trees, mut moves, mut values) = (Vec::new(), Vec::new(), Vec::new());
         for &number in chosen {
-            let (tree, root) = (&ensemble.trees()[number], routes.roots[number] as usize);
-            let (mut own, mut leaves) = (Vec::new(), Vec::new());
-            for (step, place) in routes.steps[root..][..tree.nodes.len()].iter().zip(root..) {
-                if let Some(leaf) = step.leaf() {
-                    leaves.push(tree.leaf_values(leaf));
-                } else {
-                    let (from, on_left) = (leaves.len(), (step.right as usize - place) / 2);
-                    own.push(Move {
-                        check: step.check,
-                        from: from as u8,
-                        to: (from + on_left) as u8,
-                    });
-                }
-            }
+            let (tree, mut own, mut leaves) = (&ensemble.trees()[number], Vec::new(), Vec::new());
+            list_moves(routes, routes.root(number), &mut own, &mut leaves);
             let symmetric = is_symmetric(&own);
             own.retain(|step| !symmetric || step.from == 0);
             trees.push(SmallTree {
@@ -79,7 +67,8 @@ impl Scan {
                 leaves: leaves.len(),
             });
             moves.extend(own);
-            (0..tree.outputs.len()).for_each(|k| values.extend(leaves.iter().map(|leaf| leaf[k])));
+            (0..tree.outputs.len())
+                .for_each(|k| values.extend(leaves.iter().map(|&leaf| tree.leaf_values(leaf)[k])));
         }
         // With this padding any byte is in bounds, so the look-ups need no check.
         values.resize(values.len() + MOST_LEAVES, 0.0);
@@ -139,6 +128,23 @@ impl Scan {
             held.store_slice(out);
         }
     }
+}
+
+/// Lists the moves and the leaves below a target, depth first.
+fn list_moves(
+    routes: &Routes,
+    target: Target,
+    moves: &mut Vec<Move<Check>>,
+    leaves: &mut Vec<u32>,
+) {
+    if target < 0 {
+        return leaves.push(!target as u32);
+    }
+    let (step, place) = (routes.step(target), moves.len());
+    moves.push(Move { check: step.check, from: leaves.len() as u8, to: 0 });
+    list_moves(routes, step.targets[0], moves, leaves);
+    moves[place].to = leaves.len() as u8;
+    list_moves(routes, step.targets[1], moves, leaves);
 }
 
 /// Whether a tree is full, with one split for each level.

@@ -4,7 +4,7 @@
 //! A pair of players has one column, which holds half of their interaction.
 
 use crate::players::Players;
-use crate::trees::aligned::{Aligned, column_stride};
+use crate::trees::aligned::{Aligned, SLACK, column_stride};
 use crate::trees::keys::Keys;
 
 /// The players that some tree splits on.
@@ -97,7 +97,7 @@ impl Ledger {
     /// An empty ledger.
     pub fn new(columns: Columns, rows: usize) -> Self {
         let stride = column_stride(rows);
-        Self { columns, rows, stride, credits: Aligned::zeros(columns.count() * stride) }
+        Self { columns, rows, stride, credits: Aligned::zeros(columns.count() * stride + SLACK) }
     }
 
     /// One column.

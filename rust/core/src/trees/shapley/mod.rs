@@ -7,6 +7,7 @@
 
 mod betas;
 mod branch;
+mod itinerary;
 mod ledger;
 mod lone;
 mod outline;
@@ -133,7 +134,7 @@ impl Explainer {
             background: background.map(|(rows, _)| rows.len()),
             columns: Columns { players: cast.players.len(), outputs, interactions },
             lanes: dispatch!(simd, simd => lanes(simd)),
-            leaf_bytes: 4 * self.store.room.kept / routes.steps.len().max(1),
+            leaf_bytes: 4 * self.store.room.kept / (2 * routes.splits() + 1),
             bias: self.bias,
         };
         let setting =

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::ledger::Cast;
 use crate::trees::keys::Check;
-use crate::trees::routes::Routes;
+use crate::trees::routes::{Routes, Target};
 use crate::trees::{Node, Tree};
 
 /// A split.
@@ -89,8 +89,8 @@ pub struct Outline {
 }
 
 impl Outline {
-    /// Outlines a tree, whose root is the step `root` of `routes`.
-    pub fn new(tree: &Tree, routes: &Routes, root: u32, cast: &Cast) -> Self {
+    /// Outlines a tree, which has this root in `routes`.
+    pub fn new(tree: &Tree, routes: &Routes, root: Target, cast: &Cast) -> Self {
         let mut forks: Vec<Fork> = Vec::with_capacity(tree.nodes.len() / 2);
         let mut values = Vec::with_capacity(forks.capacity() * tree.outputs.len());
         // For each player, the path's last fork on it; for each fork of the path, the one it hides.
@@ -109,7 +109,7 @@ impl Outline {
             });
             let hidden = last_fork[player as usize].replace(number as u32);
             path.push((number, hidden));
-            let step_here = routes.steps[step as usize];
+            let step_here = routes.step(step);
             let mut fork = Fork {
                 check: step_here.check,
                 player,
@@ -132,8 +132,8 @@ impl Outline {
                 Node::Branch { .. } => 0.0,
             };
             values.extend((0..tree.outputs.len()).map(|k| children.map(|child| value(child, k))));
-            pending.push((children[1], step_here.right, fork.child_seat(1) as u32));
-            pending.push((children[0], step + 1, fork.child_seat(0) as u32));
+            pending.push((children[1], step_here.targets[1], fork.child_seat(1) as u32));
+            pending.push((children[0], step_here.targets[0], fork.child_seat(0) as u32));
             forks.push(fork);
         }
         Self::of(forks, values, tree.outputs.clone())

@@ -15,7 +15,6 @@ use fearless_simd::{f64x8, mask8x64, prelude::*, u8x64};
 use super::betas::Betas;
 use super::ledger::Ledger;
 use super::outline::{Edge, Fork, Outline, last_edges};
-use super::walk::seats;
 use crate::job::Watch;
 use crate::trees::keys::KeyBlock;
 
@@ -266,4 +265,18 @@ impl<'a> Pairs<'a> {
             }
         }
     }
+}
+
+/// The first `count` of the `width` entries of a seat above a fork's children, and of theirs.
+#[inline(always)]
+fn seats<'a, T>(
+    state: &'a mut [T],
+    seat: u32,
+    fork: &Fork,
+    width: usize,
+    count: usize,
+) -> [&'a mut [T]; 3] {
+    let (above, below) = state.split_at_mut(fork.child_seat(0) * width);
+    let (left, right) = below.split_at_mut(width);
+    [&mut above[seat as usize * width..][..count], &mut left[..count], &mut right[..count]]
 }

@@ -24,7 +24,7 @@ const BRANCH_BYTES: usize = 1 << 25;
 /// Calls with fewer rows than this are expected to be repeated until they come to as many.
 const REPEATED_ROWS: f64 = 256.0;
 /// The cycles to fetch one byte of fresh memory from the system.
-const FRESH_BYTE: f64 = 0.6;
+const FRESH_BYTE: f64 = 1.2;
 
 /// A piece of a tree, for one kernel.
 pub enum Part {
@@ -86,7 +86,7 @@ impl Purpose {
     /// The cost of one leaf's potentials.
     fn potentials(&self, players: usize) -> f64 {
         let sums = if self.columns.interactions { 2.5 } else { 1.0 };
-        500.0 + (1u64 << players.min(40)) as f64 * sums * (3.0 + 0.3 * players as f64)
+        1500.0 + (1u64 << players.min(40)) as f64 * sums * (3.0 + 0.3 * players as f64)
     }
 
     fn table(&self, above: usize, shape: &Shape, outputs: usize) -> f64 {
@@ -102,10 +102,10 @@ impl Purpose {
         }
         let (rows, entries) = (self.rows as f64, f64::from(1 << bits));
         let filling = shape.leaves as f64 * entries * (0.5 + 1.5 * tables as f64);
-        let build = shape.leaf_costs + filling + 1000.0 + FRESH_BYTE * bytes as f64;
+        let build = shape.leaf_costs + filling + 5000.0 * tables as f64 + FRESH_BYTE * bytes as f64;
         // Few players make for full bundles. Each block of rows fetches the entries again.
-        let shared = if self.columns.players <= 12 { 0.3 } else { 0.8 };
-        let look_up = 0.9 + shared * (8.0 / self.lanes as f64 + 1.0) + entries / 300.0;
+        let shared = if self.columns.players <= 12 { 0.2 } else { 1.3 };
+        let look_up = 0.9 + shared * (8.0 / self.lanes as f64 + 1.0) + entries / 200.0;
         let call = tables as f64 * (200.0 + rows * look_up);
         self.bias[0] * self.total(build, bytes / shape.leaves, call)
     }
@@ -143,9 +143,9 @@ impl Purpose {
             (8.0 + 6.0 * outputs) * Rules::points(tree).div_ceil(self.lanes) as f64
         } else {
             let points = Rules::points(tree) as f64;
-            let per_vector = 3.0 + 2.2 * points + partners * (2.0 + points);
-            let vectors = (rows / self.lanes as f64).ceil();
-            outputs * (vectors * per_vector + (60.0 + 20.0 * partners) * (rows / 64.0).ceil())
+            let per_vector = 2.0 + 5.0 * points + partners * (5.0 + points);
+            let vectors = (rows / self.lanes as f64).max(4.0);
+            outputs * (vectors * per_vector + (100.0 + 20.0 * partners) * (rows / 256.0).ceil())
         };
         self.bias[2] * cost
     }

@@ -10,6 +10,7 @@
 //! sums. Sets are bit masks.
 
 use super::betas::Betas;
+use super::ledger::Credited;
 
 /// Replaces each entry by the sum over the supersets of its index. There are at least eight.
 #[inline(always)]
@@ -64,17 +65,29 @@ impl Potentials {
         }
     }
 
-    /// The value of the player at `place`, for a row that fails the set `failed`.
+    /// Gives each cell the value of a player, or half the interaction of two, for its failed set.
     #[inline(always)]
-    pub fn single(&self, failed: usize, place: usize) -> f64 {
-        self.singles[failed][0] - self.singles[failed | 1 << place][1]
-    }
-
-    /// Half the interaction of the players at two places.
-    #[inline(always)]
-    pub fn pair(&self, failed: usize, one: usize, other: usize) -> f64 {
-        let (sums, one, other) = (&self.pairs, failed | 1 << one, failed | 1 << other);
-        sums[failed][0] - sums[one][1] - sums[other][1] + sums[one | other][2]
+    pub fn write<T>(
+        &self,
+        players: Credited,
+        cells: impl Iterator<Item = (T, u32)>,
+        write: impl Fn(T, f64),
+    ) {
+        // The lengths are powers of two, and masking by them spares the checks of bounds.
+        let Some(everyone) = self.singles.len().checked_sub(1) else { return };
+        let one = 1 << players.0 & everyone;
+        if let Some(other) = players.1.map(|other| 1 << other & everyone) {
+            let sums = &self.pairs[..=everyone];
+            for (cell, failed) in cells {
+                let at = |more: usize| &sums[(failed as usize | more) & everyone];
+                write(cell, at(0)[0] - at(one)[1] - at(other)[1] + at(one | other)[2]);
+            }
+        } else {
+            for (cell, failed) in cells {
+                let at = |more: usize| &self.singles[(failed as usize | more) & everyone];
+                write(cell, at(0)[0] - at(one)[1]);
+            }
+        }
     }
 }
 

@@ -15,6 +15,7 @@ use super::tables::{Counted, LongLeaf, Shelf};
 use super::{lone, walk};
 use crate::job::Watch;
 use crate::matrix::Rows;
+use crate::trees::aligned::Aligned;
 use crate::trees::bins::{Bins, TILE};
 use crate::trees::blocks::blocks;
 use crate::trees::keys::{KeyBlock, Keys};
@@ -46,7 +47,9 @@ pub struct Setting<'a> {
 /// Parts that are ready for rows.
 pub struct Stage {
     bins: Bins,
-    shelves: Vec<Shelf>,
+    /// Each with the place of its first cell.
+    shelves: Vec<(Shelf, usize)>,
+    cells: Aligned<f64>,
     long_leaves: Vec<LongLeaf>,
     walks: Vec<Outline>,
     rules: Rules,
@@ -73,22 +76,33 @@ impl Stage {
         let mut branches = count(branches, &bins, setting);
         let long = branches.split_off(tabulated).into_par_iter().filter(|_| !watch.stopped());
         let long = long.map(|leaf| dispatch!(simd, _ => LongLeaf::new(leaf, purpose.columns)));
-        let shelves = branches.par_chunks(SHELF_BRANCHES).with_max_len(1).map(
-            |branches| dispatch!(simd, simd => Shelf::new(simd, branches, purpose.columns, watch)),
-        );
+        let mut cells = Aligned::zeros(Shelf::cells(&branches, purpose.columns));
+        let (mut rest, mut next) = (&mut *cells, 0);
+        let with_cells = |branches| {
+            let (own, start) = (Shelf::cells(branches, purpose.columns), next);
+            next += own;
+            (branches, rest.split_off_mut(..own).expect("the shelves sum to the whole"), start)
+        };
+        let shelves: Vec<_> = branches.chunks(SHELF_BRANCHES).map(with_cells).collect();
+        let shelves = shelves.into_par_iter().with_max_len(1).map(|(branches, cells, start)| {
+            (
+                dispatch!(simd, simd => Shelf::new(simd, branches, purpose.columns, cells, watch)),
+                start,
+            )
+        });
         let (long_leaves, shelves) = rayon::join(|| long.collect(), || shelves.collect());
         let rules = Rules::new(if setting.background.is_none() { &walks } else { &[] }, watch);
         let seats = walks.iter().map(Outline::seats).max().unwrap_or(0);
-        Self { bins, shelves, long_leaves, walks, rules, seats }
+        Self { bins, shelves, cells, long_leaves, walks, rules, seats }
     }
 
     /// The rows that are best credited together.
     pub fn block_rows(&self, setting: &Setting) -> usize {
         let cells = setting.purpose.columns.count() + setting.keys.count() + 1;
         let (wanted, visits) = match setting.background {
-            _ if self.walks.is_empty() => ((BLOCK_CELLS[0] / cells).clamp(1024, 4096), 0),
+            _ if self.walks.is_empty() => ((BLOCK_CELLS[0] / cells).clamp(2048, 4096), 0),
             Some(_) => (1024, 4 * self.seats),
-            None => (if self.shelves.is_empty() { TILE } else { 1024 }, 0),
+            None => (if self.shelves.is_empty() { 512 } else { 2048 }, 0),
         };
         wanted.min(BLOCK_CELLS[1] / (cells + visits)).max(8)
     }
@@ -109,8 +123,8 @@ impl Stage {
         let long_leaves = part(&self.long_leaves, share, shares);
         if shelves.len() + long_leaves.len() > 0 {
             let bins = dispatch!(simd, simd => self.bins.of(simd, keys));
-            for shelf in shelves.iter().take_while(|_| !watch.stopped()) {
-                dispatch!(simd, simd => shelf.credit(simd, &bins, &mut ledger));
+            for (shelf, start) in shelves.iter().take_while(|_| !watch.stopped()) {
+                dispatch!(simd, simd => shelf.credit(simd, &self.cells[*start..], &bins, &mut ledger));
             }
             for leaf in long_leaves.iter().take_while(|_| !watch.stopped()) {
                 dispatch!(simd, simd => leaf.credit(simd, &bins, &mut ledger));

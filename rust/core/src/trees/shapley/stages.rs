@@ -143,7 +143,7 @@ impl Planned<'_> {
             self.trees += 1;
         }
         let outline =
-            |tree: usize| Outline::new(&trees[tree], routes, routes.roots[tree], self.cast);
+            |tree: usize| Outline::new(&trees[tree], routes, routes.root(tree), self.cast);
         let plans: Vec<_> = (first..self.trees)
             .into_par_iter()
             .map(|tree| divide(outline(tree), purpose))

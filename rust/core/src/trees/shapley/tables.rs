@@ -5,6 +5,8 @@
 //! trees, form a *bundle* and put each column in the same lane. A row then costs one load and one
 //! add for each table, and each bundle's sums are turned on their side and credited once.
 
+use std::ops::Range;
+
 use fearless_simd::{f64x8, prelude::*};
 
 use super::betas::Betas;
@@ -12,13 +14,13 @@ use super::branch::{Branch, Leaf, Question, find_patterns};
 use super::ledger::{Columns, Credited, Ledger};
 use super::potentials::Potentials;
 use crate::job::Watch;
-use crate::trees::aligned::Aligned;
+use crate::trees::aligned::{Aligned, prefetch};
 use crate::trees::bins::{BinBlock, TILE};
 
 /// The columns of an entry.
 pub const WIDTH: usize = 8;
 /// The most tables in a bundle, whose entries in use should fit the first-level cache.
-const MOST_TABLES: usize = 12;
+const MOST_TABLES: usize = 16;
 /// The bundles that a new table is offered to.
 const RECENT: usize = 48;
 
@@ -33,7 +35,8 @@ pub struct Counted {
 }
 
 struct Table {
-    questions: Vec<Question>,
+    /// Its run of the shelf's questions.
+    questions: Range<usize>,
     /// Where its entries start.
     start: u32,
 }
@@ -42,6 +45,8 @@ struct Table {
 struct Bundle {
     columns: Vec<usize>,
     tables: Vec<Table>,
+    /// The cells of all its tables, which lie together.
+    cells: Range<usize>,
 }
 
 impl Bundle {
@@ -59,53 +64,63 @@ impl Bundle {
     }
 }
 
-/// The tables of some branches.
+/// The tables of some branches. Their entries are kept apart, as cells of one large buffer.
 pub struct Shelf {
     bundles: Vec<Bundle>,
-    entries: Aligned<f64>,
+    questions: Vec<Question>,
 }
 
+/// Where each eight of a branch's columns went: the bundle, the table in it, and the lanes.
+type Placement = (usize, usize, [u8; WIDTH]);
+
 impl Shelf {
-    /// Tabulates branches, of which none has more than 12 bits.
+    /// The cells that the tables of some branches take.
+    pub fn cells(branches: &[Counted], columns: Columns) -> usize {
+        let width = |branch: &Branch| branch.columns(columns).count().next_multiple_of(WIDTH);
+        branches.iter().map(|own| width(&own.branch) << own.branch.bits()).sum()
+    }
+
+    /// Tabulates branches into `cells`.
     #[inline(always)]
-    pub fn new<S: Simd>(simd: S, branches: &[Counted], columns: Columns, watch: &Watch) -> Self {
-        let tables = |branch: &Branch| branch.columns(columns).count().div_ceil(WIDTH);
-        let cells = branches.iter().map(|own| (tables(&own.branch) * WIDTH) << own.branch.bits());
-        let mut shelf = Self { bundles: Vec::new(), entries: Aligned::zeros(cells.sum()) };
-        assert!(u32::try_from(shelf.entries.len()).is_ok(), "the plan keeps shelves small");
+    pub fn new<S: Simd>(
+        simd: S,
+        branches: &[Counted],
+        columns: Columns,
+        cells: &mut [f64],
+        watch: &Watch,
+    ) -> Self {
+        assert!(u32::try_from(cells.len()).is_ok(), "the plan keeps shelves small");
+        let (shelf, placements) = Self::lay_out(branches, columns);
         let (mut leaf, mut potentials) = (Leaf::default(), Potentials::default());
-        let (mut betas, mut of_leaf, mut start) = (Betas::default(), Vec::new(), 0);
-        for Counted { branch, questions, histogram } in
-            branches.iter().take_while(|_| !watch.stopped())
-        {
-            let (own, size) = (branch.columns(columns), WIDTH << branch.bits());
-            let lanes = shelf.bundle(&branch.ledger_columns(columns), questions, start, size);
-            let entries = &mut shelf.entries[start..][..tables(branch) * size];
-            start += entries.len();
-            // Writing before reading spares each fresh page a second fault.
-            entries.fill(0.0);
-            for path in branch.leaves() {
-                leaf.set(branch, &path, histogram.as_deref());
+        let (mut betas, mut of_leaf) = (Betas::default(), Vec::new());
+        for (Counted { branch, histogram, .. }, placements) in branches.iter().zip(placements) {
+            let own = branch.columns(columns);
+            for (path, number) in branch.leaves().iter().zip(0..).take_while(|_| !watch.stopped()) {
+                leaf.set(branch, path, histogram.as_deref());
                 potentials.set(&leaf.chances, leaf.players.len(), own.interactions, &mut betas);
                 let sets = 1 << leaf.players.len();
                 of_leaf.clear();
-                of_leaf.resize(tables(branch) * sets, [0.0; WIDTH]);
-                for (column, value, places) in leaf.credits(own) {
-                    let lane = lanes[column] % WIDTH;
-                    let cells = of_leaf[column / WIDTH * sets..][..sets].iter_mut().enumerate();
-                    match places {
-                        (place, None) => cells.for_each(|(failed, entry)| {
-                            entry[lane] = value * potentials.single(failed, place);
-                        }),
-                        (one, Some(other)) => cells.for_each(|(failed, entry)| {
-                            entry[lane] = value * potentials.pair(failed, one, other);
-                        }),
-                    }
+                of_leaf.resize(placements.len() * sets, [0.0; WIDTH]);
+                for (column, value, players) in leaf.credits(own) {
+                    let lane = usize::from(placements[column / WIDTH].2[column % WIDTH]) % WIDTH;
+                    let entries = of_leaf[column / WIDTH * sets..][..sets].iter_mut();
+                    potentials.write(players, entries.zip(0..), |entry, credit| {
+                        entry[lane] = value * credit
+                    });
                 }
-                for (table, of_leaf) in entries.chunks_exact_mut(size).zip(of_leaf.chunks(sets)) {
-                    for (entry, &failed) in table.as_chunks_mut().0.iter_mut().zip(&leaf.failed) {
+                for (&(bundle, table, _), of_leaf) in placements.iter().zip(of_leaf.chunks(sets)) {
+                    let start = shelf.bundles[bundle].tables[table].start as usize;
+                    for (entry, &failed) in
+                        cells[start..].as_chunks_mut().0.iter_mut().zip(&leaf.failed)
+                    {
                         let credits = f64x8::load_array(simd, of_leaf[failed as usize]);
-                        (f64x8::load_array(simd, *entry) + credits).store_array(entry);
+                        // Reading a fresh page before writing it would fault twice.
+                        let sum = if number == 0 {
+                            credits
+                        } else {
+                            credits + f64x8::load_array(simd, *entry)
+                        };
+                        sum.store_array(entry);
                     }
                 }
             }
@@ -113,48 +128,74 @@ impl Shelf {
         shelf
     }
 
-    /// Puts each eight of a branch's columns in the bundle that suits them, and returns their lanes.
-    fn bundle(
-        &mut self,
-        columns: &[usize],
-        questions: &[Question],
-        start: usize,
-        size: usize,
-    ) -> Vec<usize> {
-        let mut lanes = Vec::with_capacity(columns.len());
-        for (columns, start) in columns.chunks(WIDTH).zip((start..).step_by(size)) {
-            let recent = self.bundles.iter().enumerate().rev().take(RECENT);
-            let offers =
-                recent.filter_map(|(place, bundle)| Some((bundle.lanes_for(columns)?, place)));
-            let place = offers.min().map_or(self.bundles.len(), |(_, place)| place);
-            self.bundles.resize_with(self.bundles.len().max(place + 1), Bundle::default);
-            let bundle = &mut self.bundles[place];
-            lanes.extend(columns.iter().map(|&column| bundle.lane(column)));
-            bundle.tables.push(Table { questions: questions.to_vec(), start: start as u32 });
+    /// Puts each table in the bundle where it takes the fewest new lanes, and the bundles in a row.
+    fn lay_out(branches: &[Counted], columns: Columns) -> (Self, Vec<Vec<Placement>>) {
+        let (mut bundles, mut all_questions) = (Vec::<Bundle>::new(), Vec::new());
+        let mut place = |Counted { branch, questions, .. }: &Counted| {
+            let asked = all_questions.len()..all_questions.len() + questions.len();
+            all_questions.extend_from_slice(questions);
+            let place_table = |columns: &[usize]| {
+                let recent = bundles.iter().enumerate().rev().take(RECENT);
+                let offers =
+                    recent.filter_map(|(place, bundle)| Some((bundle.lanes_for(columns)?, place)));
+                let place = offers.min().map_or(bundles.len(), |(_, place)| place);
+                bundles.resize_with(bundles.len().max(place + 1), Bundle::default);
+                let (bundle, mut lanes) = (&mut bundles[place], [0; WIDTH]);
+                lanes
+                    .iter_mut()
+                    .zip(columns)
+                    .for_each(|(lane, &column)| *lane = bundle.lane(column) as u8);
+                bundle
+                    .tables
+                    .push(Table { questions: asked.clone(), start: bundle.cells.end as u32 });
+                bundle.cells.end += WIDTH << branch.bits();
+                (place, bundle.tables.len() - 1, lanes)
+            };
+            branch.ledger_columns(columns).chunks(WIDTH).map(place_table).collect()
+        };
+        let placements = branches.iter().map(&mut place).collect();
+        let mut start = 0;
+        for bundle in &mut bundles {
+            bundle.tables.iter_mut().for_each(|table| table.start += start as u32);
+            bundle.cells = start..start + bundle.cells.end;
+            start = bundle.cells.end;
         }
-        lanes
+        (Self { bundles, questions: all_questions }, placements)
+    }
+
+    /// The cells that its tables take.
+    pub fn len(&self) -> usize {
+        self.bundles.last().map_or(0, |bundle| bundle.cells.end)
     }
 
     /// Credits a block of rows.
     #[inline(always)]
-    pub fn credit<S: Simd>(&self, simd: S, bins: &BinBlock, ledger: &mut Ledger) {
-        let lanes = S::f64s::LEN;
-        let (entries, rows, stride) = (&*self.entries, ledger.rows, ledger.stride);
+    pub fn credit<S: Simd>(&self, simd: S, cells: &[f64], bins: &BinBlock, ledger: &mut Ledger) {
+        assert!(cells.len() >= self.len());
+        let (lanes, rows, stride) = (S::f64s::LEN, ledger.rows, ledger.stride);
         let credits = &mut *ledger.credits;
         let mut places = Aligned::zeros(MOST_TABLES * TILE);
-        for Bundle { columns, tables } in &self.bundles {
+        for (number, Bundle { columns, tables, .. }) in self.bundles.iter().enumerate() {
+            // The next bundle's entries come from far away, so each few rows ask for some of them.
+            let next = self.bundles.get(number + 1).map_or(0..0, |next| next.cells.clone());
+            let pace = (next.len() / WIDTH).div_ceil(rows.div_ceil(lanes)).min(lanes);
+            let mut ahead = next.step_by(WIDTH);
             let places = &mut places.as_chunks_mut::<TILE>().0[..tables.len()];
             for (tile, first) in bins.tiles().zip((0..).step_by(TILE)) {
                 for (table, places) in tables.iter().zip(&mut *places) {
                     find_patterns(
                         simd,
-                        &table.questions,
+                        &self.questions[table.questions.clone()],
                         tile,
                         (table.start, WIDTH.ilog2()),
                         places,
                     );
                 }
                 for row in (0..TILE.min(rows - first)).step_by(lanes) {
+                    ahead
+                        .by_ref()
+                        .take(pace)
+                        .for_each(|cell| prefetch(cells.as_ptr().wrapping_add(cell)));
                     // Vector `part + r` holds `lanes` columns of row r, from column `part` on.
                     let mut sums = [S::f64s::splat(simd, 0.0); WIDTH];
                     for places in &*places {
@@ -162,7 +203,7 @@ impl Shelf {
                             // SAFETY: a pattern has only the bits of its table's questions, and
                             // the table has an entry for each such pattern.
                             let entry = unsafe {
-                                entries.get_unchecked(place as usize..place as usize + WIDTH)
+                                cells.get_unchecked(place as usize..place as usize + WIDTH)
                             };
                             for part in (0..WIDTH).step_by(lanes) {
                                 sums[part + r] +=
@@ -171,10 +212,10 @@ impl Shelf {
                         }
                     }
                     let sums = transpose::<S>(sums);
-                    for lane in 0..WIDTH {
+                    for (lane, &sums) in sums.iter().enumerate() {
                         let Some(column) = columns.get(lane) else { break };
                         let credits = &mut credits[column * stride + first + row..][..lanes];
-                        (S::f64s::from_slice(simd, credits) + sums[lane]).store_slice(credits);
+                        (S::f64s::from_slice(simd, credits) + sums).store_slice(credits);
                     }
                 }
             }
@@ -227,15 +268,9 @@ impl LongLeaf {
         for (tile, first) in bins.tiles().zip((0..).step_by(TILE)) {
             find_patterns(simd, &self.questions, tile, (0, 0), &mut patterns);
             for &(column, value, places) in &self.credits {
-                let cells = ledger.column(column)[first..rows].iter_mut().zip(&patterns);
-                match places {
-                    (place, None) => cells.for_each(|(sum, &failed)| {
-                        *sum += value * self.potentials.single(failed as usize, place);
-                    }),
-                    (one, Some(other)) => cells.for_each(|(sum, &failed)| {
-                        *sum += value * self.potentials.pair(failed as usize, one, other);
-                    }),
-                }
+                let sums = ledger.column(column)[first..rows].iter_mut();
+                let cells = sums.zip(patterns.iter().copied());
+                self.potentials.write(places, cells, |sum, credit| *sum += value * credit);
             }
         }
     }

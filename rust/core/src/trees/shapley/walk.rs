@@ -10,22 +10,20 @@
 //! down, the *reach* A of a fork is divided by ρ; coming up, its *mean* is M = M₀ + ρ·(M₁ − M₀),
 //! and by the chain rule its player gets A·(M₁ − M₀)·δ·c/u². That is seven multiply-adds for each
 //! fork and point, all on numbers that stay within the range of the leaves, at any depth.
-
-use std::array::from_fn;
-use std::ops::Range;
+//!
+//! The reach or the mean of a few vectors of rows stays in registers for the whole walk.
 
 use fearless_simd::prelude::*;
 
+use super::itinerary::{Itinerary, Move, Station};
 use super::ledger::Ledger;
-use super::outline::{Edge, Fork, Outline, last_edges};
-use super::quadrature::{Point, Rules};
+use super::outline::Outline;
+use super::quadrature::Rules;
 use crate::job::Watch;
 use crate::trees::keys::KeyBlock;
 
 /// The most points in one walk; a longer rule takes several.
-const MOST_POINTS: usize = 8;
-/// The rows of one walk, whose state near the leaves stays in the first-level cache.
-const TILE: usize = 64;
+const MOST_POINTS: usize = 5;
 
 /// Credits the rows with the values of some trees.
 #[inline(always)]
@@ -37,219 +35,230 @@ pub fn credit<S: Simd>(
     watch: &Watch,
 ) {
     let mut room = Vec::new();
-    for tree in trees {
+    for tree in trees.iter().take_while(|_| !watch.stopped()) {
         let rule = rules.of(tree);
         for points in rule.chunks(rule.len().div_ceil(rule.len().div_ceil(MOST_POINTS))) {
-            macro_rules! with_points {
-                ($($count:literal)*) => {
+            // For each number of points, the vectors of rows that fit in 16 and in 32 registers.
+            macro_rules! with_sizes {
+                ($($points:literal: $few:literal $many:literal),*) => {
                     match points.len() {
-                        $($count => simd.vectorize(
-                            #[inline(always)]
-                            || Walk::<S, $count>::new(simd, tree, points, keys, &mut room).run(ledger, watch),
-                        ),)*
+                        $($points => {
+                            let way = &Itinerary::<$points>::new(tree, points, ledger.columns);
+                            if const { cfg!(target_arch = "aarch64") || S::f64s::LEN == 8 } {
+                                simd.vectorize(#[inline(always)] || walk::<S, $points, $many>(simd, way, keys, ledger, &mut room, watch));
+                            } else {
+                                simd.vectorize(#[inline(always)] || walk::<S, $points, $few>(simd, way, keys, ledger, &mut room, watch));
+                            }
+                        })*
                         _ => unreachable!("a walk has from 1 to {MOST_POINTS} points"),
                     }
                 };
             }
-            with_points!(1 2 3 4 5 6 7 8);
+            with_sizes!(1: 4 4, 2: 2 4, 3: 2 4, 4: 2 4, 5: 2 4);
         }
     }
 }
 
-/// The state of a walk with `Q` points. Each seat has `width` vectors of rows.
-struct Walk<'a, S: Simd, const Q: usize> {
+/// Walks one tree at `Q` points, `W` vectors of rows at a time.
+#[inline(always)]
+fn walk<S: Simd, const Q: usize, const W: usize>(
     simd: S,
-    tree: &'a Outline,
-    keys: &'a KeyBlock,
-    points: [Point; Q],
-    width: usize,
-    /// The rows being walked.
-    rows: Range<usize>,
-    /// By seat, the reach until the walk has come back up, and then the mean.
-    flows: &'a mut [[S::f64s; Q]],
-    /// By seat, 1 for a row that has passed every split so far on the edge's player, and else 0.
-    passes: &'a mut [S::f64s],
-    /// By depth, δ.
-    pulls: &'a mut [S::f64s],
-    /// The forks that have been entered and not yet left.
-    path: Vec<&'a Fork>,
-    /// For each of them, the values of its leaves, and 1/u at each point.
-    opened: Vec<([f64; 2], [f64; Q])>,
-    /// The last fork's credit at each point, kept for interactions.
-    credits: &'a mut [[S::f64s; Q]],
-    edges: Vec<Edge<'a>>,
+    way: &Itinerary<Q>,
+    keys: &KeyBlock,
+    ledger: &mut Ledger,
+    room: &mut Vec<S::f64s>,
+    watch: &Watch,
+) {
+    let (tree, lanes, zero) = (way.tree, S::f64s::LEN, S::f64s::splat(simd, 0.0));
+    room.resize(room.len().max(tree.seats() * (2 + Q) * W), zero);
+    let (passes, rest) = room.as_chunks_mut::<W>().0.split_at_mut(tree.seats());
+    let (pulls, rest) = rest.split_at_mut(tree.depth);
+    let frames = rest.as_chunks_mut().0.as_chunks_mut().0;
+    passes[0] = [zero + 1.0; W];
+    let (cells, key_stride) = keys.cells();
+    for row in (0..keys.rows()).step_by(W * lanes).take_while(|_| !watch.stopped()) {
+        for k in 0..tree.outputs.len() {
+            let mut walker = Walker {
+                simd,
+                way,
+                keys: (&cells[row..], key_stride),
+                credits: (&mut ledger.credits[k * ledger.stride + row..], ledger.stride),
+                flow: [[zero; W]; Q],
+                passes,
+                pulls,
+                frames,
+            };
+            // Vectors past the last row reach nothing, so they add zeros to the next column.
+            for q in 0..Q {
+                for w in 0..W {
+                    walker.flow[q][w] +=
+                        way.points[q].weight * f64::from(row + w * lanes < keys.rows());
+                }
+            }
+            for &(step, number) in &way.moves {
+                let at = &way.stations[number as usize];
+                let values = || tree.values(number as usize)[k];
+                match step {
+                    Move::Twig => walker.twig(at, values()),
+                    Move::DownStem => walker.down(at, false),
+                    Move::UpStem => walker.up(at, Some(values()[usize::from(at.first_left)])),
+                    Move::DownCrotch => walker.down(at, true),
+                    Move::Across => walker.across(at),
+                    Move::UpCrotch => walker.up(at, None),
+                }
+            }
+        }
+    }
 }
 
-impl<'a, S: Simd, const Q: usize> Walk<'a, S, Q> {
+/// Runs a statement for each point and each vector of rows, in loops that unroll.
+macro_rules! each {
+    ($q:ident, $w:ident => $statement:expr) => {
+        for $q in 0..Q {
+            for $w in 0..W {
+                $statement;
+            }
+        }
+    };
+}
+
+/// `W` vectors of rows on their walk.
+struct Walker<'a, S: Simd, const Q: usize, const W: usize> {
+    simd: S,
+    way: &'a Itinerary<'a, Q>,
+    /// The keys and the credits from these rows on, with the distances between their columns.
+    keys: (&'a [i64], usize),
+    credits: (&'a mut [f64], usize),
+    /// The reach on the way down, and the mean on the way up.
+    flow: [[S::f64s; W]; Q],
+    /// By seat: 1 for a row that has passed every split so far on the edge's player, and else 0.
+    passes: &'a mut [[S::f64s; W]],
+    /// By depth: δ.
+    pulls: &'a mut [[S::f64s; W]],
+    /// By depth: the reach; and of a crotch, the second child's reach and later the first's mean.
+    frames: &'a mut [[[[S::f64s; W]; Q]; 2]],
+}
+
+#[expect(clippy::needless_range_loop, reason = "the arrays are registers, indexed in step")]
+impl<S: Simd, const Q: usize, const W: usize> Walker<'_, S, Q, W> {
     const LANES: usize = S::f64s::LEN;
 
+    /// The pulls at a fork, and which rows pass on to its first and its second child.
     #[inline(always)]
-    fn new(
-        simd: S,
-        tree: &'a Outline,
-        points: &[Point],
-        keys: &'a KeyBlock,
-        room: &'a mut Vec<S::f64s>,
-    ) -> Self {
-        let width = keys.rows().min(TILE).div_ceil(Self::LANES);
-        let (seated, one) = (tree.seats() * width, S::f64s::splat(simd, 1.0));
-        room.resize(room.len().max(2 * seated + (seated + width) * Q), one);
-        let (passes, room) = room.split_at_mut(seated);
-        let (pulls, room) = room.split_at_mut(seated);
-        let (flows, credits) = room.as_chunks_mut().0.split_at_mut(seated);
-        passes[..width].fill(one);
-        Self {
-            simd,
-            tree,
-            keys,
-            points: from_fn(|q| points[q]),
-            width,
-            rows: 0..0,
-            flows,
-            passes,
-            pulls,
-            path: Vec::with_capacity(tree.depth),
-            opened: Vec::with_capacity(tree.depth),
-            credits,
-            edges: Vec::new(),
+    fn ask(&self, at: &Station<Q>) -> [[S::f64s; W]; 3] {
+        let keys = &self.keys.0[at.check.key() * self.keys.1..][..W * Self::LANES];
+        let flip = S::mask64s::splat(self.simd, at.first_left);
+        let passed = self.passes[at.previous];
+        let [mut pull, mut first, mut second] = [passed; 3];
+        for w in 0..W {
+            let goes = at.check.go_right(self.simd, &keys[w * Self::LANES..][..Self::LANES]) ^ flip;
+            first[w] = goes.select(passed[w], S::f64s::splat(self.simd, 0.0));
+            second[w] = passed[w] - first[w];
+            pull[w] = passed[w].mul_add(-at.share, first[w]);
         }
+        [pull, first, second]
     }
 
     #[inline(always)]
-    fn run(mut self, ledger: &mut Ledger, watch: &Watch) {
-        let (tree, rows) = (self.tree, self.keys.rows().next_multiple_of(Self::LANES));
-        for first in (0..rows).step_by(TILE).take_while(|_| !watch.stopped()) {
-            self.rows = first..rows.min(first + TILE);
-            for (k, output) in tree.outputs.clone().enumerate() {
-                let weights = self.splat(from_fn(|q| self.points[q].weight));
-                self.flows[..self.width].fill(weights);
-                for (number, fork) in tree.forks.iter().enumerate() {
-                    self.enter(fork, tree.values(number)[k]);
-                    let next_depth = tree.forks.get(number + 1).map_or(0, Fork::depth);
-                    while self.path.len() > next_depth {
-                        self.leave(output, ledger);
-                    }
-                }
+    fn down(&mut self, at: &Station<Q>, is_crotch: bool) {
+        let [pull, first, second] = self.ask(at);
+        (self.pulls[at.depth], self.passes[at.first]) = (pull, first);
+        if is_crotch {
+            self.passes[at.first + 1] = second;
+        }
+        let [reach, other] = &mut self.frames[at.depth];
+        each!(q, w => {
+            let whole = self.flow[q][w];
+            (reach[q][w], self.flow[q][w]) = (whole, whole * pull[w].mul_add(at.presence[q], at.share));
+            if is_crotch {
+                other[q][w] = whole - self.flow[q][w];
             }
-        }
+        });
     }
 
     #[inline(always)]
-    fn splat(&self, numbers: [f64; Q]) -> [S::f64s; Q] {
-        let mut vectors = [S::f64s::splat(self.simd, 0.0); Q];
-        for q in 0..Q {
-            vectors[q] = S::f64s::splat(self.simd, numbers[q]);
-        }
-        vectors
+    fn across(&mut self, at: &Station<Q>) {
+        let other = &mut self.frames[at.depth][1];
+        each!(q, w => (self.flow[q][w], other[q][w]) = (other[q][w], self.flow[q][w]));
     }
 
-    /// Finds a fork's pulls, and divides its reach among its children.
+    /// Leaves a stem, whose second child has this value, or else a crotch.
     #[inline(always)]
-    fn enter(&mut self, fork: &'a Fork, values: [f64; 2]) {
-        let Self { simd, width, points, .. } = *self;
-        let inverses =
-            from_fn(|q| 1.0 / (points[q].at + fork.earlier_share * (1.0 - points[q].at)));
-        self.path.push(fork);
-        self.opened.push((values, inverses));
-        let presence = self.splat(from_fn(|q| points[q].at * inverses[q]));
-        let (zero, share) = (S::f64s::splat(simd, 0.0), S::f64s::splat(simd, fork.right_share));
-
-        let keys = &self.keys.column(fork.check.key())[self.rows.clone()];
-        let count = keys.len() / Self::LANES;
-        let [passed, left_passes, right_passes] =
-            seats(self.passes, fork.previous, fork, width, count);
-        let [reach, left, right] = seats(self.flows, fork.seat, fork, width, count);
-        let pulls = &mut self.pulls[fork.depth() * width..][..count];
-        for (v, keys) in (0..count).zip(keys.chunks_exact(Self::LANES)) {
-            let passes_right = fork.check.go_right(simd, keys).select(passed[v], zero);
-            let pull = passes_right - passed[v] * share;
-            pulls[v] = pull;
-            if fork.children != [0, 0] {
-                (left_passes[v], right_passes[v]) = (passed[v] - passes_right, passes_right);
-                for q in 0..Q {
-                    let rightward = reach[v][q] * pull.mul_add(presence[q], share);
-                    (left[v][q], right[v][q]) = (reach[v][q] - rightward, rightward);
-                }
-            }
+    fn up(&mut self, at: &Station<Q>, leaf: Option<f64>) {
+        let (pull, [reach, other]) = (self.pulls[at.depth], &self.frames[at.depth]);
+        let mut credit = [S::f64s::splat(self.simd, 0.0); W];
+        if !at.partners.is_empty() {
+            let mut terms = *reach;
+            each!(q, w => terms[q][w] *= match leaf {
+                Some(value) => self.flow[q][w] - value,
+                None => other[q][w] - self.flow[q][w],
+            });
+            self.credit_partners(at, terms, pull);
         }
+        let [reach, other] = &self.frames[at.depth];
+        each!(q, w => {
+            let (first, second) = match leaf {
+                Some(value) => (self.flow[q][w], S::f64s::splat(self.simd, value)),
+                None => (other[q][w], self.flow[q][w]),
+            };
+            let gap = first - second;
+            credit[w] = (reach[q][w] * gap).mul_add(at.slope[q], credit[w]);
+            self.flow[q][w] = pull[w].mul_add(at.presence[q], at.share).mul_add(gap, second);
+        });
+        self.credit(at.column, credit, pull);
     }
 
-    /// Credits the last fork's player, and replaces the fork's reach by its mean.
+    /// Enters and leaves a twig, whose right leaf is its first child.
     #[inline(always)]
-    fn leave(&mut self, output: usize, ledger: &mut Ledger) {
-        let Self { simd, width, points, .. } = *self;
-        let (Some(fork), Some((values, inverses))) = (self.path.pop(), self.opened.pop()) else {
-            return;
-        };
-        let presence = self.splat(from_fn(|q| points[q].at * inverses[q]));
-        let slope = self.splat(from_fn(|q| fork.earlier_share * inverses[q] * inverses[q]));
-        let share = S::f64s::splat(simd, fork.right_share);
-        let leaves = [self.splat([values[0]; Q]), self.splat([values[1]; Q])];
-
-        let columns = ledger.columns;
-        let sums = &mut ledger.column(columns.single(fork.player, output))[self.rows.clone()];
-        let count = sums.len() / Self::LANES;
-        let [flows, left, right] = seats(self.flows, fork.seat, fork, width, count);
-        let pulls = &self.pulls[fork.depth() * width..][..count];
-        for (v, sums) in (0..count).zip(sums.chunks_exact_mut(Self::LANES)) {
-            let left = if fork.children[0] == 0 { &leaves[0] } else { &left[v] };
-            let right = if fork.children[1] == 0 { &leaves[1] } else { &right[v] };
-            let (pull, flow) = (pulls[v], &mut flows[v]);
-            if columns.interactions {
-                for q in 0..Q {
-                    self.credits[v][q] = flow[q] * (right[q] - left[q]) * slope[q] * pull;
-                }
-            }
-            let mut credit = S::f64s::splat(simd, 0.0);
-            for q in 0..Q {
-                let gap = right[q] - left[q];
-                credit = (flow[q] * gap).mul_add(slope[q], credit);
-                flow[q] = pull.mul_add(presence[q], share).mul_add(gap, left[q]);
-            }
-            credit.mul_add(pull, S::f64s::from_slice(simd, sums)).store_slice(sums);
+    fn twig(&mut self, at: &Station<Q>, [second, first]: [f64; 2]) {
+        let ([mut pull, ..], gap) = (self.ask(at), first - second);
+        for w in 0..W {
+            pull[w] *= gap;
         }
-        if columns.interactions {
-            self.credit_pairs(fork, output, ledger);
+        if !at.partners.is_empty() {
+            self.credit_partners(at, self.flow, pull);
         }
+        let mut credit = [S::f64s::splat(self.simd, 0.0); W];
+        each!(q, w => {
+            credit[w] = self.flow[q][w].mul_add(at.slope[q], credit[w]);
+            self.flow[q][w] = pull[w].mul_add(at.presence[q], second + at.share * gap);
+        });
+        self.credit(at.column, credit, pull);
     }
 
-    /// Shares a fork's credit with each other player above it, by the derivative of the logarithm
-    /// of its reach: (1 − c)/u if the row passes that player, and else −1/(1 − t).
+    /// Adds the product of two factors to a column.
     #[inline(always)]
-    fn credit_pairs(&mut self, fork: &Fork, output: usize, ledger: &mut Ledger) {
-        let Self { simd, width, points, .. } = *self;
-        last_edges(&self.path, fork.seat as usize % 2, &mut self.edges);
-        let failing = self.splat(from_fn(|q| -0.5 / (1.0 - points[q].at)));
-        for &(above, side) in self.edges.iter().filter(|(above, _)| above.player != fork.player) {
-            let share = above.share(side);
-            let half = |t: f64| 0.5 * (1.0 - share) / (t + share * (1.0 - t));
-            let passing = self.splat(from_fn(|q| half(points[q].at)));
-            let column = ledger.columns.pair(fork.player, above.player, output);
-            let sums = ledger.column(column)[self.rows.clone()].chunks_exact_mut(Self::LANES);
-            let passes = &self.passes[above.child_seat(side) * width..];
-            for ((sums, credits), passes) in sums.zip(&*self.credits).zip(passes) {
-                let mut passed = S::f64s::from_slice(simd, sums);
-                let mut failed = passed;
-                for q in 0..Q {
-                    passed = credits[q].mul_add(passing[q], passed);
-                    failed = credits[q].mul_add(failing[q], failed);
-                }
-                passes.simd_gt(0.0).select(passed, failed).store_slice(sums);
-            }
+    fn credit(&mut self, column: usize, one: [S::f64s; W], other: [S::f64s; W]) {
+        let sums = &mut self.credits.0[column * self.credits.1..][..W * Self::LANES];
+        for w in 0..W {
+            let sums = &mut sums[w * Self::LANES..][..Self::LANES];
+            one[w].mul_add(other[w], S::f64s::from_slice(self.simd, sums)).store_slice(sums);
         }
     }
-}
 
-/// The first `count` of the `width` entries of a seat above a fork's children, and of theirs.
-#[inline(always)]
-pub fn seats<'a, T>(
-    state: &'a mut [T],
-    seat: u32,
-    fork: &Fork,
-    width: usize,
-    count: usize,
-) -> [&'a mut [T]; 3] {
-    let (above, below) = state.split_at_mut(fork.child_seat(0) * width);
-    let (left, right) = below.split_at_mut(width);
-    [&mut above[seat as usize * width..][..count], &mut left[..count], &mut right[..count]]
+    /// Shares a fork's credit, `terms` · c/u² · `pull`, with each other player above it.
+    #[inline(always)]
+    fn credit_partners(
+        &mut self,
+        at: &Station<Q>,
+        mut terms: [[S::f64s; W]; Q],
+        pull: [S::f64s; W],
+    ) {
+        let (way, zero) = (self.way, S::f64s::splat(self.simd, 0.0));
+        let mut failing = [zero; W];
+        each!(q, w => {
+            terms[q][w] *= at.slope[q];
+            failing[w] = terms[q][w].mul_add(way.failing[q], failing[w]);
+        });
+        for partner in &way.partners[at.partners.clone()] {
+            let (surplus, passes) =
+                (&way.surplus[partner.edge as usize], &self.passes[partner.seat as usize]);
+            let mut credit = [zero; W];
+            each!(q, w => credit[w] = terms[q][w].mul_add(surplus[q], credit[w]));
+            for w in 0..W {
+                credit[w] = credit[w].mul_add(passes[w], failing[w]);
+            }
+            self.credit(partner.column, credit, pull);
+        }
+    }
 }
