@@ -1,3 +1,4 @@
+from collections.abc import Callable, Sequence
 from typing import final
 
 from whyfast._core import Job, Model
@@ -13,4 +14,10 @@ class LinearExplainer:
         self, table: Floats, job: Job, interactions: bool
     ) -> tuple[Floats, Floats, Floats]: ...
 
-def model(weights: Floats, intercepts: Floats, head: Head) -> Model: ...
+def model(
+    weights: Floats,
+    intercepts: Floats,
+    steps: Sequence[tuple[int, Floats, Floats]],
+    curves: tuple[list[int], Callable[[Floats], Floats]] | None,
+    head: Head,
+) -> Model: ...

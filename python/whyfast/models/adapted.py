@@ -9,14 +9,18 @@ import numpy as np
 from whyfast import _core
 from whyfast.errors import InputError, UnreadableModelError
 from whyfast.models.callback import Callback, LabelCallback
-from whyfast.models.estimator import Estimator, Function, Output
+from whyfast.models.circuit import Feed
+from whyfast.models.estimator import Estimator, Function, Output, Structure
 from whyfast.models.outputs import Choice, choose_scale
 from whyfast.models.recognition import recognise
 from whyfast.tables import Schema, Table
-from whyfast.typing import Floats
+from whyfast.typing import Floats, Integers
 
 _CHECKED_ROWS = 128
 """The rows of each table on which a native model must reproduce the original."""
+
+_SEARCHED_CELLS = 2**18
+"""The cells of each table that are searched for missing values to check it on."""
 
 # Arrays are fastest in batches that stay in the cache; frames cost milliseconds for each call.
 _ARRAY_BATCH_ROWS, _FRAME_BATCH_ROWS = 2**13, 2**15
@@ -35,7 +39,7 @@ class Model:
         kind: How `core` predicts.
         additive: Whether the output is the sum of the trees or of the linear terms.
         unread: Why the model is called rather than read, as a sentence.
-        precision: The share by which `core` may differ from `original` through rounding.
+        structure: What `core` was made from, if the model was read.
     """
 
     core: _core.Model
@@ -46,14 +50,25 @@ class Model:
     kind: Literal["tree", "linear", "callback"] = "callback"
     additive: bool = False
     unread: str = ""
-    precision: float = 0.0
+    structure: Structure | None = None
+
+    def admits(self, table: Table) -> bool:
+        """Whether `core` stands for the original on all values of a table. Cheap for few rows.
+
+        The original is called on a row that it is expected to refuse, so that its error is raised.
+        """
+        if self.structure is None or (row := _stray(self.structure, [table])) is None:
+            return True
+        self.original.predict(np.repeat(row, 2, axis=0), _core.Job(1))
+        return False
 
     def reproduces(self, table: Table) -> bool:
         """Whether `core` gives the original's outputs on a bounded sample of the rows."""
         if self.kind == "callback" or not len(table):
             return True
         rows = _sample([table], _CHECKED_ROWS)
-        return _matches(self, rows, self.original.predict(rows, _core.Job(1)))
+        job = _core.Job(1)
+        return self.admits(table) and _matches(self, rows, self.original.predict(rows, job), job)
 
 
 def adapt(
@@ -73,7 +88,7 @@ def adapt(
         job: Counts the rows on which a callback is tried.
         output: "raw", "probability", "prediction" (a regressor's, after its link) or "label" (the
             number of the predicted class; a regressor's prediction). By default, the probability
-            or the prediction.
+            or the prediction. An isolation forest also has "path_length".
         target: The class or output to keep. By default, all of them.
         additive: Default instead to the scale on which the model adds up.
     """
@@ -81,11 +96,18 @@ def adapt(
     scale = choose_scale(estimator, bound if output is None else output, additive)
     schema = tables[0].schema
     try:
-        structure, unread = estimator.read(schema), ""
+        structure, unread = estimator.read(Feed.of(schema, job)), ""
     except UnreadableModelError as reason:
         structure, unread = None, str(reason)
     callback = _callback(estimator, scale, schema)
     rows = _sample(tables, _CHECKED_ROWS if structure else 1)
+    if structure is not None and (row := _stray(structure, tables)) is not None:
+        # The model should raise its own error on this row. If it does not, it was misread.
+        rows = np.repeat(row, 2, axis=0)
+        structure, unread = (
+            None,
+            f"It is unclear what the model makes of ({schema.describe(row[0])}).",
+        )
     answers = callback(rows.copy())
     is_binary = isinstance(estimator, Function) and scale == "probability" and answers.shape[1] == 1
     choice = Choice.of(
@@ -101,9 +123,9 @@ def adapt(
                 core=structure.model(head),
                 kind=structure.kind,
                 additive=head.is_affine,
-                precision=structure.precision,
+                structure=structure,
             )
-            if _matches(native, rows, choice.pick(answers)):
+            if _matches(native, rows, choice.pick(answers), job):
                 return native
         name = type(estimator.model).__name__
         adapted = replace(
@@ -113,12 +135,34 @@ def adapt(
     return adapted
 
 
-def _matches(native: Model, rows: Floats, expected: Floats) -> bool:
-    found = native.core.predict(rows, _core.Job(1))
-    if native.output == "label":
+def _matches(native: Model, rows: Floats, expected: Floats, job: _core.Job) -> bool:
+    assert native.structure is not None
+    found = native.core.predict(rows, job)
+    allowed: Any = native.structure.rounding(rows)
+    if native.output == "label" and native.structure.scales.cut is not None:
         return bool((found == expected).all())
-    size = 1.0 if native.output == "probability" else np.abs(expected).max()
-    return bool((np.abs(found - expected) <= native.precision * size).all())
+    if not native.additive:
+        # No link is much steeper than its value is large, and each rounds once more.
+        size = np.maximum(np.abs(expected), 1)
+        allowed = 2 * (allowed + 2 * native.structure.epsilon) * size
+    elif native.output == "probability":
+        allowed += native.structure.epsilon
+    return bool((np.abs(found - expected) <= allowed).all())
+
+
+def _stray(structure: Structure, tables: Sequence[Table]) -> Floats | None:
+    """A row, as a matrix, that holds a value which the model does not take."""
+    for table in () if structure.domain.is_total else tables:
+        for _, rows in table.chunks():
+            if (at := structure.domain.stray(rows)) is not None:
+                return rows[at : at + 1]
+    return None
+
+
+def _incomplete(table: Table) -> Integers:
+    """For each column, an early row in which it is missing: each library has its own rule there."""
+    absent = np.isnan(table.matrix(slice(max(_SEARCHED_CELLS // table.width, 1))))
+    return np.unique(absent.argmax(axis=0)) if absent.any() else np.empty(0, np.intp)
 
 
 def _callback(estimator: Estimator, scale: Output, schema: Schema) -> Callback:
@@ -148,6 +192,10 @@ def _sample(tables: Sequence[Table], count: int) -> Floats:
     """Up to `count` rows of each table, evenly spread; two or more, so that shapes are plain."""
     count = max(min(count, 2**20 // tables[0].width), 1)
     spread = [np.linspace(0, len(t) - 1, min(count, len(t))).astype(np.intp) for t in tables]
+    if count > 1:
+        spread = [
+            np.union1d(at, _incomplete(t)[:count]) for t, at in zip(tables, spread, strict=True)
+        ]
     rows = np.concatenate([table.matrix(at) for table, at in zip(tables, spread, strict=True)])
     if not len(rows):
         blank = [

@@ -1,14 +1,16 @@
 """What whyfast needs to know of a model, whichever library it comes from."""
 
-from collections.abc import Callable
-from typing import Any, Literal, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
 
 from whyfast import _core
 from whyfast.errors import UnreadableModelError
-from whyfast.tables import Schema
-from whyfast.typing import Data
+from whyfast.models.circuit import Domain, Feed
+from whyfast.typing import Data, Floats
 
-Output = Literal["raw", "probability", "prediction", "label"]
+Output = Literal["raw", "probability", "prediction", "label", "path_length"]
 Predictor = Callable[[Data], Any]
 
 OUTPUT_OF_METHOD: dict[str, Output] = {
@@ -18,33 +20,67 @@ OUTPUT_OF_METHOD: dict[str, Output] = {
 }
 
 
-class Structure(Protocol):
-    """A model read into the core, as a function of a schema's own columns.
+@dataclass(frozen=True)
+class Scales:
+    """How a model's outputs follow from its margins.
 
-    A binary classifier has one margin, that of its positive class.
+    Attributes:
+        links: The link to each scale that has a native form.
+        cut: For a classifier, the value of a lone margin above which the second class wins.
     """
 
-    @property
-    def kind(self) -> Literal["tree", "linear"]:
-        """Which exact methods apply."""
+    links: Mapping[Output, "_core.link.Link"]
+    cut: float | None = None
 
-    @property
-    def margins(self) -> int:
-        """The number of values that add up: the raw output."""
+    @classmethod
+    def of(cls, link: "_core.link.Link | None", *, classifies: bool) -> "Scales":
+        """For margins that are the raw output, with a link to the probability or the prediction."""
+        links: dict[Output, _core.link.Link] = {"raw": _core.link.Link.identity()}
+        if link is not None:
+            links |= {"probability": link} if classifies else {"prediction": link, "label": link}
+        return cls(links, 0.0 if classifies else None)
 
-    @property
-    def link(self) -> "_core.link.Link | None":
-        """From the margins to the probability or the prediction, if that has a native form."""
 
-    @property
-    def precision(self) -> float:
-        """How far rounding may move the model's own output, as a share of its size."""
+def link_of_loss(loss: Any) -> "_core.link.Link | None":
+    """The native form of the inverse link of one of scikit-learn's losses."""
+    links = _core.link.Link
+    return {
+        "IdentityLink": links.identity(),
+        "LogLink": links.exponential(1.0),
+        "LogitLink": links.logistic(1.0),
+        "HalfLogitLink": links.logistic(2.0),
+        "MultinomialLogit": links.softmax(),
+    }.get(type(loss.link).__name__)
 
+
+@dataclass(frozen=True, kw_only=True)
+class Structure(ABC):
+    """A model read into the core, as a function of a schema's own columns.
+
+    Attributes:
+        kind: Which exact methods apply.
+        margins: The number of values that add up. A binary classifier has its positive class's.
+        scales: How outputs follow from them.
+        domain: The values that the model takes.
+        epsilon: The relative rounding error of one of the model's own operations.
+    """
+
+    kind: ClassVar[Literal["tree", "linear"]]
+    margins: int
+    scales: Scales
+    domain: Domain
+    epsilon: float
+
+    @abstractmethod
     def model(self, head: "_core.link.Head") -> _core.Model:
         """The native model that reports what `head` makes of the margins.
 
         An affine head is folded into the model, whose own head is then the identity.
         """
+
+    @abstractmethod
+    def rounding(self, rows: Floats) -> float:
+        """How far rounding may move the model's own margins for these rows."""
 
 
 class Estimator:
@@ -53,11 +89,19 @@ class Estimator:
     adds_up = False
     """Whether its parts add up in a margin, which is then the default scale of Shapley values."""
 
-    has_link = False
-    """Whether it is a regressor whose prediction is not its raw output."""
+    additive_scale: Output = "raw"
+    """The scale on which a model that is not a classifier adds up."""
+
+    package = "sklearn"
+    """The package whose code it must predict with for its structure to be trusted."""
 
     def __init__(self, model: Any) -> None:
         self.model = model
+
+    @property
+    def has_link(self) -> bool:
+        """Whether it is a regressor whose prediction is not its raw output."""
+        return False
 
     def names(self) -> list[str] | None:
         """The columns that it was fitted on, if they had names."""
@@ -82,12 +126,13 @@ class Estimator:
             "probability": ("predict_proba",),
             "prediction": ("predict",),
             "label": ("predict",),
+            "path_length": (),
         }[output]
         found = (getattr(self.model, method, None) for method in methods)
         return next((method for method in found if method is not None), None)
 
-    def read(self, schema: Schema) -> Structure:
-        """Its structure over the schema's columns.
+    def read(self, feed: Feed) -> Structure:
+        """Its structure over the schema's columns, which reach it as `feed`.
 
         Raises:
             UnreadableModelError: With the reason, as a sentence.
@@ -96,12 +141,26 @@ class Estimator:
             f"The structure of a {type(self.model).__name__} cannot be read."
         )
 
-    def refuse_overrides(self, package: str) -> None:
-        """Refuse to read a model that predicts with code from outside its library's `package`."""
+    def override(self) -> str | None:
+        """The name of a method that predicts with code from outside its library, if it has one."""
         for name in OUTPUT_OF_METHOD:
             method = getattr(self.model, name, None)
-            if method is not None and getattr(method, "__module__", "").split(".")[0] != package:
-                raise UnreadableModelError(f"{type(self.model).__name__} has a {name} of its own.")
+            module = getattr(method, "__module__", None) or ""
+            if method is not None and module.split(".")[0] != self.package:
+                return name
+        return None
+
+
+class Overridden(Estimator):
+    """A model of a known kind that predicts in its own way, so that it can only be called."""
+
+    def __init__(self, model: Any, method: str) -> None:
+        super().__init__(model)
+        self.method = method
+
+    def read(self, feed: Feed) -> Structure:
+        """Refuse."""
+        raise UnreadableModelError(f"{type(self.model).__name__} has a {self.method} of its own.")
 
 
 class Function(Estimator):

@@ -24,6 +24,8 @@ def choose_scale(estimator: Estimator, output: Any, additive: bool) -> Output:
     if output is not None:
         one_of("output", output, OUTPUTS)
     asked: Output | None = output
+    if asked == "path_length" and estimator.additive_scale != asked:
+        raise InputError('Only an isolation forest has output="path_length".')
     if isinstance(estimator, Function):
         return "raw" if asked is None or asked == "prediction" else asked
     if estimator.is_classifier():
@@ -31,7 +33,9 @@ def choose_scale(estimator: Estimator, output: Any, additive: bool) -> Output:
     if asked == "probability":
         name = type(estimator.model).__name__
         raise InputError(f"{name} is not a classifier, so it has no probability. Drop `output`.")
-    if asked == "raw" or (asked is None and (additive or not estimator.has_link)):
+    if asked == "path_length" or (asked is None and additive):
+        return estimator.additive_scale
+    if asked == "raw" or (asked is None and not estimator.has_link):
         return "raw"
     # An outlier detector's prediction is the sign of its raw score.
     differs = estimator.has_link or hasattr(estimator.model, "decision_function")
@@ -89,11 +93,10 @@ class Choice:
 
     def head(self, structure: Structure, scale: Output) -> "_core.link.Head | None":
         """The same choice for a native model, if it has a native form."""
-        heads, identity = _core.link.Head, _core.link.Link.identity()
-        link = identity if scale == "raw" else structure.link
-        if scale == "label":
-            # A forest's margin is already a probability.
-            return heads.label(structure.margins, identity, 0.5 if link == identity else 0.0)
+        heads, scales = _core.link.Head, structure.scales
+        if scale == "label" and scales.cut is not None:
+            return heads.label(structure.margins, _core.link.Link.identity(), scales.cut)
+        link = scales.links.get(scale)
         if link is None or max(self.columns) >= structure.margins:
             return None
         if self.complement_of is not None:

@@ -1,11 +1,15 @@
 """Which library a model comes from. No library is imported that the user has not imported."""
 
+from collections.abc import Callable
 from typing import Any
 
 from whyfast.errors import InputTypeError
-from whyfast.models.estimator import OUTPUT_OF_METHOD, Estimator, Function, Output
+from whyfast.models.estimator import OUTPUT_OF_METHOD, Estimator, Function, Output, Overridden
 from whyfast.models.linear import LinearEstimator, is_linear
-from whyfast.models.pipeline import PipelineEstimator, is_pipeline
+from whyfast.models.trees import sklearn
+from whyfast.models.trees.lightgbm import LightGBM
+from whyfast.models.trees.xgboost import XGBoost
+from whyfast.models.wrapper import Wrapper
 
 
 def recognise(model: Any) -> tuple[Estimator, Output | None]:
@@ -27,8 +31,44 @@ def recognise(model: Any) -> tuple[Estimator, Output | None]:
 
 
 def _estimator(model: Any) -> Estimator:
-    if is_pipeline(model):
-        return PipelineEstimator(model, _estimator(model.steps[-1][1]))
-    if is_linear(model):
-        return LinearEstimator(model)
-    return Estimator(model)
+    for base in type(model).__mro__:
+        kind = _KINDS.get((base.__module__.partition(".")[0], base.__name__))
+        if kind is not None and (kind[1] is None or hasattr(model, kind[1])):
+            estimator = kind[0](model)
+            break
+    else:
+        estimator = LinearEstimator(model) if is_linear(model) else Estimator(model)
+    if type(estimator) is not Estimator and (method := estimator.override()):
+        return Overridden(model, method)
+    return estimator
+
+
+def _pipeline(model: Any) -> Estimator:
+    return Wrapper(model, _estimator(model.steps[-1][1]), [step for _, step in model.steps[:-1]])
+
+
+def _search(model: Any) -> Estimator:
+    return Wrapper(model, _estimator(model.best_estimator_))
+
+
+def _frozen(model: Any) -> Estimator:
+    return _estimator(model.estimator)
+
+
+# By the package and name of a base class: its adapter, and an attribute that it has once fitted.
+_KINDS: dict[tuple[str, str], tuple[Callable[[Any], Estimator], str | None]] = {
+    ("sklearn", "Pipeline"): (_pipeline, None),
+    ("sklearn", "BaseSearchCV"): (_search, "best_estimator_"),
+    ("sklearn", "FrozenEstimator"): (_frozen, None),
+    ("sklearn", "BaseDecisionTree"): (sklearn.Forest, "tree_"),
+    ("sklearn", "BaseForest"): (sklearn.Forest, "estimators_"),
+    ("sklearn", "BaggingRegressor"): (sklearn.Forest, "estimators_"),
+    ("sklearn", "BaggingClassifier"): (sklearn.Forest, "estimators_"),
+    ("sklearn", "BaseGradientBoosting"): (sklearn.GradientBoosting, "estimators_"),
+    ("sklearn", "BaseHistGradientBoosting"): (sklearn.HistGradientBoosting, "_predictors"),
+    ("sklearn", "IsolationForest"): (sklearn.IsolationForest, "estimators_"),
+    ("xgboost", "XGBModel"): (XGBoost, None),
+    ("xgboost", "Booster"): (XGBoost, None),
+    ("lightgbm", "LGBMModel"): (LightGBM, None),
+    ("lightgbm", "Booster"): (LightGBM, None),
+}

@@ -34,6 +34,11 @@ pub mod link {
         fn exponential(scale: f64) -> Self {
             Self(Link::Exponential(scale))
         }
+
+        #[staticmethod]
+        fn isolation(typical: f64, offset: f64) -> Self {
+            Self(Link::Isolation { typical, offset })
+        }
     }
 
     /// A link, then a choice among its results.

@@ -2,6 +2,10 @@
 
 use crate::{Result, require};
 
+/// Scores closer than this are tied, and the first class wins. A forest's votes often tie, and the
+/// order in which they are added must not decide.
+const TIE: f64 = 1e-12;
+
 /// A function of one row's margins.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Link {
@@ -13,6 +17,17 @@ pub enum Link {
     Softmax,
     /// exp(scale · margin), for each margin.
     Exponential(f64),
+    /// ln(1 + exp(margin)), for each margin.
+    Softplus,
+    /// margin · |margin|, for each margin.
+    SignedSquare,
+    /// −2^(−margin / typical) − offset: an isolation forest's score, from its mean path length.
+    Isolation {
+        /// The path length of a typical row.
+        typical: f64,
+        /// The score that divides outliers from the rest.
+        offset: f64,
+    },
 }
 
 impl Link {
@@ -25,6 +40,11 @@ impl Link {
                 row.iter_mut().for_each(|m| *m = 1.0 / (1.0 + (-scale * *m).exp()))
             }
             Self::Exponential(scale) => row.iter_mut().for_each(|m| *m = (scale * *m).exp()),
+            Self::Softplus => row.iter_mut().for_each(|m| *m = m.exp().ln_1p()),
+            Self::SignedSquare => row.iter_mut().for_each(|m| *m *= m.abs()),
+            Self::Isolation { typical, offset } => {
+                row.iter_mut().for_each(|m| *m = -(-*m / typical).exp2() - offset)
+            }
             Self::Softmax => {
                 let largest = row.iter().copied().fold(f64::NEG_INFINITY, f64::max);
                 row.iter_mut().for_each(|margin| *margin = (*margin - largest).exp());
@@ -124,9 +144,10 @@ impl Head {
                     out.iter_mut().zip(chosen).for_each(|(out, &k)| *out = row[k]);
                 }
                 (Report::Complement(total), _) => out[0] = total - row[0],
-                (Report::Label(cut), [only]) => out[0] = f64::from(only > cut),
+                (Report::Label(cut), [only]) => out[0] = f64::from(*only > cut + TIE),
                 (Report::Label(_), _) => {
-                    let larger = |best: usize, k: usize| if row[k] > row[best] { k } else { best };
+                    let larger =
+                        |best: usize, k: usize| if row[k] > row[best] + TIE { k } else { best };
                     out[0] = (1..row.len()).fold(0, larger) as f64;
                 }
             }

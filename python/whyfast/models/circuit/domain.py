@@ -1,0 +1,52 @@
+"""The values of each column that a model takes. On any other, the model itself raises."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from whyfast.typing import Booleans, Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Domain:
+    """What each column may hold.
+
+    Attributes:
+        low: The least value of each column.
+        high: The greatest.
+        missing: Whether each may be NaN.
+        gaps: For columns with refused values in between: where pieces start, and which are taken.
+    """
+
+    low: Floats
+    high: Floats
+    missing: Booleans
+    gaps: dict[int, tuple[Floats, Booleans]] = field(default_factory=dict)
+
+    @cached_property
+    def is_total(self) -> bool:
+        """Whether the model takes anything."""
+        return self._shared == (-np.inf, np.inf, True) and not self.gaps
+
+    @cached_property
+    def _shared(self) -> tuple[float, float, bool]:
+        """What every column may hold."""
+        return float(self.low.max()), float(self.high.min()), bool(self.missing.all())
+
+    def stray(self, rows: Floats) -> int | None:
+        """The position of a row that the model refuses, if there is one."""
+        if not len(rows):
+            return None
+        low, high, missing = self._shared
+        least, most = (np.fmin, np.fmax) if missing else (np.minimum, np.maximum)
+        if not (low <= least.reduce(rows, None) and most.reduce(rows, None) <= high):
+            outside = (rows < self.low) | (rows > self.high) | (np.isnan(rows) & ~self.missing)
+            if outside.any():
+                return int(outside.argmax()) // rows.shape[1]
+        for column, (starts, taken) in self.gaps.items():
+            values = rows[:, column]
+            refused = ~taken[np.searchsorted(starts[1:], values, "right")] & ~np.isnan(values)
+            if refused.any():
+                return int(refused.argmax())
+        return None

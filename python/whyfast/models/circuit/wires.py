@@ -1,0 +1,266 @@
+"""A circuit: wires that each carry a function of one column, and the stages that join them."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from whyfast import _core
+from whyfast.errors import UnreadableModelError
+from whyfast.tables import Column, Schema
+from whyfast.tables.arrays import Sparse
+from whyfast.tables.column import FLOAT64, is_missing
+from whyfast.typing import Booleans, Floats
+
+Values = NDArray[Any]
+"""What a wire carries for some rows: float64, or objects."""
+
+Form = Literal["array", "frame", "sparse"]
+
+Shape = Literal["affine", "steps", "ordered", "curve"]
+"""What is known of a function: that it is a straight line; constant between known breaks; such that
+its crossings of any level can be found; or nothing."""
+
+OBJECT = np.dtype(object)
+NO_BREAKS: Floats = np.empty(0)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Wire:
+    """A column of an intermediate table.
+
+    Attributes:
+        column: The column of the schema that it is a function of.
+        dtype: The type in which the model holds it.
+        shape: What kind of function it is.
+        is_raw: Whether it is that column itself.
+    """
+
+    column: int
+    dtype: np.dtype[Any]
+    shape: Shape
+    is_raw: bool = False
+
+
+class Stage:
+    """A step whose every output is a function of one input. By default, the identity."""
+
+    shape: Shape = "affine"
+
+    def apply(self, inputs: list[Values]) -> list[Values]:
+        """The outputs, each as long as its own input."""
+        return inputs
+
+    def accepts(self, at: int, values: Values) -> Booleans:
+        """Which values of one input the step takes without raising."""
+        return np.ones(len(values), bool)
+
+    def filler(self, at: int) -> Any:
+        """A value that it accepts."""
+        return 1.0
+
+    def breaks(self, later: list[Floats]) -> list[Floats]:
+        """For each input, the numbers at which acceptance changes or an output crosses a break.
+
+        A break is the first value of a new piece. `later` has those of each input's outputs.
+        """
+        return later
+
+
+@dataclass(frozen=True)
+class Joint:
+    """A stage in its place. `sources` has the position of each output's input."""
+
+    stage: Stage
+    inputs: Sequence[Wire]
+    outputs: Sequence[Wire]
+    sources: Sequence[int]
+
+
+class Circuit:
+    """The stages that a schema's columns pass through, in order."""
+
+    def __init__(self, schema: Schema, job: _core.Job) -> None:
+        self.schema = schema
+        self.job = job
+        self.joints: list[Joint] = []
+        self.roots = tuple(_root(at, column) for at, column in enumerate(schema.columns))
+        self.largest = np.full(len(self.roots), np.inf)
+        self.takes_missing = np.ones(len(self.roots), bool)
+
+    def join(
+        self,
+        stage: Stage,
+        inputs: Sequence[Wire],
+        dtype: Any = FLOAT64,
+        sources: Sequence[int] | None = None,
+    ) -> list[Wire]:
+        """Append a stage, by default with one output for each input, and return its outputs."""
+        sources = range(len(inputs)) if sources is None else sources
+        outputs = [
+            Wire(inputs[at].column, np.dtype(dtype), _composed(inputs[at].shape, stage.shape))
+            for at in sources
+        ]
+        if inputs:
+            self.joints.append(Joint(stage, inputs, outputs, sources))
+        return outputs
+
+    def run(
+        self, points: Mapping[int, Floats], *, exact: bool = False
+    ) -> tuple[dict[Wire, Values], dict[int, Booleans]]:
+        """Every wire's values at some points of its column, and which points are accepted.
+
+        Unless `exact`, a point stands for a piece, which a curve's value at it says nothing about.
+        """
+        values = {self.roots[at]: self._seen(at, own) for at, own in points.items()}
+        accepted = {at: np.ones(len(own), bool) for at, own in points.items()}
+        for joint in self.joints:
+            if not any(wire in values for wire in joint.inputs):
+                continue
+            inputs = []
+            for at, wire in enumerate(joint.inputs):
+                own = values.get(wire, NO_BREAKS)
+                if not (fine := joint.stage.accepts(at, own)).all():
+                    accepted[wire.column] &= fine | (wire.shape == "curve" and not exact)
+                    own = own.astype(
+                        OBJECT if isinstance(joint.stage.filler(at), str) else own.dtype
+                    )
+                    own[~fine] = joint.stage.filler(at)
+                inputs.append(own)
+            if joint.outputs:
+                values.update(zip(joint.outputs, joint.stage.apply(inputs), strict=True))
+        return values, accepted
+
+    def _seen(self, at: int, points: Floats) -> Values:
+        """A column's numbers as the model sees them: a category's codes become its labels."""
+        column = self.schema.columns[at]
+        if column.kind != "category":
+            return points
+        absent = getattr(column.dtype, "na_value", math.nan)
+        if column.missing:
+            absent = column.missing[0]
+        elif type(column.dtype).__module__.startswith(("narwhals", "polars", "pyarrow")):
+            absent = None
+        return np.fromiter([*column.levels, absent], OBJECT)[column.codes(points)]
+
+
+@dataclass(frozen=True)
+class Feed:
+    """The table that a step receives."""
+
+    circuit: Circuit
+    wires: Sequence[Wire]
+    form: Form
+
+    @classmethod
+    def of(cls, schema: Schema, job: _core.Job) -> "Feed":
+        """The user's own table."""
+        circuit, container = Circuit(schema, job), schema.container
+        if isinstance(container, Sparse):
+            return cls(circuit, circuit.roots, "sparse")
+        return cls(circuit, circuit.roots, "frame" if container.is_frame else "array")
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of one array that holds all the wires."""
+        return np.result_type(*{wire.dtype for wire in self.wires} or {FLOAT64})
+
+    def select(self, positions: Any) -> "Feed":
+        """Some of the wires."""
+        return replace(self, wires=[self.wires[at] for at in positions])
+
+    def declared_categories(self) -> dict[int, Column]:
+        """The places of the wires that reach the model under a frame's own categorical type."""
+        columns = self.circuit.schema.columns
+        found = {at: columns[w.column] for at, w in enumerate(self.wires) if w.is_raw}
+        return {
+            at: column
+            for at, column in (found.items() if self.form == "frame" else ())
+            if column.kind == "category"
+            and type(column.dtype).__name__.startswith(("Categorical", "Enum", "Dictionary"))
+        }
+
+    def recoded(self, codings: Mapping[int, Callable[[Any], float | None]]) -> "Feed":
+        """With a number for each label of some wires. None stands for a label that is refused."""
+        wires = list(self.wires)
+        for at, coding in codings.items():
+            [wires[at]] = self.circuit.join(_Coding(coding), [wires[at]])
+        return replace(self, wires=wires)
+
+    def numeric(self) -> "Feed":
+        """With labels converted to numbers, as NumPy would."""
+        for wire in self.wires:
+            if wire.dtype.kind in "Mm":
+                name = self.circuit.schema.names[wire.column]
+                raise UnreadableModelError(f"The dates in {name!r} reach the model as they are.")
+        return self.recoded({at: _number for at, w in enumerate(self.wires) if w.dtype == OBJECT})
+
+    def require(self, largest: float, *, missing: bool) -> None:
+        """Note that the model raises on numbers of a greater size and, unless `missing`, on NaN."""
+        numbers = [w for w in self.wires if w.dtype.kind in "fiub"]
+        raw = [wire.column for wire in numbers if wire.is_raw]
+        self.circuit.largest[raw] = np.minimum(self.circuit.largest[raw], largest)
+        self.circuit.takes_missing[raw] &= missing
+        self.circuit.join(
+            Bounded(largest, missing), [w for w in numbers if not w.is_raw], sources=()
+        )
+
+
+class Bounded(Stage):
+    """A stage that takes numbers from `least` to `largest`, and perhaps NaN."""
+
+    def __init__(self, largest: float, missing: bool, least: float | None = None) -> None:
+        self.largest = float(largest)
+        self.least = -self.largest if least is None else float(least)
+        self.missing = missing
+
+    def accepts(self, at: int, values: Values) -> Booleans:
+        """Which values are within its bounds."""
+        inside: Booleans = (values >= self.least) & (values <= self.largest)
+        return inside | np.isnan(values) if self.missing else inside
+
+    def breaks(self, later: list[Floats]) -> list[Floats]:
+        """The given ones, and its bounds."""
+        bounds = [self.least, math.nextafter(self.largest, math.inf)]
+        return [np.append(own, bounds) for own in later]
+
+
+class _Coding(Stage):
+    """Labels as numbers. What is a number already must stay as it is."""
+
+    def __init__(self, coding: Callable[[Any], float | None]) -> None:
+        self.coding = coding
+
+    def apply(self, inputs: list[Values]) -> list[Values]:
+        return [np.array([*map(self.coding, inputs[0].tolist())], np.float64)]
+
+    def accepts(self, at: int, values: Values) -> Booleans:
+        return np.array([self.coding(label) is not None for label in values.tolist()], bool)
+
+    def filler(self, at: int) -> float:
+        return math.nan
+
+
+def _number(label: Any) -> float | None:
+    try:
+        return math.nan if is_missing(label) else float(label)
+    except (TypeError, ValueError):
+        return None
+
+
+def _root(at: int, column: Column) -> Wire:
+    dtype = column.storage
+    if column.kind == "category":
+        dtype = OBJECT
+    elif dtype.kind == "O":
+        dtype = FLOAT64
+    return Wire(at, dtype, "steps" if column.is_categorical else "affine", is_raw=True)
+
+
+def _composed(first: Shape, then: Shape) -> Shape:
+    if first in ("steps", "curve") or then == "affine":
+        return first
+    return then

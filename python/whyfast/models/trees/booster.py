@@ -1,0 +1,111 @@
+"""What XGBoost, LightGBM and CatBoost share: margins that add up, and an objective's link."""
+
+import json
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from whyfast import _core
+from whyfast.models.estimator import Estimator, Output, Predictor, Scales
+from whyfast.typing import Data, Floats
+
+
+class Objective(NamedTuple):
+    """What a booster predicts."""
+
+    link: "_core.link.Link | None"
+    classifies: bool
+    margins: int
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A booster as the core read it from its library's saved form."""
+
+    ensemble: "_core.importers.Ensemble"
+    objective: Objective
+    names: list[str]
+    notes: dict[str, Any]
+
+    @classmethod
+    def of(cls, parts: Any) -> "Saved":
+        """From what a reader returns."""
+        ensemble, meaning, names, notes = parts
+        return cls(
+            ensemble, Objective(meaning[0], meaning[1], ensemble.margins), names, json.loads(notes)
+        )
+
+
+class Booster(Estimator, ABC):
+    """A booster, bare or in a wrapper that follows scikit-learn's conventions."""
+
+    adds_up = True
+
+    @property
+    @abstractmethod
+    def is_bare(self) -> bool:
+        """Whether it lacks a wrapper, and so classes and `predict_proba`."""
+
+    @cached_property
+    def objective(self) -> Objective:
+        """What it predicts."""
+        return self.find_objective()
+
+    @abstractmethod
+    def find_objective(self) -> Objective:
+        """Ask the model what it predicts."""
+
+    @abstractmethod
+    def margins(self, data: Data) -> Any:
+        """The model's own raw output."""
+
+    def linked(self, data: Data) -> Any:
+        """The model's own output after its link."""
+        return self.model.predict(data)
+
+    @property
+    def has_link(self) -> bool:
+        """Whether it is a regressor whose prediction is not its raw output."""
+        return not self.is_classifier() and self.objective.link != _core.link.Link.identity()
+
+    def classes(self) -> list[Any] | None:
+        """A wrapper's labels; a bare classifier's are numbers."""
+        _, classifies, margins = self.objective
+        if self.is_bare:
+            classes = list(range(max(margins, 2))) if classifies else None
+        else:
+            classes = super().classes()
+        return [[0, 1]] * margins if classes and self.is_multilabel() else classes
+
+    def is_multilabel(self) -> bool:
+        """Whether each margin is a binary classifier of its own."""
+        return False
+
+    def is_classifier(self) -> bool:
+        """Whether it has classes."""
+        return self.classes() is not None
+
+    def predictor(self, output: Output) -> Predictor | None:
+        """Its own function for an output, if it has one."""
+        if output == "raw":
+            return self.margins
+        if not self.is_bare or output == "path_length":
+            return super().predictor(output)
+        if not self.is_classifier():
+            return None if output == "probability" else self.linked
+        if output == "probability":
+            return None if self.objective.link is None else self.linked
+        return self._labels
+
+    def scales(self) -> Scales:
+        """How outputs follow from its margins."""
+        return Scales.of(self.objective.link, classifies=self.is_classifier())
+
+    def _labels(self, data: Data) -> Any:
+        margins: Floats = np.asarray(self.margins(data))
+        margins = margins.reshape(len(margins), -1)
+        places = margins.argmax(axis=1) if margins.shape[1] > 1 else margins[:, 0] > 0
+        return np.array(self.classes())[places.astype(np.intp)]

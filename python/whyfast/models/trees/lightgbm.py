@@ -1,0 +1,87 @@
+"""LightGBM's boosters and their scikit-learn wrappers."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from whyfast import _core
+from whyfast.errors import InputError
+from whyfast.models.circuit import Feed
+from whyfast.models.circuit.stages import rounded
+from whyfast.models.estimator import Scales
+from whyfast.models.trees.booster import Booster, Objective, Saved
+from whyfast.models.trees.structure import Trees, trees_over
+from whyfast.typing import Data
+
+
+class LightGBM(Booster):
+    """Both predict with the trees up to the best iteration, which are also those that they save."""
+
+    package = "lightgbm"
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether it is a `Booster`."""
+        return not hasattr(self.model, "fit")
+
+    @property
+    def _booster(self) -> Any:
+        return self.model if self.is_bare else self.model.booster_
+
+    @cached_property
+    def _header(self) -> dict[str, str]:
+        lines = self._booster.model_to_string(num_iteration=1).partition("\n\n")[0].splitlines()
+        return {key: value for key, _, value in (line.partition("=") for line in lines)}
+
+    def find_objective(self) -> Objective:
+        """The objective in its header."""
+        meaning = _core.importers.lightgbm_objective(self._header.get("objective", ""))
+        return Objective(*(meaning or (None, False)), int(self._header["num_tree_per_iteration"]))
+
+    def names(self) -> list[str] | None:
+        """The columns that it was fitted on."""
+        return given_names(self._booster.feature_name())
+
+    def margins(self, data: Data) -> Any:
+        """The model's own raw output. A random forest's is a sum, which its prediction averages."""
+        margins = self.model.predict(data, raw_score=True)
+        if "average_output" not in self._header:
+            return margins
+        best = self._booster.best_iteration
+        return margins / (best if best > 0 else self._booster.current_iteration())
+
+    def read(self, feed: Feed) -> Trees:
+        """Its trees."""
+        text = self._booster.model_to_string()
+        saved = Saved.of(_core.importers.read_lightgbm(text, feed.circuit.job))
+        return lightgbm_trees(saved, feed, self.scales())
+
+
+def given_names(names: list[str]) -> list[str] | None:
+    """The names, unless LightGBM made them up."""
+    return None if all(name == f"Column_{at}" for at, name in enumerate(names)) else names
+
+
+def lightgbm_trees(saved: Saved, feed: Feed, scales: Scales) -> Trees:
+    """The structure of a saved model."""
+    declared, stored = feed.declared_categories(), saved.notes["categories"]
+    if stored is None:
+        stored = [column.levels for column in declared.values()]
+    if feed.form == "frame" and len(stored) != len(declared):
+        raise InputError(
+            f"The model was fitted on {len(stored)} columns of type category, but the table has "
+            f"{len(declared)}. Give each column the type that it had in training."
+        )
+    if feed.form != "frame" and feed.dtype != np.float64:
+        feed = rounded(feed, np.float32)
+    feed = feed.recoded({at: _coding(own) for at, own in zip(declared, stored, strict=False)})
+    return trees_over(feed, saved.ensemble, scales)
+
+
+def _coding(labels: Sequence[Any]) -> Callable[[Any], float]:
+    """A level's place among those seen in training. Any other counts as missing."""
+    codes = {label: float(code) for code, label in enumerate(labels)}
+    return lambda label: codes.get(label, math.nan)

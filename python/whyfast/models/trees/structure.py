@@ -1,0 +1,71 @@
+"""An imported ensemble, restated over the schema's own columns."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from whyfast import _core
+from whyfast.errors import UnreadableModelError
+from whyfast.models.circuit import Feed, piecewise
+from whyfast.models.estimator import Scales, Structure
+from whyfast.typing import Floats
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trees(Structure):
+    """A sum of trees."""
+
+    ensemble: "_core.importers.Ensemble"
+    kind = "tree"
+
+    def model(self, head: "_core.link.Head") -> _core.Model:
+        """The native model."""
+        return self.ensemble.model(head)
+
+    def rounding(self, rows: Floats) -> float:
+        """Each addition rounds by a share of the sum so far, and the errors mostly cancel."""
+        return self.epsilon * (4 + 2 * math.sqrt(self.ensemble.trees)) * max(self.ensemble.reach())
+
+
+def trees_over(
+    feed: Feed, ensemble: "_core.importers.Ensemble", scales: Scales, sums: Any = np.float64
+) -> Trees:
+    """The structure of an ensemble whose features are the feed's wires.
+
+    Args:
+        feed: The numbers that the ensemble gets.
+        ensemble: The trees.
+        scales: How outputs follow from its margins.
+        sums: The type in which its library adds the leaves.
+    """
+    feed = feed.numeric()
+    circuit, wires, job = feed.circuit, list(feed.wires), feed.circuit.job
+    require_width(feed, ensemble.features)
+    if any(wire.shape == "curve" for wire in wires):
+        raise UnreadableModelError("A transformer before the trees does not keep values in order.")
+    wanted = [not w.is_raw and not circuit.schema.columns[w.column].is_categorical for w in wires]
+    breaks = zip(wires, ensemble.breaks(wanted, job), strict=True) if any(wanted) else ()
+    pieces = piecewise(circuit, [(wire, own) for wire, own in breaks if len(own)])
+    if tuple(wires) != circuit.roots:
+        sources = [
+            (w.column, None if w.is_raw else (pieces.starts[w.column], pieces.values[w]))
+            for w in wires
+        ]
+        ensemble = ensemble.pull_back(len(circuit.roots), sources, job)
+    # Folding a weight into the leaves, and the order of the sum, cost a few bits more.
+    epsilon = max(float(np.finfo(sums).eps), 1e-14)
+    return Trees(
+        ensemble=ensemble,
+        margins=ensemble.margins,
+        scales=scales,
+        domain=pieces.domain,
+        epsilon=epsilon,
+    )
+
+
+def require_width(feed: Feed, features: int) -> None:
+    """Leave it to the model to say what is wrong with a table of another width."""
+    if len(feed.wires) != features:
+        raise UnreadableModelError(f"The trees read {features} columns, not {len(feed.wires)}.")

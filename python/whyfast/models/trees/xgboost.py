@@ -1,0 +1,126 @@
+"""XGBoost's boosters and their scikit-learn wrappers."""
+
+import json
+import math
+import sys
+from collections.abc import Callable
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from whyfast import _core
+from whyfast.errors import UnreadableModelError
+from whyfast.models.circuit import Feed
+from whyfast.models.estimator import Scales
+from whyfast.models.trees.booster import Booster, Objective, Saved
+from whyfast.models.trees.structure import Trees, require_width, trees_over
+from whyfast.tables import Column
+from whyfast.tables.arrays import Sparse
+from whyfast.tables.column import is_missing
+from whyfast.typing import Data
+
+
+class XGBoost(Booster):
+    """A wrapper predicts with the trees up to its best iteration, and a bare booster with all."""
+
+    package = "xgboost"
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether it is a `Booster`."""
+        return not hasattr(self.model, "get_booster")
+
+    @property
+    def _booster(self) -> Any:
+        return self.model if self.is_bare else self.model.get_booster()
+
+    @cached_property
+    def _settings(self) -> dict[str, Any]:
+        return dict(json.loads(self._booster.save_config())["learner"])
+
+    def find_objective(self) -> Objective:
+        """The objective in its configuration."""
+        meaning = _core.importers.xgboost_objective(self._settings["objective"]["name"])
+        shape = self._settings["learner_model_param"]
+        margins = max(int(shape["num_class"]), int(shape["num_target"]))
+        return Objective(*(meaning or (None, False)), margins)
+
+    def is_multilabel(self) -> bool:
+        """Whether it has several targets."""
+        return int(self._settings["learner_model_param"]["num_target"]) > 1
+
+    def names(self) -> list[str] | None:
+        """The columns that it was fitted on."""
+        return self._booster.feature_names or None
+
+    def margins(self, data: Data) -> Any:
+        """The model's own raw output."""
+        if self.is_bare:
+            return self._predict(data, output_margin=True)
+        return self.model.predict(data, output_margin=True)
+
+    def linked(self, data: Data) -> Any:
+        """A bare booster's prediction or probabilities."""
+        from scipy.special import expit, softmax
+
+        # These two objectives leave the last step out, or take one more.
+        match self._settings["objective"]["name"]:
+            case "binary:logitraw":
+                return expit(self.margins(data))
+            case "multi:softmax":
+                return softmax(self.margins(data), axis=1)
+        return self._predict(data)
+
+    def _predict(self, data: Data, **options: bool) -> Any:
+        matrix = sys.modules["xgboost"].DMatrix(data, enable_categorical=True)
+        # The columns are in the model's order already, and an array has no names to validate.
+        return self.model.predict(matrix, validate_features=False, **options)
+
+    def read(self, feed: Feed) -> Trees:
+        """Its trees."""
+        best = None if self.is_bare else self._booster.attr("best_iteration")
+        rounds = None if best is None else int(best) + 1
+        dump = bytes(self._booster.save_raw("ubj"))
+        saved = Saved.of(_core.importers.read_xgboost(dump, rounds, feed.circuit.job))
+        marker = getattr(self.model, "missing", None)
+        return xgboost_trees(saved, feed, self.scales(), marker, takes_infinity=not self.is_bare)
+
+
+def xgboost_trees(
+    saved: Saved, feed: Feed, scales: Scales, marker: float | None, *, takes_infinity: bool
+) -> Trees:
+    """The structure of a saved model, given the number that marks missing values, if any."""
+    ensemble, circuit = saved.ensemble, feed.circuit
+    require_width(feed, ensemble.features)
+    if isinstance(circuit.schema.container, Sparse) and not all(w.is_raw for w in feed.wires):
+        raise UnreadableModelError(
+            "XGBoost tells stored zeros from absent ones after a transformer."
+        )
+    marker = None if marker is None or math.isnan(marker) else marker
+    if marker is not None or feed.form == "sparse":
+        ensemble = ensemble.marking(marker, feed.form == "sparse", circuit.job)
+    stored = dict(enumerate(saved.notes["categories"] or ()))
+    declared = feed.declared_categories()
+    feed = feed.recoded({at: _coding(column, stored.get(at)) for at, column in declared.items()})
+    if not takes_infinity:
+        feed.require(float(np.finfo(np.float32).max), missing=True)
+    return trees_over(feed, ensemble, scales, np.float32)
+
+
+def _coding(column: Column, stored: dict[str, Any] | None) -> Callable[[Any], float | None]:
+    """A level's code: its place among those seen in training if they are stored, else its own."""
+    labels = list(column.levels)
+    if stored is not None and "offsets" not in stored:
+        labels = stored["values"]
+    elif stored is not None:
+        text = bytes(int(byte) % 256 for byte in stored.get("utf8_bytes", stored.get("values", ())))
+        bounds = [int(offset) for offset in stored["offsets"]]
+        # Up to 3.2, XGBoost cuts the labels' bytes by their lengths in characters.
+        own = [str(level) for level in column.levels]
+        is_own = bounds[1:] == np.cumsum([*map(len, own)]).tolist()
+        if not (is_own and "".join(own).encode().startswith(text)):
+            labels = [text[start:end].decode(errors="replace") for start, end in pairwise(bounds)]
+    codes = {label: float(code) for code, label in enumerate(labels)}
+    return lambda label: math.nan if is_missing(label) else codes.get(label)

@@ -1,0 +1,154 @@
+//! LightGBM's text models.
+//!
+//! LightGBM compares in `f64`, and takes a value within 1e-35 of zero for zero. Each split says what
+//! is missing to it: nothing (NaN is then zero), zero and NaN, or NaN. A cover is a count of rows.
+
+use std::str::FromStr;
+
+use rayon::prelude::*;
+use serde_json::json;
+
+use super::grow::{Found, grow};
+use super::sets::{code, members, union, with_missing};
+use super::{Objective, Saved, at, damaged, declared};
+use crate::link::Link;
+use crate::trees::{Ensemble, Interval, Split, Test, Tree};
+use crate::{Error, Result};
+
+/// Values up to this size are zero.
+const ZERO: f64 = 1e-35_f32 as f64;
+
+/// The meaning of an objective as a model states it, such as `binary sigmoid:1`.
+pub fn objective(line: &str) -> Option<Objective> {
+    let mut words = line.split(' ');
+    let name = words.next()?;
+    let slope = words.clone().find_map(|word| word.strip_prefix("sigmoid:")?.parse().ok());
+    Some(match name {
+        "binary" | "multiclassova" => Objective::classification(Link::Logistic(slope?)),
+        "multiclass" => Objective::classification(Link::Softmax),
+        "cross_entropy" => Objective::regression(Link::Logistic(1.0)),
+        "cross_entropy_lambda" => Objective::regression(Link::Softplus),
+        "poisson" | "gamma" | "tweedie" => Objective::regression(Link::Exponential(1.0)),
+        _ if words.any(|word| word == "sqrt") => Objective::regression(Link::SignedSquare),
+        "regression" | "regression_l1" | "huber" | "fair" | "quantile" | "mape" | "lambdarank"
+        | "rank_xendcg" | "custom" | "" => Objective::regression(Link::Identity),
+        _ => return None,
+    })
+}
+
+/// Reads a model.
+pub fn read(text: &str) -> Result<Saved> {
+    let ending = text.rsplit_once("\nend of trees");
+    let (body, tail) = ending.ok_or_else(|| damaged("it ends too early"))?;
+    let mut blocks = body.split("\nTree=");
+    let header = Fields::of(blocks.next().unwrap_or_default());
+    let blocks: Vec<&str> = blocks.collect();
+    let outputs = declared(header.one("num_tree_per_iteration")?)?;
+    let listed = header.find("tree_sizes").map(|sizes| sizes.split_ascii_whitespace().count());
+    if !blocks.len().is_multiple_of(outputs) || listed.is_some_and(|count| count != blocks.len()) {
+        return Err(damaged("trees are missing"));
+    }
+    let line = header.find("objective").unwrap_or_default();
+    let unknown = || Error::Unreadable(format!("LightGBM's objective {line} is unknown."));
+    let objective = objective(line).ok_or_else(unknown)?;
+    let averaged = header.find("average_output").is_some();
+    let weight = if averaged { outputs as f64 / blocks.len() as f64 } else { 1.0 };
+    let trees = blocks.par_iter().enumerate();
+    let trees = trees.map(|(number, block)| tree(&Fields::of(block), number % outputs, weight));
+
+    let features = declared(header.one::<usize>("max_feature_idx")?.saturating_add(1))?;
+    let names = header.find("feature_names").unwrap_or_default().split(' ');
+    let categories = tail.rsplit_once("\npandas_categorical:").map_or("null", |found| found.1);
+    let categories: serde_json::Value = serde_json::from_str(categories).map_err(damaged)?;
+    Ok(Saved {
+        ensemble: Ensemble::new(features, vec![0.0; outputs], trees.collect::<Result<_>>()?)?,
+        objective,
+        names: names.map(String::from).collect(),
+        notes: json!({ "version": header.find("version"), "categories": categories }),
+    })
+}
+
+/// Lines of the form `key=value`.
+struct Fields<'a>(Vec<(&'a str, &'a str)>);
+
+impl<'a> Fields<'a> {
+    fn of(block: &'a str) -> Self {
+        Self(block.lines().map(|line| line.split_once('=').unwrap_or((line, ""))).collect())
+    }
+
+    fn find(&self, key: &str) -> Option<&'a str> {
+        self.0.iter().find(|field| field.0 == key).map(|field| field.1)
+    }
+
+    /// The numbers of a field; none if it is absent.
+    fn all<T: FromStr>(&self, key: &str) -> Result<Vec<T>> {
+        let words = self.find(key).unwrap_or_default().split_ascii_whitespace();
+        let broken = |_| damaged(format!("'{key}' is not a list of numbers"));
+        words.map(|word| word.parse().map_err(broken)).collect()
+    }
+
+    fn one<T: FromStr + Copy>(&self, key: &str) -> Result<T> {
+        self.all(key)?.first().copied().ok_or_else(|| damaged(format!("it lacks '{key}'")))
+    }
+}
+
+fn tree(fields: &Fields<'_>, output: usize, weight: f64) -> Result<Tree> {
+    if fields.find("is_linear").is_some_and(|flag| flag != "0") {
+        return Err(Error::Unreadable("LightGBM's linear trees have a model in each leaf.".into()));
+    }
+    let (leaves, counts) = (fields.all::<f64>("leaf_value")?, fields.all::<u64>("leaf_count")?);
+    let (left, right) = (fields.all::<i32>("left_child")?, fields.all::<i32>("right_child")?);
+    let (features, kinds) =
+        (fields.all::<u32>("split_feature")?, fields.all::<u8>("decision_type")?);
+    let (thresholds, sets) = (fields.all::<f64>("threshold")?, category_sets(fields)?);
+    if leaves.len() != fields.one::<usize>("num_leaves")? || leaves.len() != left.len() + 1 {
+        return Err(damaged("leaves are missing"));
+    }
+    // A negative child is the complement of a leaf's number.
+    let root = if left.is_empty() { !0 } else { 0 };
+    grow(root, 2 * left.len() + 1, output..output + 1, |id: i32, values| {
+        let Ok(node) = usize::try_from(id) else {
+            values.push(weight * at(&leaves, !id as usize)?);
+            let count = if left.is_empty() { 1 } else { at(&counts, !id as usize)? };
+            return Ok(Found::Leaf(count as f64));
+        };
+        let (kind, threshold) = (at(&kinds, node)?, at(&thresholds, node)?);
+        let (test, missing_left) = if kind & 1 == 1 {
+            let set = sets.get(threshold as usize).ok_or_else(|| damaged("categories are missing"));
+            (set?.clone(), false)
+        } else {
+            numeric(threshold, kind)
+        };
+        let split = Split { feature: at(&features, node)?, test, missing_left };
+        Ok(Found::Branch(split, [at(&left, node)?, at(&right, node)?]))
+    })
+}
+
+/// The test of a split on a number, and whether NaN goes left.
+fn numeric(threshold: f64, kind: u8) -> (Test, bool) {
+    let below_zero = (-ZERO).next_down();
+    let high = if threshold < 0.0 { threshold.min(below_zero) } else { threshold.max(ZERO) };
+    match (kind >> 2 & 3, kind & 2 != 0) {
+        _ if threshold.is_nan() => (Test::AtMost(threshold), false),
+        (0, _) => (Test::AtMost(high), threshold >= 0.0),
+        (1, default_left) => {
+            let zeros = Interval { low: -ZERO, high: ZERO };
+            (with_missing(&Test::AtMost(high), zeros, default_left), default_left)
+        }
+        (_, default_left) => (Test::AtMost(high), default_left),
+    }
+}
+
+/// The values that each split on categories sends left. A value is cut to its whole part.
+fn category_sets(fields: &Fields<'_>) -> Result<Vec<Test>> {
+    let (bounds, words) = (fields.all::<usize>("cat_boundaries")?, fields.all("cat_threshold")?);
+    let span = |member| match member {
+        0 => Interval { low: (-1f64).next_up(), ..code(0) },
+        _ => code(member),
+    };
+    let sets = bounds.windows(2).map(|pair| {
+        let own = words.get(pair[0]..pair[1]).ok_or_else(|| damaged("categories are missing"))?;
+        Ok(union(members(own).map(span).collect()))
+    });
+    sets.collect()
+}

@@ -1,0 +1,134 @@
+//! Restating an ensemble over the columns from which its features are computed.
+//!
+//! A feature that is a function of one column, however it is computed, matters only through the
+//! side it takes at each split. So it can be given as a step function with a step wherever a side
+//! changes, and each split becomes a set of the column's values. A split costs one binary search
+//! for each run of steps that ascends: one in all for a scaled number.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use super::sets::union;
+use crate::trees::{Ensemble, Interval, Node, Split, Test, Tree};
+use crate::{Result, require};
+
+/// How a feature follows from a column.
+#[derive(Clone, Debug)]
+pub struct Source {
+    column: u32,
+    /// None if the feature is the column itself.
+    steps: Option<Steps>,
+}
+
+#[derive(Clone, Debug)]
+struct Steps {
+    starts: Vec<f64>,
+    values: Vec<f64>,
+    missing: f64,
+    /// Runs of steps whose values ascend, or are all NaN.
+    runs: Vec<Range<usize>>,
+}
+
+impl Source {
+    /// The column itself.
+    pub fn plain(column: u32) -> Self {
+        Self { column, steps: None }
+    }
+
+    /// A feature that is `values[i]` from `starts[i]` on, and the one further value where the
+    /// column is missing. The first step also stands for all values below it.
+    pub fn steps(column: u32, starts: &[f64], values: &[f64]) -> Result<Self> {
+        let sound = values.len() == starts.len() + 1 && starts.is_sorted_by(|a, b| a < b);
+        require!(sound, "Steps must ascend, and have a value each and one for NaN.");
+        let (missing, values) = (values[starts.len()], values[..starts.len()].to_vec());
+        let mut end = 0;
+        let runs = values.chunk_by(|a, b| a <= b || (a.is_nan() && b.is_nan())).map(|run| {
+            end += run.len();
+            end - run.len()..end
+        });
+        let runs = runs.collect();
+        Ok(Self { column, steps: Some(Steps { starts: starts.to_vec(), values, missing, runs }) })
+    }
+
+    fn pull(&self, split: &Split) -> Split {
+        let Some(steps) = &self.steps else {
+            return Split { feature: self.column, ..split.clone() };
+        };
+        let mut left = Vec::new();
+        for run in &steps.runs {
+            let values = &steps.values[run.clone()];
+            let mut keep = |Interval { low, high }| {
+                let first = run.start + values.partition_point(|&value| value < low);
+                left.extend(steps.span(first..run.start + values.partition_point(|&v| v <= high)));
+            };
+            match &split.test {
+                _ if values[0].is_nan() => {
+                    left.extend(steps.span(run.clone()).filter(|_| split.missing_left));
+                }
+                Test::AtMost(high) => keep(Interval { low: f64::NEG_INFINITY, high: *high }),
+                Test::Within(intervals) => intervals.iter().copied().for_each(keep),
+            }
+        }
+        let missing_left = split.goes_left(steps.missing);
+        Split { feature: self.column, test: union(left), missing_left }
+    }
+}
+
+impl Steps {
+    /// The column's values in some consecutive steps.
+    fn span(&self, steps: Range<usize>) -> Option<Interval> {
+        (!steps.is_empty()).then(|| Interval {
+            low: if steps.start == 0 { f64::NEG_INFINITY } else { self.starts[steps.start] },
+            high: self.starts.get(steps.end).map_or(f64::INFINITY, |next| next.next_down()),
+        })
+    }
+}
+
+/// The same function and covers, over `columns` columns, given the source of each feature.
+pub fn pull_back(ensemble: &Ensemble, columns: usize, sources: &[Source]) -> Result<Ensemble> {
+    require!(sources.len() == ensemble.features(), "Each feature needs a source.");
+    restated(ensemble, columns, |split| sources[split.feature as usize].pull(split))
+}
+
+/// The ensemble with each split replaced.
+pub(super) fn restated(
+    ensemble: &Ensemble,
+    columns: usize,
+    restate: impl Fn(&Split) -> Split + Sync,
+) -> Result<Ensemble> {
+    let pulled = |node: &Node| match node {
+        Node::Branch { split, children } => {
+            Node::Branch { split: restate(split), children: *children }
+        }
+        Node::Leaf(leaf) => Node::Leaf(*leaf),
+    };
+    let trees = ensemble.trees().par_iter().map(|tree| Tree {
+        nodes: tree.nodes.iter().map(pulled).collect(),
+        covers: tree.covers.clone(),
+        values: tree.values.clone(),
+        outputs: tree.outputs.clone(),
+    });
+    Ensemble::new(columns, ensemble.intercepts().to_vec(), trees.collect())
+}
+
+/// For each wanted feature, the ascending values that some split tells from the `f64` before them.
+pub fn breaks(ensemble: &Ensemble, wanted: &[bool]) -> Vec<Vec<f64>> {
+    let mut breaks = vec![Vec::new(); ensemble.features()];
+    for node in ensemble.trees().iter().flat_map(|tree| &tree.nodes) {
+        if let Node::Branch { split, .. } = node
+            && wanted.get(split.feature as usize) == Some(&true)
+        {
+            let own = &mut breaks[split.feature as usize];
+            match &split.test {
+                Test::AtMost(threshold) => own.push(threshold.next_up()),
+                Test::Within(set) => own.extend(set.iter().flat_map(|i| [i.low, i.high.next_up()])),
+            }
+        }
+    }
+    breaks.par_iter_mut().for_each(|own| {
+        own.sort_unstable_by(f64::total_cmp);
+        own.dedup();
+    });
+    breaks
+}

@@ -1,0 +1,190 @@
+//! XGBoost's models, in JSON or UBJSON.
+//!
+//! XGBoost rounds a value to `f32` and sends it left if it is below the threshold, or right if its
+//! whole part is in the split's set of categories. A node's cover is its sum of Hessians.
+
+use rayon::prelude::*;
+use serde_json::json;
+
+use super::document::{Value, place, with_document};
+use super::grow::{Found, grow};
+use super::pull::restated;
+use super::sets::{at_most_in_f32, below_in_f32, union, with_missing};
+use super::{Objective, Saved, at, damaged, declared};
+use crate::link::Link;
+use crate::trees::{Ensemble, Interval, Split, Test, Tree};
+use crate::{Error, Result};
+
+/// The meaning of an objective's name.
+pub fn objective(name: &str) -> Option<Objective> {
+    Some(match name {
+        "binary:logistic" | "binary:logitraw" => Objective::classification(Link::Logistic(1.0)),
+        "binary:hinge" => Objective { link: None, classifies: true },
+        "multi:softprob" | "multi:softmax" => Objective::classification(Link::Softmax),
+        "reg:logistic" => Objective::regression(Link::Logistic(1.0)),
+        "count:poisson" | "reg:gamma" | "reg:tweedie" | "survival:cox" | "survival:aft" => {
+            Objective::regression(Link::Exponential(1.0))
+        }
+        "reg:squarederror"
+        | "reg:linear"
+        | "reg:squaredlogerror"
+        | "reg:pseudohubererror"
+        | "reg:absoluteerror"
+        | "reg:quantileerror"
+        | "reg:expectileerror"
+        | "rank:pairwise"
+        | "rank:ndcg"
+        | "rank:map" => Objective::regression(Link::Identity),
+        _ => return None,
+    })
+}
+
+/// Reads the first `rounds` of boosting, or all of them.
+pub fn read(bytes: &[u8], rounds: Option<usize>) -> Result<Saved> {
+    with_document(bytes, |document| {
+        let learner = document.get("learner")?;
+        let name = learner.get("objective")?.get("name")?.text()?;
+        let unknown = || Error::Unreadable(format!("XGBoost's objective {name} is unknown."));
+        let objective = objective(name).ok_or_else(unknown)?;
+        let shape = learner.get("learner_model_param")?;
+        let intercepts = intercepts(shape, objective.link.filter(|_| name != "binary:logitraw"))?;
+
+        let booster = learner.get("gradient_booster")?;
+        if booster.get("name")?.text()? == "gblinear" {
+            return Err(Error::Unreadable("XGBoost's linear booster has no trees.".into()));
+        }
+        let model = booster.find("gbtree").unwrap_or(booster).get("model")?;
+        let (trees, groups) = (model.list("trees"), model.numbers("tree_info")?);
+        let sizes = model.get("gbtree_model_param")?;
+        if trees.len() != groups.len() || trees.len() != sizes.count("num_trees")? {
+            return Err(damaged("trees are missing"));
+        }
+        let used = match (rounds, model.numbers("iteration_indptr")?) {
+            (None, _) => trees.len(),
+            (Some(rounds), starts) => starts.get(rounds).map_or(trees.len(), |&end| place(end)),
+        };
+        let weights = [booster.numbers("weight_drop")?, model.numbers("weight_drop")?].concat();
+        let trees = trees.par_iter().take(used).enumerate().map(|(number, source)| {
+            let weight = if weights.is_empty() { 1.0 } else { at(&weights, number)? };
+            tree(source, place(groups[number]), single(weight))
+        });
+
+        let features = declared(shape.count("num_feature")?)?;
+        let names = learner.list("feature_names").iter().map(|name| Ok(name.text()?.into()));
+        Ok(Saved {
+            ensemble: Ensemble::new(features, intercepts, trees.collect::<Result<_>>()?)?,
+            objective,
+            names: names.collect::<Result<_>>()?,
+            notes: json!({
+                "version": document.numbers("version")?,
+                "attributes": learner.find("attributes").map(Value::json),
+                "categories": model.find("cats").and_then(|cats| cats.find("enc")).map(Value::json),
+            }),
+        })
+    })
+}
+
+/// The ensemble for rows in which a `marker` stands for a missing value, as do the absent cells of
+/// a `sparse` matrix.
+pub fn marking(ensemble: &Ensemble, marker: Option<f32>, sparse: bool) -> Result<Ensemble> {
+    let marked = marker.map(|marker| Interval {
+        low: below_in_f32(marker).next_up(),
+        high: at_most_in_f32(marker.into()),
+    });
+    let absent = sparse.then_some(Interval { low: 0.0, high: 0.0 });
+    restated(ensemble, ensemble.features(), |split| {
+        let mark = |test, marked| with_missing(&test, marked, split.missing_left);
+        Split { test: marked.into_iter().chain(absent).fold(split.test.clone(), mark), ..*split }
+    })
+}
+
+/// JSON holds the shortest decimal of an `f32`, which is another number in `f64`.
+fn single(number: f64) -> f64 {
+    f64::from(number as f32)
+}
+
+/// The base score is stored after the link, as one number or as one for each output.
+fn intercepts(shape: &Value<'_>, link: Option<Link>) -> Result<Vec<f64>> {
+    let targets = shape.find("num_target").map_or(Ok(1.0), Value::number)?;
+    let outputs = declared(shape.count("num_class")?.max(place(targets)))?;
+    let scores = shape.get("base_score")?.text()?.trim_matches(['[', ']']).split(',');
+    let margins = scores.map(|score| {
+        let score: f32 = score.trim().parse().map_err(damaged)?;
+        Ok(f64::from(match link {
+            Some(Link::Logistic(_)) => -(1.0 / score - 1.0).ln(),
+            Some(Link::Exponential(_)) => score.ln(),
+            _ => score,
+        }))
+    });
+    match margins.collect::<Result<Vec<f64>>>()? {
+        margins if margins.len() == outputs => Ok(margins),
+        margins if margins.len() == 1 => Ok(vec![margins[0]; outputs]),
+        _ => Err(damaged("its base scores do not match its outputs")),
+    }
+}
+
+fn tree(source: &Value<'_>, group: usize, weight: f64) -> Result<Tree> {
+    let (left, right) = (source.numbers("left_children")?, source.numbers("right_children")?);
+    let (features, numbers) =
+        (source.numbers("split_indices")?, source.numbers("split_conditions")?);
+    let (missing_left, covers) = (source.numbers("default_left")?, source.numbers("sum_hessian")?);
+    let sets = category_sets(source)?;
+    let width = source.get("tree_param")?.count("size_leaf_vector")?.max(1);
+    let vectors = source.numbers("leaf_weights")?;
+    if width > 1 && (vectors.is_empty() || covers.is_empty()) {
+        let reason = "XGBoost before 3.2 saves no node weights for trees with vector leaves.";
+        return Err(Error::Unreadable(reason.into()));
+    }
+    grow(0, left.len(), group..group + width, |node, values| {
+        if at(&left, node)? == -1.0 {
+            if width == 1 {
+                values.push(weight * single(at(&numbers, node)?));
+            } else {
+                let vector = vectors.chunks_exact(width).nth(place(at(&right, node)?));
+                let vector = vector.ok_or_else(|| damaged("a leaf has no value"))?;
+                values.extend(vector.iter().map(|&value| weight * single(value)));
+            }
+            return Ok(Found::Leaf(single(at(&covers, node)?)));
+        }
+        let (left, right) = (place(left[node]), place(at(&right, node)?));
+        let (feature, missing_left) =
+            (place(at(&features, node)?) as u32, at(&missing_left, node)? != 0.0);
+        Ok(match sets.binary_search_by_key(&node, |set| set.0) {
+            Ok(found) => {
+                let test = sets[found].1.clone();
+                Found::Branch(Split { feature, test, missing_left: !missing_left }, [right, left])
+            }
+            Err(_) => {
+                let test = match at(&numbers, node)? as f32 {
+                    f32::NEG_INFINITY => union(Vec::new()),
+                    threshold => Test::AtMost(below_in_f32(threshold)),
+                };
+                Found::Branch(Split { feature, test, missing_left }, [left, right])
+            }
+        })
+    })
+}
+
+/// The nodes that split on categories, ascending, each with the values that it sends right.
+fn category_sets(source: &Value<'_>) -> Result<Vec<(usize, Test)>> {
+    let (nodes, codes) = (source.numbers("categories_nodes")?, source.numbers("categories")?);
+    let mut rest = &codes[..];
+    let sets = nodes.iter().zip(source.numbers("categories_sizes")?).map(|(&node, size)| {
+        let own = rest.split_off(..place(size)).ok_or_else(|| damaged("categories are missing"))?;
+        let spans = own.iter().map(|&code| Interval {
+            low: below_in_f32(code as f32).next_up(),
+            high: below_in_f32(code as f32 + 1.0),
+        });
+        Ok((place(node), union(spans.collect())))
+    });
+    let mut sets = sets.collect::<Result<Vec<_>>>()?;
+    sets.sort_by_key(|set| set.0);
+    let marked = source.numbers("split_type")?.into_iter().enumerate().filter(|kind| kind.1 != 0.0);
+    let listed = |node| sets.binary_search_by_key(&node, |set| set.0).is_ok();
+    let left = source.numbers("left_children")?;
+    // A branch that was pruned to a leaf keeps its mark.
+    if marked.into_iter().any(|(node, _)| !listed(node) && left.get(node) != Some(&-1.0)) {
+        return Err(damaged("categories are missing"));
+    }
+    Ok(sets)
+}
