@@ -5,7 +5,7 @@ What is printed is what is tested: a threshold is written with all of its digits
 
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeAlias
 
@@ -48,8 +48,11 @@ class Condition:
     def of(cls, schema: Schema, plain: PlainCondition) -> Self:
         """A condition of the core, on a table with this schema."""
         position, above, at_most, codes, negated, missing = plain
+        column = schema.columns[position]
+        if column.kind == "boolean" and negated and codes:
+            codes, negated = [code for code in (0, 1) if code not in codes], False
         chosen = None if codes is None else tuple(codes)
-        return cls(schema.columns[position], position, above, at_most, chosen, negated, missing)
+        return cls(column, position, above, at_most, chosen, negated, missing)
 
     @property
     def feature(self) -> str:
@@ -153,12 +156,26 @@ class Rule:
             covered &= condition.passes(table.column(at))
         return covered
 
-    def __repr__(self) -> str:
-        """The rule in words, with its precision and coverage."""
+    def quality(self) -> str:
+        """The precision and the coverage, where known, as an aside that follows other text."""
         shares = {"precision": self.precision, "coverage": self.coverage}
         known = ", ".join(f"{name} {share:.1%}" for name, share in shares.items() if share >= 0)
+        return f"  ({known})" if known else ""
+
+    def __repr__(self) -> str:
+        """The rule in words, with its precision and coverage."""
         then = "" if self.prediction is None else f" then {prediction_text(self.prediction)}"
-        return f"if {self.premise}{then}" + (f"  ({known})" if known else "")
+        return f"if {self.premise}{then}{self.quality()}"
+
+
+def rule_columns(rules: Sequence[Rule]) -> dict[str, Any]:
+    """The columns of a frame with a row for each rule."""
+    return {
+        "rule": [rule.premise for rule in rules],
+        "prediction": [rule.prediction for rule in rules],
+        "precision": np.array([rule.precision for rule in rules]),
+        "coverage": np.array([rule.coverage for rule in rules]),
+    }
 
 
 def premise_of(conditions: Iterable[Condition]) -> str:

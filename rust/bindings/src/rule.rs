@@ -33,6 +33,13 @@ pub fn plain_condition(condition: &Condition) -> PlainCondition {
     (condition.feature, above, at_most, codes, negated, condition.missing)
 }
 
+/// A condition that comes back from Python.
+pub fn condition_of(plain: PlainCondition) -> Condition {
+    let (feature, above, at_most, codes, negated, missing) = plain;
+    let set = if negated { Values::Outside } else { Values::Among };
+    Condition { feature, values: codes.map_or(Values::Between { above, at_most }, set), missing }
+}
+
 /// A rule's conditions, for Python.
 pub fn plain_rule(rule: &Rule) -> Vec<PlainCondition> {
     rule.conditions().iter().map(plain_condition).collect()

@@ -1,5 +1,134 @@
-//! Trees and rule sets that mimic a model.
+//! Surrogate trees, LORE and MUSE.
 
-/// Trees and rule sets that mimic a model.
+/// Surrogate trees, LORE and MUSE.
 #[pyo3::pymodule(submodule)]
-pub mod surrogate {}
+pub mod surrogate {
+    use std::sync::Arc;
+
+    use numpy::{PyArray2, PyArrayMethods, PyReadonlyArray1};
+    use pyo3::prelude::*;
+    use whyfast_core::job::Job;
+    use whyfast_core::link::Head;
+    use whyfast_core::rule::Kind;
+    use whyfast_core::surrogate::extraction::{Extraction, extract};
+    use whyfast_core::surrogate::fit::{self, Fitted, Growth};
+    use whyfast_core::surrogate::mimic::Answered;
+    use whyfast_core::trees::{Ensemble, TreeModel};
+
+    use crate::arrays::{Table, Vector, rows};
+    use crate::errors::raise;
+    use crate::job::PyJob;
+    use crate::model::PyModel;
+    use crate::rule::{PlainCondition, condition_of, kinds, plain_condition, plain_rule};
+
+    /// What the rows that go left pass, and the two children.
+    type Route = (PlainCondition, [u32; 2]);
+    /// A node's route, the conditions of its two sides, those on the way to it, and its value.
+    type PlainNode = (Option<Route>, Vec<PlainCondition>, Vec<PlainCondition>, Vec<f64>);
+
+    /// Rows with a model's answers, and those of them that a surrogate may learn from.
+    #[pyclass(module = "whyfast._core.surrogate", frozen)]
+    struct Lesson {
+        table: Py<PyArray2<f64>>,
+        answers: Py<PyArray2<f64>>,
+        kinds: Vec<Kind>,
+        classes: Vec<f64>,
+        weights: Option<Vec<f64>>,
+        chosen: Vec<u32>,
+    }
+
+    #[pymethods]
+    impl Lesson {
+        #[new]
+        fn new(
+            table: Py<PyArray2<f64>>,
+            columns: Bound<'_, PyAny>,
+            answers: Py<PyArray2<f64>>,
+            classes: Vec<f64>,
+            weights: Option<Vector<'_>>,
+            chosen: PyReadonlyArray1<'_, u32>,
+        ) -> PyResult<Self> {
+            let weights = weights.map(|weights| weights.to_vec()).transpose()?;
+            let (kinds, chosen) = (kinds(&columns)?, chosen.to_vec()?);
+            Ok(Self { table, answers, kinds, classes, weights, chosen })
+        }
+
+        #[pyo3(signature = (model, job, *, max_depth, max_leaves, min_leaf, budget, seed))]
+        #[expect(clippy::too_many_arguments, reason = "Python's keywords")]
+        fn tree(
+            &self,
+            model: Bound<'_, PyModel>,
+            job: &PyJob,
+            max_depth: usize,
+            max_leaves: usize,
+            min_leaf: usize,
+            budget: usize,
+            seed: u64,
+        ) -> PyResult<Vec<PlainNode>> {
+            let (growth, inner) = (Growth { max_depth, min_leaf }, model.get().get());
+            let tree = self.run(model.py(), job, |data, job| {
+                let tree = match budget {
+                    0 => data.tree(&self.chosen, growth, job)?,
+                    _ => extract(
+                        inner,
+                        data,
+                        &self.chosen,
+                        Extraction { growth, budget, seed },
+                        job,
+                    )?,
+                };
+                let tree = tree.pruned(max_leaves);
+                Ok(if data.classes.is_empty() { tree } else { tree.merged() })
+            })?;
+            Ok(plain_nodes(tree))
+        }
+    }
+
+    impl Lesson {
+        fn run<T: Send>(
+            &self,
+            py: Python<'_>,
+            job: &PyJob,
+            work: impl FnOnce(Answered<'_>, &Job) -> whyfast_core::Result<T> + Send,
+        ) -> PyResult<T> {
+            let table: Table<'_> = self.table.bind(py).try_readonly()?;
+            let answers: Table<'_> = self.answers.bind(py).try_readonly()?;
+            let data = Answered {
+                rows: rows(&table)?,
+                kinds: &self.kinds,
+                answers: rows(&answers)?,
+                classes: &self.classes,
+                weights: self.weights.as_deref(),
+            };
+            data.check(&self.chosen).map_err(raise)?;
+            job.run(py, |job| work(data, job))
+        }
+    }
+
+    fn plain_nodes(tree: Fitted) -> Vec<PlainNode> {
+        let nodes = tree.rules().into_iter().zip(tree.nodes).map(|(rule, node)| {
+            let branch = node.branch.as_ref();
+            let sides = branch.iter().flat_map(|branch| branch.question.sides());
+            let route = branch.map(|branch| {
+                (plain_condition(&branch.question.left), branch.children.map(|at| at as u32))
+            });
+            (
+                route,
+                sides.map(|side| plain_condition(&side)).collect(),
+                plain_rule(&rule),
+                node.value,
+            )
+        });
+        nodes.collect()
+    }
+
+    /// A model whose output is the number of the leaf that a row reaches.
+    #[pyfunction]
+    fn router(width: usize, routes: Vec<Option<Route>>) -> PyResult<PyModel> {
+        let branch = |(left, children)| (condition_of(left), children);
+        let branches: Vec<_> = routes.into_iter().map(|route| route.map(branch)).collect();
+        let ensemble =
+            Ensemble::new(width, vec![0.0], vec![fit::router(&branches)]).map_err(raise)?;
+        Ok(PyModel::new(TreeModel::new(Arc::new(ensemble), Head::identity(1)).map_err(raise)?))
+    }
+}

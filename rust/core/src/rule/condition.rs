@@ -1,6 +1,6 @@
 //! A condition on one feature, and a conjunction of them.
 
-use super::Bits;
+use super::{Bits, amount};
 use crate::matrix::Rows;
 
 /// A set of present values.
@@ -62,7 +62,7 @@ impl Condition {
         match &self.values {
             _ if value.is_nan() => self.missing,
             &Values::Between { above, at_most } => {
-                (value > above || above == f64::NEG_INFINITY) && value <= at_most
+                (amount(value) > above || above == f64::NEG_INFINITY) && amount(value) <= at_most
             }
             Values::Among(codes) => codes.binary_search(&(value as u32)).is_ok(),
             Values::Outside(codes) => codes.binary_search(&(value as u32)).is_err(),

@@ -3,7 +3,7 @@
 //! A rule is only true as printed if its thresholds are never rounded afterwards, so they are
 //! chosen round from the start. A cut parts the values at most it from those above it.
 
-use super::Kind;
+use super::{Kind, STORED_ZERO};
 
 /// A day, an hour, a minute, a second and a millisecond, in microseconds.
 const TIME_STEPS: [f64; 5] = [8.64e10, 3.6e9, 6e7, 1e6, 1e3];
@@ -29,8 +29,7 @@ pub fn between(kind: Kind, low: f64, high: f64) -> f64 {
 /// `sorted` holds its present values, ascending. Few distinct values are all parted, and a value
 /// that fills a run or more gets a run to itself.
 pub fn quantiles(kind: Kind, sorted: &[f64], parts: usize) -> Vec<f64> {
-    // A sparse table's stored zero is the least positive number, and is no other value than zero.
-    let runs = || sorted.chunk_by(|low, high| high - low <= f64::from_bits(1) || low == high);
+    let runs = || sorted.chunk_by(|low, high| high - low <= STORED_ZERO || low == high);
     let (mut cuts, mut runs_left) = (Vec::new(), runs().count());
     let (mut start, mut end, mut run_before) = (0, 0, 0);
     for run in runs() {
@@ -40,7 +39,7 @@ pub fn quantiles(kind: Kind, sorted: &[f64], parts: usize) -> Vec<f64> {
         if end > start && parts_left > 1 && due {
             let crowded = runs_left >= parts_left && run.len().max(run_before) <= share / 4;
             let slack = if crowded { (share / 4).min(end - start - 1) } else { 0 };
-            let cut = near(kind, sorted, end, slack);
+            let cut = within(kind, sorted, end - 1 - slack, (end + slack).min(sorted.len() - 1));
             cuts.push(cut);
             start = sorted.partition_point(|&value| value <= cut);
         }
@@ -56,10 +55,9 @@ pub fn sorted(values: impl Iterator<Item = f64>) -> Vec<f64> {
     present
 }
 
-/// A round cut with about `rank` values at most it, give or take `slack`.
-fn near(kind: Kind, sorted: &[f64], rank: usize, slack: usize) -> f64 {
-    let (low, high) = (sorted[rank - 1 - slack], sorted[(rank + slack).min(sorted.len() - 1)]);
-    let cut = between(kind, low, high);
+/// A round cut of ascending values, with the one at `low` at most it and that at `high` above it.
+pub fn within(kind: Kind, sorted: &[f64], low: usize, high: usize) -> f64 {
+    let cut = between(kind, sorted[low], sorted[high]);
     let above = sorted.partition_point(|&value| value <= cut);
     // In float32 the next value may print as the cut, although it lies above it.
     let confusable = sorted[above] as f32 == cut as f32 && kind == Kind::Number;

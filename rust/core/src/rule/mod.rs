@@ -10,6 +10,15 @@ pub mod cuts;
 pub use bits::Bits;
 pub use condition::{Condition, Rule, Values};
 
+/// Stands for a zero that a sparse table stores. To a rule it is zero.
+pub const STORED_ZERO: f64 = f64::from_bits(1);
+
+/// A cell as the amount that the user sees.
+#[inline]
+pub fn amount(cell: f64) -> f64 {
+    if cell == STORED_ZERO { 0.0 } else { cell }
+}
+
 /// What a column's numbers mean.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {

@@ -1,1 +1,5 @@
-//! Trees and rule sets that mimic a model.
+//! Simple models that stand in for a complex one: trees, local rules and decision sets.
+
+pub mod extraction;
+pub mod fit;
+pub mod mimic;

@@ -1,0 +1,159 @@
+"""What surrogates learn from: a model's answers, read as classes or amounts, less held-out rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from whyfast import _core
+from whyfast.errors import InputError
+from whyfast.models import Model, adapt, read_rows
+from whyfast.models.estimator import Function
+from whyfast.models.recognition import recognise
+from whyfast.options import between, row_weights
+from whyfast.results.fidelity import Fidelity
+from whyfast.tables import Table
+from whyfast.typing import Data, Floats, Integers
+
+MOST_OUTPUTS = 256
+"""The most classes or outputs. A tree's histograms grow with them."""
+
+_MOST_UNDECLARED_CLASSES = 20
+_MOST_HELD_OUT = 50_000
+_BLOCK_ROWS = 2**16
+
+
+@dataclass(frozen=True)
+class Answers:
+    """A model's answers on a table.
+
+    Attributes:
+        model: The model.
+        matrix: The rows, (n, p).
+        values: Its outputs, (n, k).
+        numbers: The outputs that stand for classes, ascending. Empty if the outputs are amounts.
+    """
+
+    model: Model
+    matrix: Floats
+    values: Floats
+    numbers: list[float]
+
+    @classmethod
+    def of(
+        cls, model: Any, table: Table, job: _core.Job, output: str | None = None, target: Any = None
+    ) -> "Answers":
+        """Ask for a classifier's label or a regressor's prediction; one unit of progress.
+
+        A plain function declares no classes. Its answers count as classes if they are at most 20
+        whole numbers, or if `output` is "label".
+        """
+        estimator, bound = recognise(model)
+        scale = output or bound or ("label" if target is None else None)
+        adapted = adapt(model, [table], job, output=scale, target=target)
+        matrix = table.matrix()
+        values = np.empty((len(table), adapted.core.outputs))
+        for first in range(0, len(table), _BLOCK_ROWS):
+            rows = slice(first, first + _BLOCK_ROWS)
+            values[rows] = adapted.core.predict(matrix[rows], job)
+            job.advance(len(values[rows]) / len(table))
+        numbers = [float(code) for code in range(len(adapted.classes))]
+        undeclared = isinstance(estimator, Function) and scale == "label" and not numbers
+        if undeclared and (values == values.round()).all():
+            found = np.unique(values).tolist()
+            numbers = found if output or len(found) <= _MOST_UNDECLARED_CLASSES else []
+        if (count := len(numbers) or values.shape[1]) > MOST_OUTPUTS:
+            raise InputError(
+                f"The model has {count:,} classes or outputs, and rules can tell apart at most "
+                f"{MOST_OUTPUTS}. Pass a function that gives those of interest."
+            )
+        return cls(adapted, matrix, values, numbers)
+
+    @property
+    def classes(self) -> list[Any]:
+        """The label for each of `numbers`."""
+        return [self.label(number) for number in self.numbers]
+
+    def label(self, number: float) -> Any:
+        """The class for which an output stands."""
+        return self.model.classes[int(number)] if self.model.classes else int(number)
+
+    def labels(self, job: _core.Job, seed: int) -> dict[str, Any]:
+        """The fields that tell how a result came about."""
+        unsure = self.model.output == "label" and not self.numbers
+        return {
+            "output": "prediction" if unsure else self.model.output,
+            "output_names": self.model.output_names,
+            "seed": seed,
+            "model_rows": job.model_rows,
+        }
+
+    def require_classes(self, method: str) -> None:
+        """Refuse a model that gives amounts."""
+        if not self.numbers:
+            raise InputError(
+                f"{method} explains classes, but the model gives amounts. Pass a classifier, or a "
+                "function that decides, such as lambda X: model.predict(X) > 100."
+            )
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """A table with a model's answers, parted into rows to learn from and rows to be tested on.
+
+    Attributes:
+        table: The rows.
+        answers: The model's answers.
+        weights: A weight for each row, with a mean of 1; None if they weigh alike.
+        held_out: The positions of the rows that are kept for the test, ascending.
+    """
+
+    table: Table
+    answers: Answers
+    weights: Floats | None
+    held_out: Integers
+
+    @classmethod
+    def of(
+        cls,
+        model: Any,
+        X: Data,
+        job: _core.Job,
+        *,
+        holdout: float,
+        seed: int,
+        weights: Any = None,
+        output: str | None = None,
+        target: Any = None,
+    ) -> "Lesson":
+        """Read X, hold out a share of its rows at random, and ask the model for all of them."""
+        share, table = between("holdout", holdout, 0, 0.9), read_rows(model, X)
+        if not len(table):
+            raise InputError("X has no rows. Pass the rows on which to imitate the model.")
+        counted = np.arange(len(table))
+        if (scaled := row_weights("sample_weight", weights, len(table))) is not None:
+            scaled = scaled / scaled.max()
+            scaled, counted = scaled / scaled.mean(), np.flatnonzero(scaled)
+        count = min(round(share * len(counted)), len(counted) - 1, _MOST_HELD_OUT)
+        held_out = np.sort(np.random.default_rng(seed).choice(counted, count, replace=False))
+        return cls(table, Answers.of(model, table, job, output, target), scaled, held_out)
+
+    def core(self) -> "_core.surrogate.Lesson":
+        """The same for the core."""
+        taught = np.delete(np.arange(len(self.table), dtype=np.uint32), self.held_out)
+        matrix, values, numbers = self.answers.matrix, self.answers.values, self.answers.numbers
+        columns = self.table.schema.columns
+        return _core.surrogate.Lesson(matrix, columns, values, numbers, self.weights, taught)
+
+    def truth(self, rows: Any = slice(None)) -> Any:
+        """The model's answers: places among the classes, (n,), or else amounts, (n, k)."""
+        values, numbers = self.answers.values[rows], self.answers.numbers
+        return np.searchsorted(numbers, values[:, 0]) if numbers else values
+
+    def fidelity(self, predictions: Any) -> Fidelity:
+        """How well a surrogate's predictions of the held-out rows, shaped as `truth`, agree."""
+        rows, classes = self.held_out, self.answers.classes
+        weights = np.ones(len(rows)) if self.weights is None else self.weights[rows]
+        if classes:
+            return Fidelity.of_classes(self.truth(rows), predictions, weights, classes)
+        return Fidelity.of_amounts(self.truth(rows), predictions, weights)

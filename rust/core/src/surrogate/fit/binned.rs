@@ -1,0 +1,177 @@
+//! A table with a byte for each cell: the number of its bin.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use super::Threads;
+use crate::job::Watch;
+use crate::matrix::Rows;
+use crate::rule::{Kind, STORED_ZERO, cuts};
+
+/// The most bins for a column's present values. One more holds the missing ones.
+pub const MOST_BINS: usize = 255;
+/// The rows for each bin from which edges are chosen. Thresholds do not depend on them.
+const SAMPLED_PER_BIN: usize = 32;
+/// The rows that search a column's edges together, so that their loads overlap.
+const TILE: usize = 16;
+/// The rows that one worker codes at a time.
+const SHARE: usize = 4096;
+
+/// How one column's values become bins.
+pub(super) enum Coding {
+    /// Ascending upper edges, padded with infinity to a power of two.
+    Edges(Vec<f64>),
+    /// The commonest levels have a bin each, and all others share the bin after them.
+    Levels { bin_of: Vec<u8>, level_of: Vec<u32> },
+}
+
+/// Rows, with their bins. It serves any number of fits.
+pub struct Binned<'a> {
+    pub(super) rows: Rows<'a>,
+    pub(super) kinds: &'a [Kind],
+    pub(super) codings: Vec<Coding>,
+    /// Whether each column has a missing value.
+    pub(super) gaps: Vec<bool>,
+    /// Where each column's bins start among those of all columns, and then their total.
+    pub(super) starts: Vec<usize>,
+    codes: Vec<u8>,
+}
+
+impl<'a> Binned<'a> {
+    /// Bins each column of amounts into at most `bins` parts; 32 suit a few thousand rows.
+    pub fn new(rows: Rows<'a>, kinds: &'a [Kind], bins: usize, threads: Threads<'_>) -> Self {
+        let width = rows.width();
+        assert_eq!(kinds.len(), width, "each column has a kind");
+        let coding = |feature| Coding::of(rows, feature, kinds[feature], bins.clamp(2, MOST_BINS));
+        let codings: Vec<_> = match threads {
+            Some(_) => (0..width).into_par_iter().map(coding).collect(),
+            None => (0..width).map(coding).collect(),
+        };
+        let mut starts = vec![0];
+        codings.iter().for_each(|coding| starts.push(starts[starts.len() - 1] + coding.bins() + 1));
+
+        let mut codes = vec![0; rows.cells().len()];
+        let code = |(cells, codes): (&[f64], &mut [u8])| {
+            let mut gaps = vec![false; width];
+            if !threads.is_some_and(Watch::stopped) {
+                write_codes(&codings, Rows::new(cells, width), codes, &mut gaps);
+            }
+            gaps
+        };
+        let gaps = if threads.is_some() {
+            let shares = rows.cells().par_chunks(SHARE * width);
+            let either = |a: Vec<bool>, b: Vec<bool>| a.iter().zip(b).map(|(a, b)| a | b).collect();
+            let found = shares.zip(codes.par_chunks_mut(SHARE * width)).map(code);
+            found.reduce(|| vec![false; width], either)
+        } else {
+            code((rows.cells(), &mut codes))
+        };
+        Self { rows, kinds, codings, gaps, starts, codes }
+    }
+
+    /// Whether a column has a missing value.
+    pub fn has_missing(&self, feature: usize) -> bool {
+        self.gaps[feature]
+    }
+
+    /// One row's bins.
+    #[inline]
+    pub(super) fn codes(&self, row: u32) -> &[u8] {
+        &self.codes[row as usize * self.kinds.len()..][..self.kinds.len()]
+    }
+
+    /// One cell's bin.
+    #[inline]
+    pub(super) fn code(&self, row: u32, feature: usize) -> usize {
+        self.codes[row as usize * self.kinds.len() + feature].into()
+    }
+
+    /// One cell's value.
+    #[inline]
+    pub(super) fn value(&self, row: u32, feature: usize) -> f64 {
+        self.rows.cells()[row as usize * self.kinds.len() + feature]
+    }
+
+    /// A column's place among the bins of all columns. Its last bin is that of missing values.
+    pub(super) fn span(&self, feature: usize) -> Range<usize> {
+        self.starts[feature]..self.starts[feature + 1]
+    }
+}
+
+impl Coding {
+    fn of(rows: Rows<'_>, feature: usize, kind: Kind, bins: usize) -> Self {
+        let Kind::Category(levels) = kind else {
+            // An odd step does not fall in with rows that alternate.
+            let step = (rows.len() / (bins * SAMPLED_PER_BIN)) | 1;
+            let sample = cuts::sorted(rows.column(feature).step_by(step));
+            let mut edges = cuts::quantiles(kind, &sample, bins);
+            edges.iter_mut().filter(|edge| **edge == 0.0).for_each(|edge| *edge = STORED_ZERO);
+            edges.resize((edges.len() + 1).next_power_of_two(), f64::INFINITY);
+            return Self::Edges(edges);
+        };
+        let mut level_of: Vec<u32> = (0..levels).collect();
+        if level_of.len() >= MOST_BINS {
+            let mut counts = vec![0usize; level_of.len()];
+            let present = rows.column(feature).filter(|code| *code < f64::from(levels));
+            present.for_each(|code| counts[code as usize] += 1);
+            level_of.sort_by_key(|&level| Reverse(counts[level as usize]));
+            level_of.truncate(MOST_BINS - 1);
+        }
+        let mut bin_of = vec![level_of.len() as u8; levels as usize];
+        level_of.iter().zip(0..).for_each(|(&level, bin)| bin_of[level as usize] = bin);
+        Self::Levels { bin_of, level_of }
+    }
+
+    /// The number of bins for present values.
+    fn bins(&self) -> usize {
+        match self {
+            Self::Edges(edges) => edges.partition_point(|edge| edge.is_finite()) + 1,
+            Self::Levels { level_of, .. } => level_of.len() + 1,
+        }
+    }
+
+    /// The bins of present values; anything for missing ones.
+    #[inline]
+    fn search(&self, values: &[f64; TILE]) -> [usize; TILE] {
+        match self {
+            Self::Edges(edges) => {
+                let (mut bins, last) = ([0; TILE], edges.len() - 1);
+                let mut step = edges.len() / 2;
+                while step > 0 {
+                    for (bin, &value) in bins.iter_mut().zip(values) {
+                        let above = edges[(*bin + step - 1) & last] < value;
+                        *bin = std::hint::select_unpredictable(above, *bin + step, *bin);
+                    }
+                    step /= 2;
+                }
+                bins
+            }
+            Self::Levels { bin_of, level_of } => values
+                .map(|code| bin_of.get(code as usize).map_or(level_of.len(), |&bin| bin.into())),
+        }
+    }
+}
+
+fn write_codes(codings: &[Coding], rows: Rows<'_>, codes: &mut [u8], gaps: &mut [bool]) {
+    let width = rows.width();
+    let missing: Vec<_> = codings.iter().map(Coding::bins).collect();
+    for (cells, codes) in rows.cells().chunks(TILE * width).zip(codes.chunks_mut(TILE * width)) {
+        for (feature, coding) in codings.iter().enumerate() {
+            let values = std::array::from_fn(|at| *cells.get(at * width + feature).unwrap_or(&0.0));
+            let mut bins = coding.search(&values);
+            if values.iter().fold(false, |any, value| any | value.is_nan()) {
+                gaps[feature] = true;
+                for (bin, value) in bins.iter_mut().zip(values) {
+                    *bin = if value.is_nan() { missing[feature] } else { *bin };
+                }
+            }
+            for (at, bin) in bins.into_iter().enumerate() {
+                if let Some(code) = codes.get_mut(at * width + feature) {
+                    *code = bin as u8;
+                }
+            }
+        }
+    }
+}

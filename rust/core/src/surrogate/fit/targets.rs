@@ -1,0 +1,159 @@
+//! What a tree is fitted to, and the tallies from which splits are judged.
+//!
+//! A tally is a number of rows, their weighted sum for each output, and their weight unless rows
+//! weigh alike. Classes count as one-hot outputs, whose squared error is the Gini impurity; of two
+//! classes the second says it all.
+
+use super::{Binned, Node};
+use crate::matrix::Rows;
+
+/// An outcome for each row.
+#[derive(Clone, Copy, Debug)]
+pub enum Outcomes<'a> {
+    /// One of some classes.
+    Classes {
+        /// Each row's class, below `count`.
+        labels: &'a [u32],
+        /// The number of classes.
+        count: usize,
+    },
+    /// One or more finite amounts.
+    Amounts(Rows<'a>),
+}
+
+/// Outcomes with their weights.
+pub struct Targets<'a> {
+    outcomes: Outcomes<'a>,
+    weights: Option<&'a [f64]>,
+    /// Taken off the amounts, so that a large offset does not drown their differences.
+    centres: Vec<f64>,
+    sums: usize,
+}
+
+impl<'a> Targets<'a> {
+    /// Takes an outcome, and perhaps a finite weight that is not negative, for each row.
+    pub fn new(outcomes: Outcomes<'a>, weights: Option<&'a [f64]>) -> Self {
+        let (centres, sums) = match outcomes {
+            Outcomes::Classes { count, .. } => (Vec::new(), if count > 2 { count } else { 1 }),
+            Outcomes::Amounts(rows) => {
+                let mean = |output| rows.column(output).sum::<f64>() / rows.len() as f64;
+                ((0..rows.width()).map(mean).collect(), rows.width())
+            }
+        };
+        Self { outcomes, weights, centres, sums }
+    }
+
+    /// The numbers in a tally.
+    #[inline]
+    pub(super) fn stride(&self) -> usize {
+        1 + self.sums + usize::from(self.weights.is_some())
+    }
+
+    /// The number of sums in a tally, which follow its count.
+    pub(super) fn sums(&self) -> usize {
+        self.sums
+    }
+
+    /// A tally's weight.
+    #[inline]
+    pub(super) fn weight_of(&self, tally: &[f64]) -> f64 {
+        tally[if self.weights.is_some() { self.sums + 1 } else { 0 }]
+    }
+
+    /// A row's weight.
+    #[inline]
+    pub(super) fn weight(&self, row: u32) -> f64 {
+        self.weights.map_or(1.0, |weights| weights[row as usize])
+    }
+
+    /// Adds a row to a tally.
+    #[inline]
+    pub(super) fn add(&self, row: u32, tally: &mut [f64]) {
+        let weight = self.weight(row);
+        tally[0] += 1.0;
+        match self.outcomes {
+            Outcomes::Classes { labels, count: ..=2 } => {
+                tally[1] += weight * f64::from(labels[row as usize]);
+            }
+            Outcomes::Classes { labels, .. } => tally[1 + labels[row as usize] as usize] += weight,
+            Outcomes::Amounts(rows) => {
+                let amounts = rows.row(row as usize).iter().zip(&self.centres);
+                for (sum, (amount, centre)) in tally[1..].iter_mut().zip(amounts) {
+                    *sum += weight * (amount - centre);
+                }
+            }
+        }
+        if self.weights.is_some() {
+            tally[self.sums + 1] += weight;
+        }
+    }
+
+    /// A tally for every bin of every column.
+    pub(super) fn histogram(&self, binned: &Binned<'_>, rows: &[u32]) -> Vec<f64> {
+        let mut tallies = vec![0.0; binned.starts[binned.kinds.len()] * self.stride()];
+        match self.stride() {
+            2 => self.add_short::<2>(binned, rows, &mut tallies),
+            3 => self.add_short::<3>(binned, rows, &mut tallies),
+            4 => self.add_short::<4>(binned, rows, &mut tallies),
+            stride => rows.iter().for_each(|&row| {
+                for (&code, start) in binned.codes(row).iter().zip(&binned.starts) {
+                    self.add(row, &mut tallies[(start + usize::from(code)) * stride..][..stride]);
+                }
+            }),
+        }
+        tallies
+    }
+
+    /// With the stride known, adding a row to a bin is one or two vector additions.
+    fn add_short<const N: usize>(&self, binned: &Binned<'_>, rows: &[u32], tallies: &mut [f64]) {
+        let (tallies, _) = tallies.as_chunks_mut::<N>();
+        for &row in rows {
+            let mut own = [0.0; N];
+            self.add(row, &mut own);
+            for (&code, start) in binned.codes(row).iter().zip(&binned.starts) {
+                let tally = &mut tallies[start + usize::from(code)];
+                *tally = std::array::from_fn(|at| tally[at] + own[at]);
+            }
+        }
+    }
+
+    /// The fall in squared error from parting `total` into `left` and the rest.
+    #[inline]
+    pub(super) fn gain(&self, left: &[f64], total: &[f64]) -> f64 {
+        let (part, whole) = (self.weight_of(left), self.weight_of(total));
+        let sums = left[1..=self.sums].iter().zip(&total[1..]);
+        let spread: f64 = sums.map(|(own, all)| (own * whole - all * part).powi(2)).sum();
+        // Beside far greater weights, a side's own can be lost to rounding.
+        if part > 0.0 && part < whole { spread / (part * (whole - part) * whole) } else { 0.0 }
+    }
+
+    /// The leaf that these rows would make. Its error is exactly zero if they all agree.
+    pub(super) fn leaf(&self, rows: &[u32]) -> Node {
+        let weight: f64 = rows.iter().map(|&row| self.weight(row)).sum();
+        let (value, error) = match self.outcomes {
+            Outcomes::Classes { labels, count } => {
+                let mut shares = vec![0.0; count];
+                rows.iter()
+                    .for_each(|&row| shares[labels[row as usize] as usize] += self.weight(row));
+                shares.iter_mut().for_each(|share| *share /= weight.max(f64::MIN_POSITIVE));
+                let tallied = shares.iter().rev().take(self.sums);
+                let error = tallied.map(|share| weight * share * (1.0 - share)).sum();
+                (shares, error)
+            }
+            Outcomes::Amounts(amounts) if !rows.is_empty() => {
+                let (mut means, mut error) = (amounts.row(rows[0] as usize).to_vec(), 0.0);
+                for (output, mean) in means.iter_mut().enumerate() {
+                    let (sum, squares) = rows.iter().fold((0.0, 0.0), |(sum, squares), &row| {
+                        let step = amounts.row(row as usize)[output] - *mean;
+                        (sum + self.weight(row) * step, squares + self.weight(row) * step * step)
+                    });
+                    *mean += sum / weight;
+                    error += (squares - sum * sum / weight).max(0.0);
+                }
+                (means, error)
+            }
+            Outcomes::Amounts(amounts) => (vec![0.0; amounts.width()], 0.0),
+        };
+        Node { branch: None, weight, value, error }
+    }
+}
