@@ -5,8 +5,9 @@ The peers are shap's explainers, lightshap (the faster of one job and all cores)
 loop over coalitions.
 
 For sampled values, each peer spends about 200,000 model rows on each of four rows. Its error is
-measured against values from enumeration or from 1,500,000 model rows, and whyfast's budget is raised
-in steps of √2 until its error is no larger. Ratios are against the peer that leaves the smallest.
+measured against values from enumeration or from 1,500,000 model rows, and whyfast's budget is
+raised in steps of √2 until its error is no larger; the last step is interpolated. Ratios are against
+the peer that leaves the smallest.
 """
 
 import math
@@ -119,6 +120,17 @@ class Run(NamedTuple):
     error: float
 
 
+def at_error(runs: list[Run], error: float) -> Run:
+    """The cost of an error, between the first run that reaches it and the one before."""
+    reached = next(number for number, run in enumerate(runs) if run.error <= error)
+    if not reached:
+        return runs[0]
+    before, after = np.log(runs[reached - 1 : reached + 1])
+    way = (math.log(error) - before[2]) / (after[2] - before[2])
+    rows, seconds, _ = np.exp(before + way * (after - before))
+    return Run(int(rows), float(seconds), error)
+
+
 def sampling_peers(X: Any, background: Any) -> dict[str, Callable[[Any], Any]]:
     coalitions = PEER_ROWS // BACKGROUND
     return {
@@ -131,7 +143,7 @@ def sampling_peers(X: Any, background: Any) -> dict[str, Callable[[Any], Any]]:
             ).values
         ),
         "shap Sampling": lambda f: shap.SamplingExplainer(f, background).shap_values(
-            X, nsamples=PEER_ROWS, silent=True
+            X, nsamples=PEER_ROWS // 2, silent=True
         ),
         "lightshap": lambda f: light(
             f, X, background, random_state=0, tol=1e-9, max_iter=coalitions // (2 * X.shape[1])
@@ -159,7 +171,7 @@ def equal_error(name: str, kind: str) -> Iterator[Line]:
         ours.append(
             run(partial(wf.shapley, X=X, background=background, method="kernel", budget=budget))
         )
-    matched = {peer: next(own for own in ours if own.error <= peers[peer].error) for peer in peers}
+    matched = {peer: at_error(ours, theirs.error) for peer, theirs in peers.items()}
     for peer in peers:
         print(f"    {peer}: {peers[peer]}, whyfast: {matched[peer]}", file=sys.stderr)
 
@@ -189,6 +201,7 @@ def bench_overhead() -> Iterator[Line]:
             ("array", data.array(name)[0], data.model("mlp", name)),
             ("frame", data.frame(name)[0], data.pipeline("mlp", name)),
         ):
+            wf.shapley(data.scoring(fitted), table[:1], background=table[:1])  # Imports.
             model, started = Metered(data.scoring(fitted)), time.perf_counter()
             wf.shapley(model, table[BACKGROUND:][:20], background=table[:BACKGROUND])
             outside = 1 - model.seconds / (time.perf_counter() - started)
@@ -218,6 +231,6 @@ def bench_memory() -> Iterator[Line]:
 
 
 def bench_import() -> Iterator[Line]:
-    code = "import numpy, time; t = time.perf_counter(); import whyfast; print(time.perf_counter() - t)"
+    code = "import numpy; from time import time; t = time(); import whyfast; print(time() - t)"
     best = min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(5))
     yield limit_line("`import whyfast`, beyond NumPy", 1e3 * best, 50, " ms")

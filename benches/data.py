@@ -99,9 +99,8 @@ def unfitted(kind: str, classifier: bool) -> Any:
         forest = RandomForestClassifier if classifier else RandomForestRegressor
         return forest(100, random_state=0, n_jobs=-1)
     network = MLPClassifier if classifier else MLPRegressor
-    return make_pipeline(
-        StandardScaler(), network(hidden_layer_sizes=(64, 64), max_iter=60, random_state=0)
-    )
+    layers = network(hidden_layer_sizes=(64, 64), max_iter=60, random_state=0)
+    return make_pipeline(StandardScaler(), layers)
 
 
 def scoring(fitted: Any) -> Any:

@@ -18,6 +18,7 @@ def draw(features, background_rows, make=network, rows=1, seed=0):
     ("make", "features", "background_rows", "options"),
     [
         pytest.param(network, 10, 20, {"budget": 800}, id="permutations"),
+        pytest.param(network, 10, 100, {"budget": 2400}, id="mostly single permutations"),
         pytest.param(network, 10, 20, {"budget": 2000}, id="small regressions"),
         pytest.param(network, 10, 5, {"budget": 4000}, id="nearly complete regressions"),
         pytest.param(network, 13, 1, {"budget": 400}, id="one background row"),

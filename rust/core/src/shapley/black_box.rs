@@ -109,7 +109,7 @@ impl BlackBoxExplainer {
     pub(super) fn enumerated(&self, row: usize, cells: &[f64]) -> impl Iterator<Item = Stratum> {
         self.weights.iter().enumerate().map(move |(reference, &weight)| {
             let draw = self.draw(cells, reference, Scheme::Enumeration);
-            Stratum { row, weight, draws: vec![draw] }
+            Stratum { row, weight, variance_scale: 1.0, draws: vec![draw] }
         })
     }
 

@@ -1,14 +1,15 @@
 //! How one row's budget is spent.
 //!
-//! If it covers two permutations against every reference, each gets model rows in proportion to its
-//! weight and its players, and the best scheme for that many. If not, references are sampled: two
-//! from each run of similar predictions.
+//! If it reaches every reference, each gets model rows in proportion to its weight and its players,
+//! and the best scheme for that many. At the least that is one permutation, with a second for some
+//! references, whose disagreement stands for the error of all. With less, references are sampled:
+//! two from each run of similar predictions.
 
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use rand::RngExt;
 use rand::seq::SliceRandom;
+use rand::{RngExt, SeedableRng};
 use rustc_hash::FxHashMap;
 
 use super::black_box::{BlackBoxExplainer, enumeration_rows};
@@ -25,6 +26,10 @@ const DESIGN_CELLS: usize = 1 << 18;
 const KEPT_CELLS: usize = 1 << 23;
 /// The most draws in one stratum, whose worths must be held at once.
 const STRATUM_DRAWS: usize = 16;
+
+/// The least share, and the least number, of the references whose permutation is repeated.
+const REPEATED_SHARE: f64 = 0.25;
+const REPEATED_COUNT: f64 = 24.0;
 
 /// The designs made so far. A design depends on its size alone, so forgetting one changes nothing.
 #[derive(Default)]
@@ -50,20 +55,32 @@ impl Designs {
 #[derive(Clone, Copy)]
 enum Effort {
     Enumerate,
-    Permute { draws: usize },
-    Regress { pairs: usize, draws: usize },
+    /// One permutation, and a second with this chance.
+    Glance {
+        chance: f64,
+    },
+    Permute {
+        draws: usize,
+    },
+    Regress {
+        pairs: usize,
+        draws: usize,
+    },
 }
 
 impl Effort {
-    /// The best use of about `allowance` model rows, or the least that gives a standard error.
+    /// The best use of about `allowance` model rows.
     fn within(allowance: f64, players: usize, most_enumerable: usize) -> Self {
-        let allowance = allowance.max(2.0 * Scheme::Permutation.rows(players) as f64);
         if players <= most_enumerable && enumeration_rows(players) <= allowance {
             return Self::Enumerate;
         }
         let pairs = (allowance / 2.0) as usize;
+        let permutations = allowance / Scheme::Permutation.rows(players) as f64;
+        if permutations < 2.0 {
+            return Self::Glance { chance: permutations - 1.0 };
+        }
         if players > design::MAX_PLAYERS || pairs < REGRESSION_PAIRS * players {
-            return Self::Permute { draws: pairs / (players - 1) };
+            return Self::Permute { draws: permutations as usize };
         }
         let draws = (pairs * players).div_ceil(DESIGN_CELLS);
         // Four leading bits keep the designs few, and waste less than an eighth.
@@ -71,10 +88,13 @@ impl Effort {
         Self::Regress { pairs: (pairs / draws) >> dropped << dropped, draws }
     }
 
+    /// The model rows, on average.
     fn rows(self, players: usize) -> f64 {
+        let permutation = Scheme::Permutation.rows(players) as f64;
         match self {
             Self::Enumerate => enumeration_rows(players),
-            Self::Permute { draws } => draws as f64 * Scheme::Permutation.rows(players) as f64,
+            Self::Glance { chance } => (1.0 + chance) * permutation,
+            Self::Permute { draws } => draws as f64 * permutation,
             Self::Regress { pairs, draws } => 2.0 * pairs as f64 * draws as f64,
         }
     }
@@ -127,26 +147,35 @@ impl<'a> Planner<'a> {
             return Box::new(self.sampled((budget / self.stratum_rows()) as usize, rng));
         }
         let intensity = self.intensity_for(budget);
-        let shares = (0..self.differing.len()).flat_map(move |reference| {
-            let (scheme, draws) = match self.effort(reference, intensity) {
-                Effort::Enumerate => (Scheme::Enumeration, 1),
-                Effort::Permute { draws } => (Scheme::Permutation, draws),
-                Effort::Regress { pairs, draws } => (
-                    Scheme::Regression(designs.borrow_mut().get(self.differing[reference], pairs)),
-                    draws,
-                ),
+        // Second permutations are dealt systematically, in order of cost, so that their total is
+        // within one of its mean.
+        let mut references: Vec<usize> = (0..self.differing.len()).collect();
+        references.sort_by_key(|&reference| self.differing[reference]);
+        let mut dealt: f64 = rng.random();
+        Box::new(references.into_iter().flat_map(move |reference| {
+            let (scheme, draws, variance_scale) = match self.effort(reference, intensity) {
+                Effort::Enumerate => (Scheme::Enumeration, 1, 1.0),
+                Effort::Glance { chance } => {
+                    dealt = dealt.fract() + chance;
+                    // Those with two draws also answer for the variance of those with one.
+                    (Scheme::Permutation, 1 + dealt as usize, 2.0 / chance - 1.0)
+                }
+                Effort::Permute { draws } => (Scheme::Permutation, draws, 1.0),
+                Effort::Regress { pairs, draws } => {
+                    let design = designs.borrow_mut().get(self.differing[reference], pairs);
+                    (Scheme::Regression(design), draws, 1.0)
+                }
             };
             // A regression knows its own variance; permutations need company.
             let alone = matches!(scheme, Scheme::Regression(_));
             let parts = if alone { draws } else { draws.div_ceil(STRATUM_DRAWS) };
-            let weight = self.explainer.weights[reference] / draws as f64;
+            let mut rng = Rng::from_rng(&mut rng);
             (0..parts).map(move |part| {
                 let own = (draws + part) / parts;
-                (reference, scheme.clone(), own, weight * own as f64)
+                let weight = self.explainer.weights[reference] * own as f64 / draws as f64;
+                let references = std::iter::repeat_n(reference, own);
+                Stratum { variance_scale, ..self.stratum(weight, references, &scheme, &mut rng) }
             })
-        });
-        Box::new(shares.map(move |(reference, scheme, draws, weight)| {
-            self.stratum(weight, std::iter::repeat_n(reference, draws), &scheme, &mut rng)
         }))
     }
 
@@ -180,18 +209,28 @@ impl<'a> Planner<'a> {
             draw.players.shuffle(rng);
             draw
         });
-        Stratum { row: self.row, weight, draws: draws.collect() }
+        Stratum { row: self.row, weight, variance_scale: 1.0, draws: draws.collect() }
     }
 
     fn effort(&self, reference: usize, intensity: f64) -> Effort {
         let players = self.differing[reference];
         let allowance = intensity * self.explainer.weights[reference] * players as f64;
-        Effort::within(allowance.min(1e18), players, self.explainer.most_enumerable())
+        let repeated = (REPEATED_COUNT / self.differing.len() as f64).clamp(REPEATED_SHARE, 1.0);
+        let least = (1.0 + repeated) * Scheme::Permutation.rows(players) as f64;
+        Effort::within(allowance.clamp(least, 1e18), players, self.explainer.most_enumerable())
     }
 
+    /// The most model rows at an intensity.
     fn rows_at(&self, intensity: f64) -> f64 {
-        let each = self.differing.iter().enumerate();
-        each.map(|(reference, &players)| self.effort(reference, intensity).rows(players)).sum()
+        let (mut rows, mut slack) = (0.0, 0);
+        for (reference, &players) in self.differing.iter().enumerate() {
+            let effort = self.effort(reference, intensity);
+            rows += effort.rows(players);
+            if matches!(effort, Effort::Glance { .. }) {
+                slack = slack.max(Scheme::Permutation.rows(players));
+            }
+        }
+        rows + slack as f64
     }
 
     /// Nearly the highest intensity within the budget, by bisection of its logarithm.

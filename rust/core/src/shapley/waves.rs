@@ -34,7 +34,9 @@ pub struct Stratum {
     pub row: usize,
     /// The share of the background that it stands for.
     pub weight: f64,
-    /// At least two, unless the scheme is exact or knows its own variance.
+    /// What its variance is multiplied by, to answer for strata that cannot tell their own.
+    pub variance_scale: f64,
+    /// At least one. Permutations tell their variance from two on.
     pub draws: Vec<Draw>,
 }
 
@@ -42,7 +44,7 @@ pub struct Stratum {
 pub struct Outcome {
     /// The mean.
     pub values: Vec<f64>,
-    /// Its variance; empty if it is exact.
+    /// Its variance; empty if it is exact or unknown.
     pub variances: Vec<f64>,
 }
 
@@ -148,6 +150,7 @@ impl Waves<'_> {
         let count = stratum.draws.len() as f64;
         if count > 1.0 {
             // Welford's update, which leaves exactly zero where all draws agree.
+            let scale = stratum.variance_scale / (count * (count - 1.0));
             let mut squares = vec![0.0; mean.values.len()];
             for (outcome, seen) in outcomes.zip(2..) {
                 for ((mean, square), value) in
@@ -155,7 +158,7 @@ impl Waves<'_> {
                 {
                     let step = value - *mean;
                     *mean += step / f64::from(seen);
-                    *square += step * (value - *mean) / (count * (count - 1.0));
+                    *square += step * (value - *mean) * scale;
                 }
             }
             mean.variances = squares;
