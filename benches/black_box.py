@@ -6,8 +6,8 @@ loop over coalitions.
 
 For sampled values, each peer spends about 200,000 model rows on each of four rows. Its error is
 measured against values from enumeration or from 1,500,000 model rows, and whyfast's budget is
-raised in steps of √2 until its error is no larger; the last step is interpolated. Ratios are against
-the peer that leaves the smallest.
+raised in steps of √2 until its error is no larger; the last step is interpolated. Ratios are
+against the peer that leaves the smallest.
 """
 
 import math

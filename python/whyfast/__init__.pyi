@@ -33,3 +33,4 @@ from .results.attribution import Attribution as Attribution, Interactions as Int
 from .results.importance import Importance as Importance
 from .results.reasons import Reason as Reason, Reasons as Reasons
 from .results.rules import Condition as Condition, Rule as Rule
+from .results.surrogate_tree import SurrogateTree as SurrogateTree, TreeNode as TreeNode

@@ -16,7 +16,7 @@ class Result(ABC):
 
     Attributes:
         method: The algorithm that gave it.
-        output: The scale of the model's output: "raw", "probability", "prediction" or "label".
+        output: The scale of the model's output, such as "raw" or "probability".
         output_names: The class or number of each output; None for a lone output without a name.
         seed: The seed of its random choices; None if it made none.
         model_rows: The rows that the model was asked for; 0 if its structure was read instead.
@@ -43,7 +43,7 @@ class Result(ABC):
     @property
     def output_label(self) -> str:
         """The explained output in words, such as "probability of 'bad'"."""
-        scale = "raw output" if self.output == "raw" else self.output
+        scale = "raw output" if self.output == "raw" else self.output.replace("_", " ")
         if len(self.output_names) > 1:
             return f"{scale} of {len(self.output_names)} outputs"
         return scale if self.target is None else f"{scale} of {self.target!r}"

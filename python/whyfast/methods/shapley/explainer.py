@@ -104,7 +104,8 @@ class ShapleyExplainer:
         """The prepared engine if it serves these rows, and otherwise a new one."""
         prepared, schema = self._prepared, table.schema
         if prepared is not None and prepared.schema.means_the_same(schema):
-            if len(table) < min(4 * prepared.tried_rows, _ROWS_WORTH_A_CHECK):
+            is_small = len(table) < min(4 * prepared.tried_rows, _ROWS_WORTH_A_CHECK)
+            if is_small and prepared.engine.model.admits(table):
                 return prepared.engine
             if prepared.engine.model.reproduces(table):
                 self._prepared = prepared._replace(tried_rows=len(table))
