@@ -1,3 +1,4 @@
+from . import plot as plot
 from ._core import __version__ as __version__
 from .errors import (
     CostError as CostError,
@@ -21,6 +22,7 @@ from .methods.importance import permutation_importance as permutation_importance
 from .methods.lime import lime as lime, lime_image as lime_image, lime_text as lime_text
 from .methods.lore import lore as lore
 from .methods.muse import muse as muse
+from .methods.owen import owen as owen
 from .methods.pick import submodular_pick as submodular_pick
 from .methods.shapley.explainer import ShapleyExplainer as ShapleyExplainer
 from .methods.shapley.functions import (
@@ -29,6 +31,7 @@ from .methods.shapley.functions import (
 )
 from .methods.shapley.game import shapley_game as shapley_game
 from .methods.surrogate import surrogate_tree as surrogate_tree
+from .reporting import report as report
 from .results.attribution import Attribution as Attribution, Interactions as Interactions
 from .results.importance import Importance as Importance
 from .results.reasons import Reason as Reason, Reasons as Reasons

@@ -15,6 +15,7 @@ from whyfast._core import (
     lime as lime,
     linear as linear,
     link as link,
+    owen as owen,
     rule as rule,
     shapley as shapley,
     surrogate as surrogate,

@@ -1,5 +1,6 @@
 """What all results have in common."""
 
+import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -51,6 +52,11 @@ class Result(ABC):
     def labels(self) -> dict[str, Any]:
         """The fields above, for a result that is derived from this one."""
         return {field.name: getattr(self, field.name) for field in fields(Result)}
+
+    def plot(self, **options: Any) -> Any:
+        """Draw the result with the fitting function of `whyfast.plot`, and return its axes."""
+        # Results lie below plots, so they reach them by name.
+        return importlib.import_module("whyfast.plot").draw(self, **options)
 
     @abstractmethod
     def to_frame(self) -> Frame:

@@ -12,6 +12,7 @@ mod lime;
 mod linear;
 mod link;
 mod model;
+mod owen;
 mod rule;
 mod shapley;
 mod surrogate;
@@ -33,6 +34,7 @@ mod _core {
         linear::linear,
         link::link,
         model::PyModel,
+        owen::owen,
         rule::rule,
         shapley::shapley,
         surrogate::surrogate,

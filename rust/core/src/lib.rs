@@ -17,6 +17,7 @@ pub mod linear;
 pub mod link;
 pub mod matrix;
 pub mod model;
+pub mod owen;
 pub mod players;
 pub mod rng;
 pub mod rule;

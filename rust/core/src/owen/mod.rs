@@ -1,0 +1,1 @@
+//! Owen values: Shapley values that respect a hierarchy of the players.
