@@ -33,7 +33,16 @@ from .methods.shapley.game import shapley_game as shapley_game
 from .methods.surrogate import surrogate_tree as surrogate_tree
 from .reporting import report as report
 from .results.attribution import Attribution as Attribution, Interactions as Interactions
-from .results.importance import Importance as Importance
+from .results.decomposition import (
+    Decomposition as Decomposition,
+    InteractionStrength as InteractionStrength,
+)
+from .results.deletion import Deletion as Deletion
+from .results.effects import Effect as Effect, Effects as Effects
+from .results.importance import (
+    Importance as Importance,
+    PermutationImportance as PermutationImportance,
+)
 from .results.reasons import Reason as Reason, Reasons as Reasons
 from .results.rules import Condition as Condition, Rule as Rule
 from .results.surrogate_tree import SurrogateTree as SurrogateTree, TreeNode as TreeNode
