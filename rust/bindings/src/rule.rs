@@ -1,6 +1,7 @@
 //! Columns from Python, and conditions back to it.
 
 use pyo3::prelude::*;
+use whyfast_core::rule::cuts::Bins;
 use whyfast_core::rule::{Condition, Kind, Rule, Values};
 
 /// A condition as `whyfast.results.rules.Condition.of` reads it: the feature, the two thresholds,
@@ -10,6 +11,25 @@ pub type PlainCondition = (usize, f64, f64, Option<Vec<u32>>, bool, bool);
 /// The kinds of a schema's `columns`.
 pub fn kinds(columns: &Bound<'_, PyAny>) -> PyResult<Vec<Kind>> {
     columns.try_iter()?.map(|column| kind(&column?)).collect()
+}
+
+/// A number of bins, or the cuts between them.
+#[derive(FromPyObject)]
+pub enum PlainBins {
+    Count(usize),
+    Cuts(Vec<f64>),
+}
+
+/// The kinds of a schema's `columns`, each with the bins that are asked for it, if any.
+pub fn binned_kinds(
+    columns: &Bound<'_, PyAny>,
+    bins: Vec<Option<PlainBins>>,
+) -> PyResult<Vec<(Kind, Option<Bins>)>> {
+    let of = |plain| match plain {
+        PlainBins::Count(count) => Bins::Count(count),
+        PlainBins::Cuts(cuts) => Bins::Cuts(cuts),
+    };
+    Ok(kinds(columns)?.into_iter().zip(bins.into_iter().map(|plain| plain.map(of))).collect())
 }
 
 fn kind(column: &Bound<'_, PyAny>) -> PyResult<Kind> {

@@ -3,7 +3,7 @@
 //! A rule is only true as printed if its thresholds are never rounded afterwards, so they are
 //! chosen round from the start. A cut parts the values at most it from those above it.
 
-use super::{Kind, STORED_ZERO};
+use super::{Kind, STORED_ZERO, amount};
 
 /// A day, an hour, a minute, a second and a millisecond, in microseconds.
 const TIME_STEPS: [f64; 5] = [8.64e10, 3.6e9, 6e7, 1e6, 1e3];
@@ -46,6 +46,41 @@ pub fn quantiles(kind: Kind, sorted: &[f64], parts: usize) -> Vec<f64> {
         (end, run_before, runs_left) = (end + run.len(), run.len(), runs_left - 1);
     }
     cuts
+}
+
+/// The bins that a user asks for.
+#[derive(Clone, Debug)]
+pub enum Bins {
+    /// So many, which part the values just as their quantiles do.
+    Count(usize),
+    /// Those between these ascending cuts.
+    Cuts(Vec<f64>),
+}
+
+impl Bins {
+    /// The cuts for a column whose present values are `sorted`.
+    pub fn cuts(&self, kind: Kind, sorted: &[f64]) -> Vec<f64> {
+        let (parts, most) = match (self, sorted.last()) {
+            (Self::Cuts(cuts), _) => return cuts.clone(),
+            (Self::Count(_), None) => return Vec::new(),
+            (&Self::Count(parts), Some(&most)) => (parts, amount(most)),
+        };
+        // A quantile at the greatest value parts nothing, so the cut goes below that value.
+        let last_end = sorted.partition_point(|&value| amount(value) < most);
+        let end = |part: usize| {
+            let quantile = amount(sorted[(sorted.len() - 1) * part / parts]);
+            sorted.partition_point(|&value| amount(value) <= quantile).min(last_end)
+        };
+        let mut ends: Vec<usize> = (1..parts).map(end).filter(|&end| end > 0).collect();
+        ends.dedup();
+        ends.iter().map(|&end| between(kind, amount(sorted[end - 1]), sorted[end])).collect()
+    }
+}
+
+/// The kind of a column by its values too: floats that are all whole are whole numbers.
+pub fn narrowed(kind: Kind, values: &[f64]) -> Kind {
+    let whole = kind == Kind::Number && values.iter().all(|&value| amount(value).fract() == 0.0);
+    if whole { Kind::Whole } else { kind }
 }
 
 /// The present values of a column, ascending.
