@@ -1,1 +1,29 @@
-"""The nearest rows that get another prediction."""
+from collections.abc import Sequence
+from typing import Any, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from whyfast._core import Job
+from whyfast.typing import Floats
+
+@final
+class Search:
+    def __new__(
+        cls,
+        columns: Sequence[Any],
+        rules: Sequence[Any],
+        background: Floats,
+        job: Job,
+        *,
+        count: int,
+        budget: int,
+        sparsity: float,
+        plausibility: float,
+        seed: int,
+    ) -> Search: ...
+    @property
+    def scales(self) -> Floats: ...
+    def explain(
+        self, aim: Any, table: Floats, keys: NDArray[np.uint64], job: Job
+    ) -> tuple[Floats, Floats, Floats, Floats]: ...

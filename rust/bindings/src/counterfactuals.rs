@@ -1,5 +1,144 @@
 //! The nearest rows that get another prediction.
 
+use pyo3::prelude::*;
+use whyfast_core::counterfactuals::{self as core, Goal, Scale, Scorer};
+use whyfast_core::rule::Kind;
+use whyfast_core::trees::Interval;
+
+use crate::model::PyModel;
+
+/// A `whyfast.methods.counterfactuals.rules.Rules`.
+#[derive(FromPyObject)]
+struct Rules {
+    categorical: bool,
+    digits: u32,
+    weight: f64,
+    rises: bool,
+    falls: bool,
+    low: Option<f64>,
+    high: Option<f64>,
+    step: Option<f64>,
+    levels: Option<Vec<f64>>,
+    order: Vec<f64>,
+}
+
+impl Rules {
+    fn of(self, kind: Kind) -> core::Rules {
+        let Self { categorical, digits, weight, rises, falls, low, high, step, levels, order } =
+            self;
+        let kind = if categorical && !kind.is_category() { Kind::Category(0) } else { kind };
+        core::Rules { kind, digits, weight, rises, falls, low, high, step, levels, order }
+    }
+}
+
+/// A `whyfast.methods.counterfactuals.aim.Scorer`.
+#[derive(FromPyObject)]
+struct Scoring {
+    model: Py<PyModel>,
+    scale: String,
+}
+
+impl Scoring {
+    fn scorer(&self) -> Scorer<'_> {
+        let scale = match self.scale.as_str() {
+            "label" => Scale::Label,
+            "probability" => Scale::Probability,
+            "vote" => Scale::Sum(0.5),
+            _ => Scale::Sum(0.0),
+        };
+        Scorer { model: self.model.get().get(), scale }
+    }
+}
+
+/// A `whyfast.methods.counterfactuals.aim.Aim`.
+#[derive(FromPyObject)]
+struct Aim {
+    guide: Scoring,
+    judge: Scoring,
+    bounds: Option<(f64, f64)>,
+    number: Option<f64>,
+}
+
+impl Aim {
+    fn goal(&self) -> Option<Goal> {
+        let range = self.bounds.map(|(low, high)| Goal::Range(Interval { low, high }));
+        range.or(self.number.map(Goal::Class))
+    }
+}
+
 /// The nearest rows that get another prediction.
-#[pyo3::pymodule(submodule)]
-pub mod counterfactuals {}
+#[pymodule(submodule)]
+pub mod counterfactuals {
+    use numpy::prelude::*;
+    use numpy::{PyArray1, PyArray3, PyReadonlyArray1};
+    use pyo3::prelude::*;
+    use whyfast_core::counterfactuals::{self as core, Goal, Options, Question};
+    use whyfast_core::matrix::Matrix;
+
+    use super::{Aim, Rules};
+    use crate::arrays::{Block, Table, block, rows};
+    use crate::job::PyJob;
+
+    /// Answers (n, count, p), their costs and plausibilities (n, count), and each row's class.
+    type Found<'py> =
+        (Bound<'py, PyArray3<f64>>, Block<'py>, Block<'py>, Bound<'py, PyArray1<f64>>);
+
+    /// What may change, at what cost, and how to search.
+    #[pyclass(module = "whyfast._core.counterfactuals", frozen)]
+    struct Search {
+        space: core::Space,
+        options: Options,
+    }
+
+    #[pymethods]
+    impl Search {
+        #[new]
+        #[pyo3(signature = (columns, rules, background, job, *, count, budget, sparsity, plausibility, seed))]
+        #[expect(clippy::too_many_arguments, reason = "Python's keywords")]
+        fn new(
+            columns: Bound<'_, PyAny>,
+            rules: Vec<Rules>,
+            background: Table<'_>,
+            job: &PyJob,
+            count: std::num::NonZeroUsize,
+            budget: usize,
+            sparsity: f64,
+            plausibility: f64,
+            seed: u64,
+        ) -> PyResult<Self> {
+            let kinds = crate::rule::kinds(&columns)?;
+            let rules = rules.into_iter().zip(kinds).map(|(rules, kind)| rules.of(kind)).collect();
+            let background = rows(&background)?;
+            let space = job.run(columns.py(), |job| core::Space::new(rules, background, job))?;
+            let options = Options { count: count.get(), budget, sparsity, plausibility, seed };
+            Ok(Self { space, options })
+        }
+
+        #[getter]
+        fn scales<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray1<f64>> {
+            self.space.scales().into_pyarray(py)
+        }
+
+        fn explain<'py>(
+            &self,
+            aim: Aim,
+            table: Table<'py>,
+            keys: PyReadonlyArray1<'py, u64>,
+            job: &PyJob,
+        ) -> PyResult<Found<'py>> {
+            let (py, rows, keys) = (table.py(), rows(&table)?, keys.as_slice()?);
+            let found = job.run(py, |job| {
+                let (goal, guide, judge) = (aim.goal(), aim.guide.scorer(), aim.judge.scorer());
+                self.space.explain(Question { rows, keys, goal, guide, judge }, self.options, job)
+            })?;
+            let count = self.options.count;
+            let class = |goal: &Goal| if let Goal::Class(class) = goal { *class } else { f64::NAN };
+            Ok((
+                found.cells.into_pyarray(py).reshape([rows.len(), count, rows.width()])?,
+                block(py, Matrix::new(found.costs, count))?,
+                block(py, Matrix::new(found.plausibilities, count))?,
+                PyArray1::from_iter(py, found.goals.iter().map(class)),
+            ))
+        }
+    }
+}

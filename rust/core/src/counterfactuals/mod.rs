@@ -1,1 +1,266 @@
-//! The nearest rows that get another prediction.
+//! The nearest rows that get another prediction (Wachter et al. 2017).
+//!
+//! A change costs its size in median absolute deviations of the background, or 1 for another level,
+//! plus a constant for each changed feature. One [search](search) serves all models: trees are
+//! [swept](forest) exactly, and others on a [ladder](ladder) of calls that many rows share. The
+//! user's own model then [confirms](confirm) each answer. A row costs at most its budget, and rows
+//! are worked on a block at a time.
+
+mod answers;
+mod axis;
+mod confirm;
+mod drive;
+mod feature;
+mod forest;
+mod goal;
+mod ladder;
+mod neighbours;
+mod search;
+mod trials;
+
+use rayon::prelude::*;
+
+use self::answers::Task;
+use self::drive::{Answers, Guidance};
+use self::feature::Feature;
+pub use self::feature::Rules;
+use self::forest::Forest;
+use self::goal::Gauge;
+pub use self::goal::{Goal, Scale, Scorer};
+use self::neighbours::Neighbours;
+use self::search::Likeness;
+use crate::edited::predict;
+use crate::job::Job;
+use crate::matrix::{Matrix, Rows, same};
+use crate::{Result, require};
+
+/// The most rows that are searched together.
+const BLOCK_ROWS: usize = 1024;
+/// The most cells in them.
+const BLOCK_CELLS: usize = 1 << 15;
+/// The share of an output by which a model's own rounding may differ from that of its native form.
+const ROUNDING: f64 = 1e-4;
+
+/// How to search.
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// The most answers for a row.
+    pub count: usize,
+    /// The most model rows for a row's search.
+    pub budget: usize,
+    /// What each changed feature costs, beyond its distance.
+    pub sparsity: f64,
+    /// The least plausibility of an answer, unless its row has less itself.
+    pub plausibility: f64,
+    /// The seed of all random choices.
+    pub seed: u64,
+}
+
+/// What may change and at what cost, with the background that shows what is plausible.
+pub struct Space {
+    features: Vec<Feature>,
+    neighbours: Neighbours,
+}
+
+/// What is asked of some rows.
+#[derive(Clone, Copy)]
+pub struct Question<'a> {
+    /// The rows.
+    pub rows: Rows<'a>,
+    /// The key of each row's random stream.
+    pub keys: &'a [u64],
+    /// The outcome; `None` for the class of two that a row does not have.
+    pub goal: Option<Goal>,
+    /// The model that shows the way, native where it can be.
+    pub guide: Scorer<'a>,
+    /// The user's own model, which decides.
+    pub judge: Scorer<'a>,
+}
+
+/// For each row, `count` answers from the cheapest on. One that is not found is the row itself.
+#[derive(Debug, Default)]
+pub struct Counterfactuals {
+    /// Each row's goal.
+    pub goals: Vec<Goal>,
+    /// The cells of the answers.
+    pub cells: Vec<f64>,
+    /// The cost of each; NaN if it is not found.
+    pub costs: Vec<f64>,
+    /// The plausibility of each; NaN if it is not found.
+    pub plausibilities: Vec<f64>,
+}
+
+impl Space {
+    /// Completes each feature's rules from a background.
+    pub fn new(rules: Vec<Rules>, background: Rows<'_>, job: &Job) -> Result<Self> {
+        require!(!background.is_empty(), "The background has no rows. Pass at least one.");
+        require!(rules.len() == background.width(), "Each column needs its rules.");
+        let feature = |(at, rules)| Feature::new(rules, background.column(at));
+        let features: Vec<_> =
+            job.watched(|_| rules.into_par_iter().enumerate().map(feature).collect())?;
+        Ok(Self { neighbours: Neighbours::new(background, &features, job), features })
+    }
+
+    /// For each feature, the change that costs 1.
+    pub fn scales(&self) -> Vec<f64> {
+        self.features.iter().map(|feature| feature.scale).collect()
+    }
+
+    /// The answers of all rows, with one unit of progress for each.
+    pub fn explain(
+        &self,
+        question: Question<'_>,
+        options: Options,
+        job: &Job,
+    ) -> Result<Counterfactuals> {
+        let Question { rows, keys, guide, judge, .. } = question;
+        let width = self.features.len();
+        let fits = [rows.width(), guide.model.inputs(), judge.model.inputs()] == [width; 3];
+        require!(fits && keys.len() == rows.len(), "The rows, keys and models do not fit.");
+        let forest = guide.model.trees().map(|trees| Forest::new(trees, rows));
+        let mut found = Counterfactuals::default();
+        let mut survey = None;
+        let size = (BLOCK_CELLS / width).clamp(job.threads().min(BLOCK_ROWS), BLOCK_ROWS);
+        for first in (0..rows.len()).step_by(size) {
+            let block = rows.slice(first..rows.len().min(first + size));
+            // The first block shares its call of the user's model with the neighbours.
+            let extra = if survey.is_none() { self.neighbours.rows.view().cells() } else { &[] };
+            let both = [block.cells(), extra].concat();
+            let verdicts = predict(judge.model, Rows::new(&both, width), job)?;
+            let survey = match &survey {
+                Some(survey) => survey,
+                None => {
+                    let theirs = verdicts.view().slice(block.len()..verdicts.view().len());
+                    survey.insert(Survey::new(question, self.neighbours.rows.view(), theirs, job)?)
+                }
+            };
+            let plausibilities: Vec<_> = job.watched(|_| {
+                let own = |row| {
+                    if options.plausibility > 0.0 { self.neighbours.plausibility(row) } else { 0.0 }
+                };
+                block.cells().par_chunks(width).map(own).collect()
+            })?;
+            let (mut tasks, mut answers) = (Vec::new(), Vec::new());
+            for (at, (row, verdict)) in block.iter().zip(verdicts.view().iter()).enumerate() {
+                let meets = |goal| Gauge::exact(goal, judge.scale).read(verdict).met();
+                let lacking = survey.goals.iter().find(|(goal, _)| !meets(*goal));
+                let &(goal, ref prototypes) = lacking.unwrap_or(&survey.goals[0]);
+                let least = plausibilities[at].min(options.plausibility);
+                let likeness = Likeness { neighbours: &self.neighbours, least };
+                let key = keys[first + at];
+                tasks.push(Task { row, key, goal, likeness, prototypes, space: self, options });
+                answers.push(Vec::from_iter(lacking.is_none().then(|| row.to_vec())));
+            }
+            solve(&tasks, &mut answers, &survey.guidances, forest.as_ref(), judge, job)?;
+            found.record(&tasks, answers, job)?;
+        }
+        Ok(found)
+    }
+}
+
+/// What the neighbours show of the models.
+struct Survey<'a> {
+    /// The goals that a row may have, each with the neighbours that meet it.
+    goals: Vec<(Goal, Vec<usize>)>,
+    /// The ways to search. Each is for the rows on which the user's model refutes the one before.
+    guidances: Vec<Guidance<'a>>,
+}
+
+impl<'a> Survey<'a> {
+    fn new(
+        question: Question<'a>,
+        neighbours: Rows<'_>,
+        verdicts: Rows<'_>,
+        job: &Job,
+    ) -> Result<Self> {
+        let Question { guide, judge, .. } = question;
+        let is_one_model = std::ptr::addr_eq(guide.model, judge.model);
+        let outputs = match is_one_model {
+            true => Matrix::new(verdicts.cells().to_vec(), verdicts.width()),
+            false => predict(guide.model, neighbours, job)?,
+        };
+        // A classifier with a threshold of its own does not predict its likeliest class.
+        let mut agree = true;
+        let surveyed = |goal| {
+            let (by_guide, by_judge) =
+                (Gauge::exact(goal, guide.scale), Gauge::exact(goal, judge.scale));
+            let mut prototypes = Vec::new();
+            for (at, verdict) in verdicts.iter().enumerate() {
+                let (reading, met) = (by_guide.read(outputs.row(at)), by_judge.read(verdict).met());
+                agree &= reading.met() == met || reading.gap.abs() <= ROUNDING;
+                prototypes.extend(met.then_some(at));
+            }
+            (goal, prototypes)
+        };
+        let goals =
+            question.goal.map_or(vec![Goal::Class(0.0), Goal::Class(1.0)], |goal| vec![goal]);
+        let goals = goals.into_iter().map(surveyed).collect();
+        let margins = if agree { &[0.0, ROUNDING][..] } else { &[] };
+        let alone = margins.iter().map(|&margin| Guidance { guide, margin, judge: None });
+        let judged = (!is_one_model).then_some(Guidance { guide, margin: 0.0, judge: Some(judge) });
+        Ok(Self { goals, guidances: alone.chain(judged).collect() })
+    }
+}
+
+/// Fills in the confirmed answers of the rows that have none.
+fn solve(
+    tasks: &[Task<'_>],
+    answers: &mut Answers,
+    guidances: &[Guidance<'_>],
+    forest: Option<&Forest<'_>>,
+    judge: Scorer<'_>,
+    job: &Job,
+) -> Result<()> {
+    let mut open: Vec<_> = tasks.iter().zip(answers).filter(|(_, own)| own.is_empty()).collect();
+    job.advance((tasks.len() - open.len()) as f64)?;
+    for (attempt, &guidance) in guidances.iter().enumerate() {
+        let tasks: Vec<_> = open.iter().map(|(task, _)| *task).collect();
+        let units = f64::from(attempt == 0);
+        let mut found = match forest.filter(|_| guidance.judge.is_none()) {
+            Some(forest) => drive::by_sweeps(&tasks, forest, guidance, units, job)?,
+            None => drive::by_calls(&tasks, guidance, units, job)?,
+        };
+        confirm::confirm(&tasks, &mut found, judge, job)?;
+        let mut found = found.into_iter();
+        open.retain_mut(|(_, best)| {
+            let mut own = found.next().unwrap_or_default();
+            let is_refuted = own.iter().any(Vec::is_empty);
+            own.retain(|cells| !cells.is_empty());
+            if own.len() > best.len() {
+                **best = own;
+            }
+            is_refuted
+        });
+    }
+    Ok(())
+}
+
+impl Counterfactuals {
+    fn record(&mut self, tasks: &[Task<'_>], answers: Answers, job: &Job) -> Result<()> {
+        let rated = |(task, own): (&Task<'_>, Vec<Vec<f64>>)| {
+            let axes = task.axes();
+            let rate = |cells: Vec<f64>| {
+                (search::cost(&axes, &cells), task.likeness.neighbours.plausibility(&cells), cells)
+            };
+            let mut own: Vec<_> = own.into_iter().map(rate).collect();
+            own.sort_by(|a, b| a.0.total_cmp(&b.0));
+            own.dedup_by(|a, b| a.2.iter().zip(&b.2).all(|(&a, &b)| same(a, b)));
+            own.resize(task.options.count, (f64::NAN, f64::NAN, task.row.to_vec()));
+            own
+        };
+        let rated: Vec<_> = job.watched(|_| tasks.par_iter().zip(answers).map(rated).collect())?;
+        for (task, own) in tasks.iter().zip(rated) {
+            self.goals.push(task.goal);
+            for (cost, plausibility, cells) in own {
+                let kept = cells
+                    .iter()
+                    .zip(task.row)
+                    .map(|(&new, &old)| if same(new, old) { old } else { new });
+                self.cells.extend(kept);
+                self.costs.push(cost);
+                self.plausibilities.push(plausibility);
+            }
+        }
+        Ok(())
+    }
+}

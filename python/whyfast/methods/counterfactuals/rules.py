@@ -1,0 +1,183 @@
+"""What the user lets change, from their names, labels and units to one record for each column."""
+
+import datetime as dt
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from whyfast.errors import InputError, InputTypeError
+from whyfast.options import between, listed, one_of
+from whyfast.tables import Column, Schema, find_column
+from whyfast.tables.column import MICROSECONDS
+
+Columns: TypeAlias = Collection[str | int] | str | int
+"""Columns by name or position."""
+
+ByColumn: TypeAlias = Mapping[Any, Any] | None
+"""A setting for each of some columns, by name or position."""
+
+_EXTREME_WEIGHT = 1e12
+
+
+@dataclass
+class Rules:
+    """How one column may change. The core completes what is None from the background."""
+
+    categorical: bool
+    digits: int
+    weight: float = 1.0
+    rises: bool = True
+    falls: bool = True
+    low: float | None = None
+    high: float | None = None
+    step: float | None = None
+    levels: list[float] | None = None
+    order: list[float] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Constraints:
+    """The arguments of `counterfactuals` that speak of columns."""
+
+    fixed: Columns
+    categorical: Columns
+    ranges: ByColumn
+    directions: ByColumn
+    steps: ByColumn
+    orders: ByColumn
+    costs: ByColumn
+
+    def rules(self, schema: Schema) -> list[Rules]:
+        """The rules of each column."""
+        every = [_defaults(column) for column in schema.columns]
+        for at in _positions(schema, self.categorical, "categorical"):
+            every[at].categorical = True
+        for name, apply in _SETTERS.items():
+            for at, setting in _settings(schema, getattr(self, name), name):
+                column = schema.columns[at]
+                apply(every[at], column, setting, f"{name}[{column.name!r}]")
+        for at in _positions(schema, self.fixed, "fixed"):
+            every[at].rises = every[at].falls = False
+        return every
+
+
+def _defaults(column: Column) -> Rules:
+    storage = column.storage if column.storage.kind == "f" else np.float64
+    rules = Rules(column.is_categorical, min(np.finfo(storage).nmant + 1, 53))
+    if column.kind == "boolean":
+        rules.order = [0.0, 1.0]
+    elif column.ordered:
+        rules.order = [*map(float, range(column.settled))]
+    return rules
+
+
+def _positions(schema: Schema, columns: Columns | None, role: str) -> list[int]:
+    names = [columns] if isinstance(columns, str | Integral) else columns
+    if names is not None and not isinstance(names, Collection):
+        raise InputTypeError(f"{role} must be a list of columns, not {columns!r}.")
+    return [find_column(schema, name, role) for name in (() if names is None else names)]
+
+
+def _settings(schema: Schema, settings: ByColumn, role: str) -> Iterator[tuple[int, Any]]:
+    if settings is not None and not isinstance(settings, Mapping):
+        raise InputTypeError(f"{role} must be a dict from columns to settings, not {settings!r}.")
+    return ((find_column(schema, name, role), value) for name, value in (settings or {}).items())
+
+
+def _number(column: Column, value: Any, role: str) -> float:
+    try:
+        number = value if isinstance(value, float) and math.isinf(value) else column.number(value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if math.isnan(number):
+        holds = f"the levels {listed(column.levels)}" if column.levels else f"{column.kind} values"
+        raise InputError(f"{role} has {value!r}, but the column holds {holds}.")
+    return float(number)
+
+
+def _levels(column: Column, values: Any, role: str) -> list[float]:
+    if isinstance(values, str | Mapping) or not isinstance(values, Collection):
+        raise InputTypeError(f"{role} must be a list of levels, not {values!r}.")
+    numbers = [_number(column, value, role) for value in values]
+    return [*map(float, column.stored(np.array(numbers)))] if column.kind == "float" else numbers
+
+
+def _set_order(rules: Rules, column: Column, order: Any, role: str) -> None:
+    rules.categorical, rules.order = True, _levels(column, order, role)
+    if len(set(rules.order)) < len(rules.order):
+        raise InputError(f"{role} has a level twice. List each once, from least to greatest.")
+
+
+def _set_range(rules: Rules, column: Column, allowed: Any, role: str) -> None:
+    if rules.categorical:
+        rules.levels = _levels(column, allowed, role)
+        if any(
+            _held(column, level) != level or level % 1
+            for level in rules.levels
+            if column.kind == "integer"
+        ):
+            raise InputError(f"{role} has a level that the column's type does not hold.")
+        return
+    if isinstance(allowed, str) or not isinstance(allowed, Sequence) or len(allowed) != 2:
+        raise InputTypeError(f"{role} must be (low, high), not {allowed!r}. Either may be None.")
+    low, high = (None if end is None else _number(column, end, role) for end in allowed)
+    if (
+        low == math.inf
+        or high == -math.inf
+        or (low is not None and high is not None and low > high)
+    ):
+        raise InputError(f"{role} is {allowed!r}, which holds no value. Give (low, high).")
+    rules.low, rules.high = (None if end is None else _held(column, end) for end in (low, high))
+
+
+def _held(column: Column, limit: float) -> float:
+    """A limit, or the end of the column's type if that comes first."""
+    if column.storage.kind in "iu":
+        ends = np.iinfo(column.storage)
+        return (
+            limit
+            if math.isinf(limit) and ends.bits == 64 and ends.min
+            else float(np.clip(limit, ends.min, ends.max))
+        )
+    return limit
+
+
+def _set_direction(rules: Rules, column: Column, direction: Any, role: str) -> None:
+    one_of(role, direction, ("increase", "decrease"))
+    if rules.categorical and not rules.order:
+        raise InputError(f"{role} needs levels that have an order. Give it in `orders`.")
+    rules.rises, rules.falls = direction == "increase", direction == "decrease"
+
+
+def _set_step(rules: Rules, column: Column, step: Any, role: str) -> None:
+    if rules.categorical:
+        raise InputError(f"{role} is for amounts, but the column is a category.")
+    if column.kind == "date":
+        if not isinstance(step, dt.timedelta | np.timedelta64):
+            raise InputTypeError(f"{role} must be a timedelta, as the column holds dates.")
+        step = float(np.asarray(step, "timedelta64[us]").astype(np.int64))
+    rules.step = between(role, step, 0)
+    unit = {"integer": 1.0, "date": 1.0}.get(column.kind)
+    if column.kind == "date" and column.storage.kind == "M":
+        tick = np.ones((), column.storage).astype(MICROSECONDS)
+        unit = max(float(tick.astype(np.int64)), 1.0)
+    if unit and (not rules.step or rules.step % unit):
+        raise InputError(f"{role} is finer than the column's type, {column.storage}, can hold.")
+
+
+def _set_cost(rules: Rules, column: Column, weight: Any, role: str) -> None:
+    rules.weight = between(role, weight, 1 / _EXTREME_WEIGHT, _EXTREME_WEIGHT)
+
+
+# Orders come first, since they make a column a category.
+_SETTERS = {
+    "orders": _set_order,
+    "ranges": _set_range,
+    "directions": _set_direction,
+    "steps": _set_step,
+    "costs": _set_cost,
+}

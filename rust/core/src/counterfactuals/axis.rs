@@ -1,0 +1,167 @@
+//! The values that one cell of one row may take, and what each costs.
+
+use rand::RngExt;
+
+use crate::matrix::same;
+use crate::rng::Rng;
+
+/// The amounts from `low` to `high` that a float of `digits` bits holds, in steps from `anchor`.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Grid {
+    /// Where distances start: the row's own value, or the median if that is missing.
+    pub anchor: f64,
+    /// Zero for any amount.
+    pub step: f64,
+    pub digits: u32,
+    pub low: f64,
+    pub high: f64,
+}
+
+impl Grid {
+    /// The value from `low` to `high` that is nearest to `aim`, or next beyond it from the anchor.
+    pub fn nearest(&self, aim: f64, low: f64, high: f64) -> Option<f64> {
+        let (low, high) = (low.max(self.low), high.min(self.high));
+        let aim = aim.max(low).min(high);
+        let outward = if aim >= self.anchor { 1.0 } else { -1.0 };
+        let inside = |value: &f64| (low..=high).contains(value);
+        self.beyond(aim, outward)
+            .filter(inside)
+            .or_else(|| self.beyond(aim, -outward).filter(inside))
+    }
+
+    /// The first value from `start` on, upwards if `sign` is 1 and downwards if it is −1.
+    fn beyond(&self, start: f64, sign: f64) -> Option<f64> {
+        if self.step == 0.0 {
+            let away = start * sign > 0.0;
+            return Some(self.held(start, if away { self.lost_bits() } else { 0 }));
+        }
+        let short = ((start - self.anchor) / self.step * sign).floor();
+        let at =
+            |ahead| self.rounded(tidy(self.anchor + (short + ahead) * sign * self.step, self.step));
+        [0.0, 1.0, 2.0].into_iter().map(at).find(|value| (value - start) * sign >= 0.0)
+    }
+
+    /// The nearest value that the column's type holds.
+    pub fn rounded(&self, value: f64) -> f64 {
+        self.held(value, self.lost_bits() / 2)
+    }
+
+    /// Adds `carry` to the bits that the column's type lacks, and drops them.
+    fn held(&self, value: f64, carry: u64) -> f64 {
+        let least = match self.digits {
+            ..=11 => 1.0 / 16384.0,
+            12..=24 => f32::MIN_POSITIVE.into(),
+            _ => 1e-300,
+        };
+        if value.abs() < least {
+            return if carry > 0 && value != 0.0 { least.copysign(value) } else { 0.0 };
+        }
+        f64::from_bits((value.to_bits() + carry) & !self.lost_bits())
+    }
+
+    fn lost_bits(&self) -> u64 {
+        (1 << (f64::MANTISSA_DIGITS - self.digits)) - 1
+    }
+}
+
+/// A sum of decimal steps without its rounding error: 0.3 for 0.1 + 0.2.
+fn tidy(value: f64, step: f64) -> f64 {
+    if step.fract() == 0.0 && value.fract() == 0.0 {
+        return value;
+    }
+    let places = 13 - value.abs().max(step).log10().floor() as i32;
+    let power = 10f64.powi(places);
+    if (0..=22).contains(&places) { (value * power).round() / power } else { value }
+}
+
+/// The values other than a cell's own.
+#[derive(Clone, Debug)]
+pub(super) enum Choices {
+    /// Amounts, which cost `entry` plus `rate` for each unit from the anchor.
+    Amounts { grid: Grid, entry: f64, rate: f64 },
+    /// Ascending levels, each with its cost.
+    Levels(Vec<(f64, f64)>),
+}
+
+/// One cell's own value, which is free, and its choices.
+#[derive(Clone, Debug)]
+pub(super) struct Axis {
+    pub origin: f64,
+    pub choices: Choices,
+}
+
+impl Axis {
+    pub fn of_levels(origin: f64, levels: Vec<(f64, f64)>) -> Self {
+        Self { origin, choices: Choices::Levels(levels) }
+    }
+
+    pub fn of_amounts(origin: f64, grid: Grid, entry: f64, rate: f64) -> Self {
+        let mut ends = [grid.low, grid.high]
+            .into_iter()
+            .filter_map(|end| grid.nearest(end, grid.low, grid.high));
+        if ends.all(|end| end == origin) {
+            return Self::of_levels(origin, Vec::new());
+        }
+        Self { origin, choices: Choices::Amounts { grid, entry, rate } }
+    }
+
+    pub fn is_fixed(&self) -> bool {
+        matches!(&self.choices, Choices::Levels(levels) if levels.is_empty())
+    }
+
+    /// What a value costs; infinite for a level that may not be taken.
+    #[inline]
+    pub fn cost(&self, value: f64) -> f64 {
+        match &self.choices {
+            _ if same(value, self.origin) => 0.0,
+            Choices::Amounts { grid, entry, rate } => entry + rate * (value - grid.anchor).abs(),
+            Choices::Levels(levels) => {
+                let place = levels.binary_search_by(|level| level.0.total_cmp(&value));
+                place.map_or(f64::INFINITY, |at| levels[at].1)
+            }
+        }
+    }
+
+    /// The ends of an interval that holds all choices that cost less than `most`.
+    pub fn span(&self, most: f64) -> (f64, f64) {
+        let Choices::Amounts { grid, entry, rate } = &self.choices else {
+            return (f64::NEG_INFINITY, f64::INFINITY);
+        };
+        let reach = (most - entry).max(0.0) / rate;
+        ((grid.anchor - reach).max(grid.low), (grid.anchor + reach).min(grid.high))
+    }
+
+    /// The cheapest value from `low` to `high`.
+    #[inline]
+    pub fn cheapest(&self, low: f64, high: f64) -> Option<f64> {
+        match &self.choices {
+            _ if (low..=high).contains(&self.origin) => Some(self.origin),
+            Choices::Amounts { grid, .. } => grid.nearest(grid.anchor, low, high),
+            Choices::Levels(levels) => {
+                let from = &levels[levels.partition_point(|level| level.0 < low)..];
+                let inside = from.iter().take_while(|level| level.0 <= high);
+                inside.min_by(|a, b| a.1.total_cmp(&b.1)).map(|level| level.0)
+            }
+        }
+    }
+
+    /// The choice that is most like another row's value, or else the cell's own.
+    pub fn towards(&self, aim: f64) -> f64 {
+        let choice = match &self.choices {
+            _ if aim.is_nan() || aim == self.origin => None,
+            Choices::Amounts { grid, .. } => grid.nearest(aim, grid.low, grid.high),
+            Choices::Levels(_) => self.cost(aim).is_finite().then_some(aim),
+        };
+        choice.unwrap_or(self.origin)
+    }
+
+    /// Some choice that costs about `most` or less, often as far as that goes; or the cell's own.
+    pub fn random(&self, most: f64, rng: &mut Rng) -> f64 {
+        if let Choices::Levels(levels) = &self.choices {
+            let (level, cost) = levels[rng.random_range(0..levels.len())];
+            return if cost <= most { level } else { self.origin };
+        }
+        let (low, high) = self.span(most);
+        self.towards(low + (high - low) * rng.random_range(-0.2..1.2f64).clamp(0.0, 1.0))
+    }
+}

@@ -1,0 +1,87 @@
+//! How much a row is like the background: by its distance to the nearest background row.
+//!
+//! A row's plausibility is the share of background rows that are at least as far from their own
+//! nearest neighbour. Distances are those of the cost, without weights. A row costs one pass over
+//! a bounded, evenly spread part of the background.
+
+use rayon::prelude::*;
+
+use super::feature::Feature;
+use crate::job::Job;
+use crate::matrix::{Matrix, Rows};
+
+/// The most background rows that are kept as neighbours.
+const NEIGHBOURS: usize = 1024;
+/// The most cells in them.
+const NEIGHBOUR_CELLS: usize = 1 << 19;
+/// The most of them whose own distances make the yardstick.
+const YARDSTICK: usize = 200;
+
+/// Part of the background, laid out for distances.
+pub(super) struct Neighbours {
+    pub rows: Matrix,
+    columns: Vec<f64>,
+    /// For each feature, the distance of one unit, and the greatest distance.
+    metric: Vec<(f64, f64)>,
+    /// The ascending distances from background rows to their nearest other one.
+    yardstick: Vec<f64>,
+}
+
+impl Neighbours {
+    pub fn new(background: Rows<'_>, features: &[Feature], job: &Job) -> Self {
+        let most = (NEIGHBOUR_CELLS / background.width()).clamp(2, NEIGHBOURS);
+        let rows = background.select(spread(background.len(), most));
+        let metric = features.iter().map(|feature| match feature.rules.kind.is_category() {
+            true => (f64::MAX, 1.0),
+            false => (1.0 / feature.scale, f64::INFINITY),
+        });
+        let columns = rows.view().by_column();
+        let mut this = Self { rows, columns, metric: metric.collect(), yardstick: Vec::new() };
+        let measured: Vec<_> = spread(this.rows.view().len(), YARDSTICK).collect();
+        let own = |&at: &usize| {
+            let mut distances = this.distances(this.rows.row(at));
+            distances[at] = f64::INFINITY;
+            least(distances)
+        };
+        this.yardstick = job.parallel(|| measured.par_iter().map(own).collect());
+        this.yardstick.sort_unstable_by(f64::total_cmp);
+        this
+    }
+
+    /// From 0, further from the data than any of its own rows, to 1.
+    pub fn plausibility(&self, row: &[f64]) -> f64 {
+        let distance = least(self.distances(row));
+        let nearer = self.yardstick.partition_point(|&own| own < distance);
+        (self.yardstick.len() - nearer) as f64 / self.yardstick.len() as f64
+    }
+
+    /// The distance from a row to each neighbour. A value is 1 away from a missing one.
+    pub fn distances(&self, row: &[f64]) -> Vec<f64> {
+        let count = self.rows.view().len();
+        let mut sums = vec![0.0; count];
+        let columns = self.columns.chunks_exact(count).zip(&self.metric);
+        for (&value, (column, &(unit, most))) in row.iter().zip(columns) {
+            let pairs = sums.iter_mut().zip(column);
+            if value.is_nan() {
+                pairs.for_each(|(sum, other)| *sum += f64::from(!other.is_nan()));
+                continue;
+            }
+            for (sum, other) in pairs {
+                let apart = (other - value).abs() * unit;
+                let apart = if apart > most { most } else { apart };
+                *sum += if apart.is_nan() { 1.0 } else { apart };
+            }
+        }
+        sums
+    }
+}
+
+fn least(distances: Vec<f64>) -> f64 {
+    distances.into_iter().fold(f64::INFINITY, f64::min)
+}
+
+/// Up to `most` evenly spread numbers below `count`.
+fn spread(count: usize, most: usize) -> impl Iterator<Item = usize> {
+    let taken = count.min(most);
+    (0..taken).map(move |at| at * count / taken)
+}
