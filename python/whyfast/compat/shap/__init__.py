@@ -1,0 +1,1 @@
+"""The interface of shap 0.54."""
