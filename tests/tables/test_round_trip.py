@@ -12,7 +12,6 @@ import pyarrow as pa
 import pytest
 import scipy.sparse as sp
 
-import whyfast.tables.reading
 from whyfast.tables import read_like, read_table
 
 MOMENTS = ["2024-03-31 01:30:00.25", None, "1969-12-31 23:59:59.00"]
@@ -88,10 +87,11 @@ ARRAYS = {
 }
 
 
-@pytest.fixture(params=["copied", "left in place"])
+@pytest.fixture(params=["as small", "as large"])
 def rebuilt(request, monkeypatch):
-    if request.param == "left in place":
-        monkeypatch.setattr(whyfast.tables.reading, "CHUNK_CELLS", 0)
+    if request.param == "as large":
+        monkeypatch.setattr("whyfast.tables.reading.CHUNK_CELLS", 0)
+        monkeypatch.setattr("whyfast.tables.arrow_frames._FEW_ROWS", 0)
 
     def through_the_core(data):
         schema = pickle.loads(pickle.dumps(read_table(data).schema))

@@ -21,8 +21,12 @@ from whyfast.tables.values import (
     read_codes,
     read_objects,
     read_values,
+    sorted_codes,
 )
 from whyfast.typing import Data, Floats, Frame
+
+_FEW_ROWS = 1024
+"""Up to this many strings, Python codes them sooner than a library gets started."""
 
 
 @dataclass(frozen=True)
@@ -38,8 +42,10 @@ class ArrowFrames(Container):
 
     def read(self, data: Data, positions: Sequence[int], names: Sequence[str]) -> list[Reading]:
         """The columns, each by its dtype."""
-        series = list(nw.from_native(data, eager_only=True).iter_columns())
-        return [self._read(name, series[at]) for at, name in zip(positions, names, strict=True)]
+        kinds = nw.from_native(data, eager_only=True).schema.dtypes()
+        series = data.get_columns() if self.backend == "polars" else data.columns
+        pairs = zip(positions, names, strict=True)
+        return [self._read(name, series[at], kinds[at]) for at, name in pairs]
 
     def builder(self, columns: Sequence[Column], labels: Sequence[Any]) -> Builder:
         """Builds a frame with the original names and dtypes."""
@@ -63,39 +69,58 @@ class ArrowFrames(Container):
     def _library(self) -> Any:
         return nw.Implementation.from_backend(self.backend).to_native_namespace()
 
-    def _read(self, name: str, series: Any) -> Reading:
-        kind, native = series.dtype, series.to_native()
-        dtype = native.dtype if self.backend == "polars" else native.type
-        if kind in (nw.Date, nw.Datetime):
-            zone = _zone(kind.time_zone) if kind == nw.Datetime and kind.time_zone else None
-            return read_values(name, np.asarray(native.to_numpy()), dtype=dtype, timezone=zone)
-        if (storage := _numeric_storage(series)) is not None:
-            nulls = series.null_count() > 0
-            numbers = (
-                series.cast(nw.Float64) if nulls or kind == nw.Decimal else series
-            ).to_numpy()
-            missing: tuple[Any, ...] = (None,) if nulls else ()
-            if storage.kind == "f" and not nulls and np.isnan(numbers).any():
-                missing = (math.nan,)
-            numeric = NUMERIC_KINDS[storage.kind]
-            column = Column(name, numeric, storage=storage, dtype=dtype, missing=missing)
-            return Reading(column, Cells(numbers))
-        if kind == nw.String or (self.backend == "polars" and kind in (nw.Categorical, nw.Enum)):
-            text, is_enum = series.cast(nw.String), kind == nw.Enum
-            levels = list(kind.categories) if is_enum else sorted(text.drop_nulls().unique())
-            codes = np.full(len(text), -1)
-            if levels:
-                found = text.replace_strict(levels, list(range(len(levels))), return_dtype=nw.Int32)
-                codes = found.fill_null(-1).to_numpy()
-            return read_codes(name, codes, levels, ordered=is_enum, dtype=dtype)
-        if kind == nw.Categorical:
-            merged = native.unify_dictionaries().combine_chunks()
-            codes, levels = (
-                merged.indices.cast("int64").fill_null(-1),
-                merged.dictionary.to_pylist(),
-            )
-            return read_codes(name, codes.to_numpy(), levels, ordered=dtype.ordered, dtype=dtype)
-        return read_objects(name, series.to_list(), dtype=dtype)
+    def _read(self, name: str, series: Any, kind: Any) -> Reading:
+        """Read a native column, whose type narwhals calls `kind`."""
+        dtype = series.dtype if self.backend == "polars" else series.type
+        if isinstance(kind, nw.Date | nw.Datetime):
+            zone = getattr(kind, "time_zone", None)
+            timezone = _zone(zone) if zone else None
+            return read_values(name, series.to_numpy(), dtype=dtype, timezone=timezone)
+        if isinstance(kind, nw.Boolean) or kind.is_numeric():
+            reading = self._read_numbers(name, series, kind, dtype)
+            if reading is not None:
+                return reading
+        is_declared = isinstance(kind, nw.Enum if self.backend == "polars" else nw.Categorical)
+        is_text = isinstance(kind, nw.String | nw.Categorical)
+        if is_declared or (is_text and len(series) > _FEW_ROWS):
+            codes, levels = self._coded(series, is_declared=is_declared)
+            ordered = is_declared and getattr(dtype, "ordered", True)
+            return read_codes(name, codes, levels, ordered=ordered, dtype=dtype)
+        objects = series.to_list() if self.backend == "polars" else series.to_pylist()
+        return read_objects(name, objects, dtype=dtype)
+
+    def _read_numbers(self, name: str, series: Any, kind: Any, dtype: Any) -> Reading | None:
+        """Read a column of numbers, if float64 holds them exactly."""
+        is_decimal = isinstance(kind, nw.Decimal)
+        nulls = series.null_count() if self.backend == "polars" else series.null_count
+        if nulls or is_decimal or isinstance(kind, nw.Int128 | nw.UInt128):
+            as_polars = self.backend == "polars"
+            series = series.cast(float) if as_polars else series.cast("float64", safe=False)
+        numbers = series.to_numpy()
+        limit = 10.0 ** (15 - kind.scale) if is_decimal else EXACT_INTEGERS
+        if not kind.is_float() and (np.abs(numbers, dtype=np.float64) >= limit).any():
+            return None
+        spelling = str(kind).lower().replace("128", "64").replace("boolean", "bool")
+        storage = FLOAT64 if is_decimal else np.dtype(spelling)
+        has_nan = not nulls and storage.kind == "f" and np.isnan(numbers).any()
+        missing = (None,) if nulls else (math.nan,) if has_nan else ()
+        numeric = NUMERIC_KINDS[storage.kind]
+        column = Column(name, numeric, storage=storage, dtype=dtype, missing=missing)
+        return Reading(column, Cells(numbers))
+
+    def _coded(self, series: Any, *, is_declared: bool) -> tuple[Any, list[Any]]:
+        """A column's codes, and its levels: as its type declares them, or else sorted."""
+        library = self._library
+        if self.backend == "polars":
+            if not is_declared:
+                series = series.cast(str)
+                series = series.cast(library.Enum(series.drop_nulls().unique().sort()))
+            codes = series.to_physical().cast(library.Int32).fill_null(-1)
+            return codes.to_numpy(), series.dtype.categories.to_list()
+        merged = series.dictionary_encode().unify_dictionaries().combine_chunks()
+        codes = merged.indices.cast("int32").fill_null(-1).to_numpy()
+        levels = merged.dictionary.to_pylist()
+        return (codes, levels) if is_declared else sorted_codes(codes, levels)
 
     def _writer(self, column: Column) -> Callable[[Floats], Any]:
         is_date = column.storage.kind == "M"
@@ -123,21 +148,6 @@ class ArrowFrames(Container):
             return library.array(entries, type=column.dtype)
         dtype = library.Enum(column.levels) if column.dtype == library.Enum else column.dtype
         return library.Series(entries, dtype=dtype)
-
-
-def _numeric_storage(series: Any) -> np.dtype[Any] | None:
-    """The NumPy type of a column of numbers that float64 holds exactly."""
-    kind = series.dtype
-    if kind == nw.Boolean:
-        return np.dtype(np.bool_)
-    if kind.is_float():
-        return np.dtype(str(kind).lower())
-    if not kind.is_numeric():
-        return None
-    largest = max(abs(series.min() or 0), abs(series.max() or 0))
-    if kind == nw.Decimal:
-        return FLOAT64 if largest * 10**kind.scale < 10**15 else None
-    return np.dtype(str(kind).lower().replace("128", "64")) if largest <= EXACT_INTEGERS else None
 
 
 def _zone(name: str) -> Any:

@@ -10,7 +10,13 @@ import pandas as pd
 from whyfast.tables.arrays import array_writer
 from whyfast.tables.column import FLOAT64, Cells, Column, Reading
 from whyfast.tables.container import Builder, Container
-from whyfast.tables.values import EXACT_INTEGERS, NUMERIC_KINDS, read_codes, read_values
+from whyfast.tables.values import (
+    EXACT_INTEGERS,
+    NUMERIC_KINDS,
+    read_codes,
+    read_values,
+    sorted_codes,
+)
 from whyfast.typing import Data, Floats
 
 
@@ -75,10 +81,7 @@ def _read(name: str, series: Any) -> Reading:
             column = Column(name, NUMERIC_KINDS[dtype.kind], storage=storage, dtype=dtype)
             return Reading(column, Cells(numbers))
     codes, uniques = series.array.factorize()
-    found = uniques.tolist()
-    order = sorted(range(len(found)), key=found.__getitem__)
-    ranks = np.append(np.argsort(order), -1)
-    return read_codes(name, ranks[codes], [found[at] for at in order], dtype=dtype)
+    return read_codes(name, *sorted_codes(codes, uniques.tolist()), dtype=dtype)
 
 
 def _writer(column: Column) -> Callable[[Floats], Any]:

@@ -77,6 +77,8 @@ def _merged(schema: Schema, found: list[Reading], role: str) -> tuple[Schema, li
 
 def _recognised(data: Data, role: str) -> tuple[Container, Data]:
     """The kind of table, and the data as a table with two axes. A lone row counts as one."""
+    if type(data) is np.ndarray and data.ndim == 2:
+        return Dense(), data
     if _is(data, "pandas", "DataFrame", "Series"):
         from whyfast.tables.pandas_frames import PandasFrames
 

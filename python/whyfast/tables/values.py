@@ -58,6 +58,14 @@ def read_codes(name: str, codes: NDArray[Any], levels: Sequence[Any], **facts: A
     return Reading(column, Cells(compact, lookup))
 
 
+def sorted_codes(codes: NDArray[Any], levels: list[Any]) -> tuple[NDArray[Any], list[Any]]:
+    """Codes, with -1 for missing, renumbered so that their levels are sorted."""
+    order = sorted(range(len(levels)), key=levels.__getitem__)
+    ranks = np.full(len(levels) + 1, -1, np.min_scalar_type(-len(levels) - 1))
+    ranks[order] = range(len(levels))
+    return ranks[codes], [levels[at] for at in order]
+
+
 def read_objects(name: str, objects: list[Any], **facts: Any) -> Reading:
     """Read Python objects: as numbers if all of them are, and otherwise as a category."""
     try:
