@@ -33,6 +33,7 @@ from .methods.shapley.game import shapley_game as shapley_game
 from .methods.surrogate import surrogate_tree as surrogate_tree
 from .reporting import report as report
 from .results.attribution import Attribution as Attribution, Interactions as Interactions
+from .results.counterfactuals import Change as Change, Counterfactuals as Counterfactuals
 from .results.decomposition import (
     Decomposition as Decomposition,
     InteractionStrength as InteractionStrength,
