@@ -28,11 +28,14 @@ pub struct ByteCheck {
 }
 
 impl ByteCheck {
-    /// Which rows go right, among the 64 of a tile's `vector`.
+    /// Which rows of a tile go right.
     #[inline(always)]
-    pub fn go_right<S: Simd>(self, simd: S, tile: &[Bytes], vector: usize) -> mask8x64<S> {
-        let bytes = i8x64::from_slice(simd, &tile[self.byte as usize][vector * 64..][..64]);
-        (bytes & self.mask).simd_gt(self.threshold)
+    pub fn go_right<S: Simd>(self, simd: S, tile: &[Bytes]) -> [mask8x64<S>; VECTORS] {
+        let mut masks = [mask8x64::splat(simd, false); VECTORS];
+        for (mask, &bytes) in masks.iter_mut().zip(tile[self.byte as usize].as_chunks().0) {
+            *mask = (i8x64::load_array(simd, bytes) & self.mask).simd_gt(self.threshold);
+        }
+        masks
     }
 }
 

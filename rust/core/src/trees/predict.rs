@@ -112,6 +112,11 @@ impl TreeModel {
         &self.layout().routes
     }
 
+    /// The numbers of the trees, with those of one output together.
+    pub(super) fn order(&self) -> &[usize] {
+        &self.layout().order
+    }
+
     /// Writes the outputs of a block of rows.
     pub(super) fn predict_keys(&self, keys: &KeyBlock, simd: Level, outputs: &mut [f64]) {
         let Layout { routes, order, small, scan } = self.layout();

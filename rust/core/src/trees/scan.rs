@@ -86,8 +86,20 @@ impl Scan {
         for (place, tile) in bins.tiles().enumerate() {
             let alike = self.trees.chunk_by(|a, b| a.outputs == b.outputs);
             for trees in alike.flat_map(|trees| trees.chunks(TOGETHER)) {
-                for (tree, leaves) in trees.iter().zip(&mut leaves) {
-                    self.find_leaves(simd, tree, tile, leaves);
+                for (trees, leaves) in trees.chunks(2).zip(leaves.as_chunks_mut::<2>().0) {
+                    match trees {
+                        // A move waits long for the last one's mask, so two trees take turns.
+                        [one, other] if S::u8s::LEN == 64 && !one.symmetric && !other.symmetric => {
+                            let held = follow_two(simd, self.moves(one), self.moves(other), tile);
+                            store(held[0], &mut leaves[0]);
+                            store(held[1], &mut leaves[1]);
+                        }
+                        _ => {
+                            for (tree, leaves) in trees.iter().zip(leaves) {
+                                store(follow(simd, self.moves(tree), tree.symmetric, tile), leaves);
+                            }
+                        }
+                    }
                 }
                 for (k, output) in trees[0].outputs.clone().enumerate() {
                     // A missing tree reads the padding, which is zero.
@@ -103,30 +115,59 @@ impl Scan {
     }
 
     #[inline(always)]
-    fn find_leaves<S: Simd>(
-        &self,
-        simd: S,
-        tree: &SmallTree,
-        tile: &[Bytes],
-        out: &mut [u8; TILE],
-    ) {
-        let mut held = [u8x64::splat(simd, 0); VECTORS];
-        for &Move { check, from, to } in &self.moves[tree.moves.clone()] {
-            let to = u8x64::splat(simd, to);
-            if tree.symmetric {
-                for (vector, held) in held.iter_mut().enumerate() {
-                    *held = check.go_right(simd, tile, vector).select(*held + to, *held);
-                }
-            } else {
-                for (vector, held) in held.iter_mut().enumerate() {
-                    let moved = check.go_right(simd, tile, vector) & held.simd_eq(from);
-                    *held = moved.select(to, *held);
-                }
-            }
+    fn moves(&self, tree: &SmallTree) -> &[Move<ByteCheck>] {
+        &self.moves[tree.moves.clone()]
+    }
+}
+
+/// The leaf number that each row of a tile holds.
+type Held<S> = [u8x64<S>; VECTORS];
+
+impl Move<ByteCheck> {
+    #[inline(always)]
+    fn make<S: Simd>(self, simd: S, symmetric: bool, tile: &[Bytes], held: &mut Held<S>) {
+        let (goes_right, to) = (self.check.go_right(simd, tile), u8x64::splat(simd, self.to));
+        for (held, goes_right) in held.iter_mut().zip(goes_right) {
+            *held = match symmetric {
+                true => goes_right.select(*held + to, *held),
+                false => (goes_right & held.simd_eq(self.from)).select(to, *held),
+            };
         }
-        for (held, out) in held.iter().zip(out.chunks_exact_mut(64)) {
-            held.store_slice(out);
+    }
+}
+
+#[inline(always)]
+fn follow<S: Simd>(simd: S, moves: &[Move<ByteCheck>], symmetric: bool, tile: &[Bytes]) -> Held<S> {
+    let mut held = [u8x64::splat(simd, 0); VECTORS];
+    for step in moves {
+        step.make(simd, symmetric, tile, &mut held);
+    }
+    held
+}
+
+#[inline(always)]
+fn follow_two<S: Simd>(
+    simd: S,
+    one: &[Move<ByteCheck>],
+    other: &[Move<ByteCheck>],
+    tile: &[Bytes],
+) -> [Held<S>; 2] {
+    let [mut first, mut second] = [[u8x64::splat(simd, 0); VECTORS]; 2];
+    for place in 0..one.len().max(other.len()) {
+        if let Some(step) = one.get(place) {
+            step.make(simd, false, tile, &mut first);
         }
+        if let Some(step) = other.get(place) {
+            step.make(simd, false, tile, &mut second);
+        }
+    }
+    [first, second]
+}
+
+#[inline(always)]
+fn store<S: Simd>(held: Held<S>, leaves: &mut [u8; TILE]) {
+    for (held, leaves) in held.iter().zip(leaves.as_chunks_mut().0) {
+        held.store_array(leaves);
     }
 }
 

@@ -211,8 +211,8 @@ pub fn find_patterns<S: Simd>(
         let mut bits = [u8x64::splat(simd, 0); VECTORS];
         for &Question { check, answers, .. } in questions {
             let (left, right) = (u8x64::splat(simd, answers[0]), u8x64::splat(simd, answers[1]));
-            for (vector, bits) in bits.iter_mut().enumerate() {
-                *bits |= check.go_right(simd, tile, vector).select(right, left);
+            for (bits, goes_right) in bits.iter_mut().zip(check.go_right(simd, tile)) {
+                *bits |= goes_right.select(right, left);
             }
         }
         let byte = u32::from(questions[0].byte);

@@ -41,7 +41,7 @@ use crate::model::Model;
 use crate::players::Players;
 use crate::{Result, require};
 
-const ROOM: Room = Room { stage: 64 << 20, kept: 200 << 20 };
+const ROOM: Room = Room { stage: 96 << 20, kept: 256 << 20 };
 /// The least work, in cycles, that is worth handing to another thread.
 const SHARE_CYCLES: f64 = 4e5;
 /// Fewer rows than this cannot keep many threads busy, so the trees are shared out as well.
@@ -137,8 +137,14 @@ impl Explainer {
             leaf_bytes: 4 * self.store.room.kept / (2 * routes.splits() + 1),
             bias: self.bias,
         };
-        let setting =
-            Setting { purpose, keys: &routes.keys, background, simd, watch: &Watch::default() };
+        let setting = Setting {
+            purpose,
+            keys: &routes.keys,
+            background,
+            simd,
+            threads,
+            watch: &Watch::default(),
+        };
         let quick = |cost: f64| {
             cost * (rows.len() as f64 / purpose.rows as f64).max(1.0) < 2.0 * SHARE_CYCLES
         };

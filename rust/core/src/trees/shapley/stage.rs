@@ -26,8 +26,8 @@ const SHELF_BRANCHES: usize = 256;
 const BINNED_BYTES: usize = 1 << 24;
 /// The rows of the background that one worker bins.
 const BINNED_ROWS: usize = 4096;
-/// The 64-bit cells of a block of rows that fit the second-level cache, and the most there may be.
-const BLOCK_CELLS: [usize; 2] = [1 << 16, 1 << 21];
+/// The 64-bit cells in the blocks of all threads together, and in the block of one.
+const MOST_CELLS: [usize; 2] = [1 << 24, 1 << 21];
 
 /// What the workers of one call share.
 #[derive(Clone, Copy)]
@@ -40,8 +40,16 @@ pub struct Setting<'a> {
     pub background: Option<(Rows<'a>, &'a [f64])>,
     /// The level of vector instructions.
     pub simd: Level,
+    /// The number of workers, which may decide the size of blocks and nothing else.
+    pub threads: usize,
     /// Progress and interruption.
     pub watch: &'a Watch,
+}
+
+impl Setting<'_> {
+    fn block_cells(&self) -> usize {
+        (MOST_CELLS[0] / self.threads).min(MOST_CELLS[1])
+    }
 }
 
 /// Parts that are ready for rows.
@@ -98,13 +106,17 @@ impl Stage {
 
     /// The rows that are best credited together.
     pub fn block_rows(&self, setting: &Setting) -> usize {
-        let cells = setting.purpose.columns.count() + setting.keys.count() + 1;
-        let (wanted, visits) = match setting.background {
-            _ if self.walks.is_empty() => ((BLOCK_CELLS[0] / cells).clamp(2048, 4096), 0),
-            Some(_) => (1024, 4 * self.seats),
-            None => (if self.shelves.is_empty() { 512 } else { 2048 }, 0),
+        // A block fetches all tables and potentials once, so the larger they are, the more rows.
+        let wanted = match (self.long_leaves.len(), self.shelves.len(), setting.background) {
+            (1.., ..) => 16384,
+            (0, 1.., _) if setting.purpose.columns.count() <= 32 => 4096,
+            (0, 1.., _) => 2048,
+            (0, 0, Some(_)) => 1024,
+            (0, 0, None) => 512,
         };
-        wanted.min(BLOCK_CELLS[1] / (cells + visits)).max(8)
+        let visits = if setting.background.is_some() { 5 * self.seats } else { 0 };
+        let cells = setting.purpose.columns.count() + setting.keys.count() + visits + 1;
+        wanted.min(setting.block_cells() / cells).max(8)
     }
 
     /// Credits a block of rows with one of so many equal `shares` of the parts.
@@ -178,7 +190,7 @@ fn count(branches: Vec<Branch>, bins: &Bins, setting: &Setting) -> Vec<Counted> 
     let Some((rows, weights)) = background.filter(|_| !branches.is_empty()) else {
         return branches;
     };
-    let block = (BLOCK_CELLS[1] / keys.count()).clamp(TILE, BINNED_ROWS);
+    let block = (MOST_CELLS[1] / 4 / keys.count()).clamp(TILE, BINNED_ROWS);
     let batch = (BINNED_BYTES / bins.count()).clamp(block, 16 * block);
     for (rows, weights) in
         blocks(rows, batch).zip(weights.chunks(batch)).take_while(|_| !watch.stopped())

@@ -23,7 +23,7 @@ pub struct Room {
     pub kept: usize,
 }
 
-/// The number of a tree, and of one of its parts.
+/// The place of a tree in the model's order, and the number of one of its parts.
 type Position = (usize, usize);
 
 /// A stage with its place in a series.
@@ -137,16 +137,17 @@ impl Planned<'_> {
 
     fn plan_more(&mut self, purpose: &Purpose) {
         let (trees, routes) = (self.model.ensemble().trees(), self.model.routes());
-        let (first, mut nodes) = (self.trees, 0);
+        // Trees of one output share bundles, and credit the same few columns.
+        let (order, first, mut nodes) = (self.model.order(), self.trees, 0);
         while self.trees < trees.len() && nodes < PLANNED_NODES {
-            nodes += trees[self.trees].nodes.len();
+            nodes += trees[order[self.trees]].nodes.len();
             self.trees += 1;
         }
         let outline =
             |tree: usize| Outline::new(&trees[tree], routes, routes.root(tree), self.cast);
-        let plans: Vec<_> = (first..self.trees)
-            .into_par_iter()
-            .map(|tree| divide(outline(tree), purpose))
+        let plans: Vec<_> = order[first..self.trees]
+            .par_iter()
+            .map(|&tree| divide(outline(tree), purpose))
             .collect();
         for ((parts, cost), tree) in plans.into_iter().zip(first..) {
             let cost = cost / parts.len() as f64;
