@@ -20,6 +20,7 @@ from whyfast._core import (
     shapley as shapley,
     surrogate as surrogate,
     tree_shapley as tree_shapley,
+    tree_variants as tree_variants,
 )
 from whyfast.typing import Floats
 

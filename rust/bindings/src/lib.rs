@@ -17,6 +17,7 @@ mod rule;
 mod shapley;
 mod surrogate;
 mod tree_shapley;
+mod tree_variants;
 
 /// The compiled core of whyfast, with one submodule for each family of methods.
 #[pyo3::pymodule]
@@ -39,6 +40,7 @@ mod _core {
         shapley::shapley,
         surrogate::surrogate,
         tree_shapley::tree_shapley,
+        tree_variants::tree_variants,
     };
 
     #[pymodule_export]

@@ -24,6 +24,7 @@ pub mod rule;
 pub mod shapley;
 pub mod simd;
 pub mod surrogate;
+pub mod tree_variants;
 pub mod trees;
 
 pub use error::{Error, Result};
