@@ -32,6 +32,7 @@ from .methods.shapley.functions import (
 from .methods.shapley.game import shapley_game as shapley_game
 from .methods.surrogate import surrogate_tree as surrogate_tree
 from .reporting import report as report
+from .results.anchors import Anchor as Anchor, Anchors as Anchors, TextAnchor as TextAnchor
 from .results.attribution import Attribution as Attribution, Interactions as Interactions
 from .results.counterfactuals import Change as Change, Counterfactuals as Counterfactuals
 from .results.decomposition import (
@@ -44,6 +45,13 @@ from .results.importance import (
     Importance as Importance,
     PermutationImportance as PermutationImportance,
 )
+from .results.lime import (
+    ImageAttribution as ImageAttribution,
+    LimeAttribution as LimeAttribution,
+    PartAttributions as PartAttributions,
+    TextAttribution as TextAttribution,
+)
+from .results.pick import Pick as Pick
 from .results.reasons import Reason as Reason, Reasons as Reasons
 from .results.rules import Condition as Condition, Rule as Rule
 from .results.surrogate_tree import SurrogateTree as SurrogateTree, TreeNode as TreeNode
