@@ -13,6 +13,7 @@ from whyfast.models.circuit import Feed
 from whyfast.models.estimator import Estimator, Function, Output, Structure
 from whyfast.models.outputs import Choice, choose_scale
 from whyfast.models.recognition import recognise
+from whyfast.models.trees.files import SavedModel
 from whyfast.tables import Schema, Table
 from whyfast.typing import Floats, Integers
 
@@ -79,11 +80,14 @@ def adapt(
     output: str | None = None,
     target: Any = None,
     additive: bool = False,
+    read: bool = True,
+    batch_rows: int | None = None,
 ) -> Model:
     """Make a model ready for rows under the schema of `tables[0]`.
 
     Args:
-        model: A fitted estimator, a Pipeline, a booster, a bound method of one, or a function.
+        model: A fitted estimator, a Pipeline, a booster, a bound method of one, the path of a
+            saved booster, or a function.
         tables: The user's tables under that schema, on a sample of which the model is tried.
         job: Counts the rows on which a callback is tried.
         output: "raw", "probability", "prediction" (a regressor's, after its link) or "label" (the
@@ -91,12 +95,16 @@ def adapt(
             or the prediction. An isolation forest also has "path_length".
         target: The class or output to keep. By default, all of them.
         additive: Default instead to the scale on which the model adds up.
+        read: Whether to read its structure. False is for a caller that only needs `original`.
+        batch_rows: The most rows in a call. By default, what suits the kind of table.
     """
     estimator, bound = recognise(model)
     scale = choose_scale(estimator, bound if output is None else output, additive)
+    if isinstance(estimator, SavedModel):
+        return _from_file(estimator, tables, job, scale, target)
     schema = tables[0].schema
     try:
-        structure, unread = estimator.read(Feed.of(schema, job)), ""
+        structure, unread = estimator.read(Feed.of(schema, job)) if read else None, ""
     except UnreadableModelError as reason:
         structure, unread = None, str(reason)
     callback = _callback(estimator, scale, schema)
@@ -113,7 +121,7 @@ def adapt(
     choice = Choice.of(
         answers.shape[1], [0, 1] if is_binary else estimator.classes(), scale, target
     )
-    called = _core_callback(lambda batch: choice.pick(callback(batch)), schema, choice)
+    called = _core_callback(lambda batch: choice.pick(callback(batch)), schema, choice, batch_rows)
     classes = callback.classes if isinstance(callback, LabelCallback) else []
     adapted = Model(called, called, scale, choice.names, classes, unread=unread)
     if structure is not None:
@@ -133,6 +141,25 @@ def adapt(
         )
     job.count_model_rows(len(rows))
     return adapted
+
+
+def _from_file(
+    saved: SavedModel, tables: Sequence[Table], job: _core.Job, scale: Output, target: Any
+) -> Model:
+    """A file has no code to call or to check against, so what is read of it is also the original."""
+    schema = tables[0].schema
+    structure = saved.read(Feed.of(schema, job))
+    if (row := _stray(structure, tables)) is not None:
+        raise InputError(
+            f"The model's library refuses the row ({schema.describe(row[0])}): it has infinity, "
+            "text among numbers, or a category that is missing or unknown."
+        )
+    labels = _labels(saved) if scale == "label" else []
+    choice = Choice.of(1 if labels else structure.margins, saved.classes(), scale, target)
+    if (head := choice.head(structure, scale)) is None:
+        raise UnreadableModelError(f'The file has no {scale} output. Use output="raw".')
+    core = structure.model(head)
+    return Model(core, core, scale, choice.names, labels, "tree", head.is_affine, "", structure)
 
 
 def _matches(native: Model, rows: Floats, expected: Floats, job: _core.Job) -> bool:
@@ -166,24 +193,29 @@ def _incomplete(table: Table) -> Integers:
 
 
 def _callback(estimator: Estimator, scale: Output, schema: Schema) -> Callback:
-    predictor, classes = estimator.predictor(scale), estimator.classes()
+    predictor = estimator.predictor(scale)
     assert predictor is not None
     if scale != "label":
         return Callback(predictor, schema, probabilities=scale == "probability")
+    return LabelCallback(predictor, schema, _labels(estimator))
+
+
+def _labels(estimator: Estimator) -> list[Any]:
+    classes = estimator.classes() or []
     if classes and isinstance(classes[0], list):
         raise InputError("The model predicts several labels for a row. Pass a function for one.")
-    return LabelCallback(predictor, schema, classes)
+    return classes
 
 
 def _core_callback(
-    function: Callable[[Floats], Floats], schema: Schema, choice: Choice
+    function: Callable[[Floats], Floats], schema: Schema, choice: Choice, batch_rows: int | None
 ) -> _core.Model:
     is_frame = schema.container.is_frame
     return _core.Model.callback(
         function,
         inputs=len(schema.columns),
         outputs=len(choice.columns),
-        batch_rows=_FRAME_BATCH_ROWS if is_frame else _ARRAY_BATCH_ROWS,
+        batch_rows=batch_rows or (_FRAME_BATCH_ROWS if is_frame else _ARRAY_BATCH_ROWS),
         by_column=is_frame,
     )
 

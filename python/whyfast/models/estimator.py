@@ -119,6 +119,10 @@ class Estimator:
         """Whether it has classes or probabilities."""
         return self.classes() is not None or self.predictor("probability") is not None
 
+    def output_of(self, method: str) -> Output | None:
+        """The output that one of its methods gives; None for a classifier's labels."""
+        return None if method == "predict" and self.is_classifier() else OUTPUT_OF_METHOD[method]
+
     def predictor(self, output: Output) -> Predictor | None:
         """Its own function for an output, if it has one."""
         methods = {

@@ -1,5 +1,6 @@
 """Which library a model comes from. No library is imported that the user has not imported."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,8 @@ from whyfast.errors import InputTypeError
 from whyfast.models.estimator import OUTPUT_OF_METHOD, Estimator, Function, Output, Overridden
 from whyfast.models.linear import LinearEstimator, is_linear
 from whyfast.models.trees import sklearn
+from whyfast.models.trees.catboost import CatBoost
+from whyfast.models.trees.files import SavedModel
 from whyfast.models.trees.lightgbm import LightGBM
 from whyfast.models.trees.xgboost import XGBoost
 from whyfast.models.wrapper import Wrapper
@@ -17,15 +20,18 @@ def recognise(model: Any) -> tuple[Estimator, Output | None]:
     owner, method = getattr(model, "__self__", None), getattr(model, "__name__", "")
     if owner is not None and method in OUTPUT_OF_METHOD:
         estimator = _estimator(owner)
-        # A classifier's `predict` gives labels, which only the function itself can stand for.
-        if method != "predict" or not estimator.is_classifier():
-            return estimator, OUTPUT_OF_METHOD[method]
+        # What a method gives that is none of the outputs, only the function itself can stand for.
+        if (output := estimator.output_of(method)) is not None:
+            return estimator, output
+    if isinstance(model, str | os.PathLike):
+        return SavedModel(model), None
     if not isinstance(model, type) and any(hasattr(model, name) for name in OUTPUT_OF_METHOD):
         return _estimator(model), None
     if callable(model) and not isinstance(model, type):
         return Function(model), None
     raise InputTypeError(
-        "model must be a fitted estimator, a Pipeline, a booster or a function of a table, "
+        "model must be a fitted estimator, a Pipeline, a booster, the path of a saved one, or a "
+        "function of a table, "
         f"not {type(model).__name__}."
     )
 
@@ -55,6 +61,10 @@ def _frozen(model: Any) -> Estimator:
     return _estimator(model.estimator)
 
 
+def _catboost(model: Any) -> Estimator:
+    return CatBoost(model) if model.is_fitted() else Estimator(model)
+
+
 # By the package and name of a base class: its adapter, and an attribute that it has once fitted.
 _KINDS: dict[tuple[str, str], tuple[Callable[[Any], Estimator], str | None]] = {
     ("sklearn", "Pipeline"): (_pipeline, None),
@@ -71,4 +81,5 @@ _KINDS: dict[tuple[str, str], tuple[Callable[[Any], Estimator], str | None]] = {
     ("xgboost", "Booster"): (XGBoost, None),
     ("lightgbm", "LGBMModel"): (LightGBM, None),
     ("lightgbm", "Booster"): (LightGBM, None),
+    ("catboost", "CatBoost"): (_catboost, None),
 }

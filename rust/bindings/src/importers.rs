@@ -9,7 +9,7 @@ pub mod importers {
     use numpy::{PyArray1, PyReadonlyArray1};
     use pyo3::prelude::*;
     use whyfast_core::trees::import::arrays::{self, Field, Layout, Nodes};
-    use whyfast_core::trees::import::{self, Objective, Source, lightgbm, xgboost};
+    use whyfast_core::trees::import::{self, Objective, Source, catboost, lightgbm, xgboost};
     use whyfast_core::{Result, trees};
 
     use crate::arrays::Vector;
@@ -120,18 +120,28 @@ pub mod importers {
     }
 
     #[pyfunction]
-    fn read_xgboost(
-        py: Python<'_>,
-        bytes: &[u8],
-        rounds: Option<usize>,
-        job: &PyJob,
-    ) -> PyResult<Saved> {
-        pooled(py, job, || xgboost::read(bytes, rounds)).map(saved)
+    fn read_xgboost(py: Python<'_>, bytes: &[u8], wrapped: bool, job: &PyJob) -> PyResult<Saved> {
+        pooled(py, job, || xgboost::read(bytes, wrapped)).map(saved)
     }
 
     #[pyfunction]
     fn read_lightgbm(py: Python<'_>, text: &str, job: &PyJob) -> PyResult<Saved> {
         pooled(py, job, || lightgbm::read(text)).map(saved)
+    }
+
+    #[pyfunction]
+    fn read_catboost(py: Python<'_>, bytes: &[u8], job: &PyJob) -> PyResult<Saved> {
+        job.run(py, |_| catboost::read(bytes)).map(saved)
+    }
+
+    #[pyfunction]
+    fn catboost_objective(loss: &str) -> Meaning {
+        meaning(catboost::objective(loss))
+    }
+
+    #[pyfunction]
+    fn catboost_hashes(labels: Vec<String>) -> Vec<i32> {
+        labels.iter().map(|label| catboost::hash(label.as_bytes())).collect()
     }
 
     /// The arrays of one tree.

@@ -172,22 +172,23 @@ class Feed:
         """Some of the wires."""
         return replace(self, wires=[self.wires[at] for at in positions])
 
-    def declared_categories(self) -> dict[int, Column]:
-        """The places of the wires that reach the model under a frame's own categorical type."""
-        columns = self.circuit.schema.columns
-        found = {at: columns[w.column] for at, w in enumerate(self.wires) if w.is_raw}
+    def categories(self) -> dict[int, Column]:
+        """The places of the wires that are a frame's own columns of labels."""
+        columns, wires = self.circuit.schema.columns, self.wires if self.form == "frame" else ()
         return {
-            at: column
-            for at, column in (found.items() if self.form == "frame" else ())
-            if column.kind == "category"
-            and type(column.dtype).__name__.startswith(("Categorical", "Enum", "Dictionary"))
+            at: columns[w.column] for at, w in enumerate(wires) if w.is_raw and w.dtype == OBJECT
         }
 
-    def recoded(self, codings: Mapping[int, Callable[[Any], float | None]]) -> "Feed":
-        """With a number for each label of some wires. None stands for a label that is refused."""
+    def recoded(
+        self, codings: Mapping[int, Callable[[Any], float | None]], known: Sequence[float] = ()
+    ) -> "Feed":
+        """With a number for each label of some wires, where None stands for a refusal.
+
+        A coding must keep numbers as they are, or else treat alike all that are not `known`.
+        """
         wires = list(self.wires)
         for at, coding in codings.items():
-            [wires[at]] = self.circuit.join(_Coding(coding), [wires[at]])
+            [wires[at]] = self.circuit.join(_Coding(coding, known), [wires[at]])
         return replace(self, wires=wires)
 
     def numeric(self) -> "Feed":
@@ -229,10 +230,11 @@ class Bounded(Stage):
 
 
 class _Coding(Stage):
-    """Labels as numbers. What is a number already must stay as it is."""
+    def __init__(self, coding: Callable[[Any], float | None], known: Sequence[float]) -> None:
+        self.coding, self.known = coding, np.array(known, np.float64)
 
-    def __init__(self, coding: Callable[[Any], float | None]) -> None:
-        self.coding = coding
+    def breaks(self, later: list[Floats]) -> list[Floats]:
+        return [np.concatenate([later[0], self.known, np.nextafter(self.known, np.inf)])]
 
     def apply(self, inputs: list[Values]) -> list[Values]:
         return [np.array([*map(self.coding, inputs[0].tolist())], np.float64)]

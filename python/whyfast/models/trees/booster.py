@@ -10,6 +10,7 @@ import numpy as np
 
 from whyfast import _core
 from whyfast.models.estimator import Estimator, Output, Predictor, Scales
+from whyfast.tables import Column
 from whyfast.typing import Data, Floats
 
 
@@ -37,6 +38,11 @@ class Saved:
         return cls(
             ensemble, Objective(meaning[0], meaning[1], ensemble.margins), names, json.loads(notes)
         )
+
+
+def has_codes(column: Column) -> bool:
+    """Whether a column is of a frame's categorical type, whose codes a booster can take."""
+    return type(column.dtype).__name__.startswith(("Categorical", "Enum", "Dictionary"))
 
 
 class Booster(Estimator, ABC):
@@ -72,13 +78,21 @@ class Booster(Estimator, ABC):
         return not self.is_classifier() and self.objective.link != _core.link.Link.identity()
 
     def classes(self) -> list[Any] | None:
-        """A wrapper's labels; a bare classifier's are numbers."""
-        _, classifies, margins = self.objective
-        if self.is_bare:
-            classes = list(range(max(margins, 2))) if classifies else None
-        else:
-            classes = super().classes()
-        return [[0, 1]] * margins if classes and self.is_multilabel() else classes
+        """A classifier's labels: for several targets, a list for each."""
+        labels = self.labels()
+        return [[0, 1]] * self.objective.margins if labels and self.is_multilabel() else labels
+
+    def labels(self) -> list[Any] | None:
+        """A wrapper's classes; a bare classifier's are numbers."""
+        if not self.is_bare:
+            return super().classes()
+        return list(range(max(self.objective.margins, 2))) if self.objective.classifies else None
+
+    def output_of(self, method: str) -> Output | None:
+        """The output that one of its methods gives. A bare classifier predicts probabilities."""
+        if self.is_bare and self.is_classifier():
+            return "probability" if self.objective.link else None
+        return super().output_of(method)
 
     def is_multilabel(self) -> bool:
         """Whether each margin is a binary classifier of its own."""

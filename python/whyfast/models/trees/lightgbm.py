@@ -12,7 +12,7 @@ from whyfast.errors import InputError
 from whyfast.models.circuit import Feed
 from whyfast.models.circuit.stages import rounded
 from whyfast.models.estimator import Scales
-from whyfast.models.trees.booster import Booster, Objective, Saved
+from whyfast.models.trees.booster import Booster, Objective, Saved, has_codes
 from whyfast.models.trees.structure import Trees, trees_over
 from whyfast.typing import Data
 
@@ -67,9 +67,9 @@ def given_names(names: list[str]) -> list[str] | None:
 
 def lightgbm_trees(saved: Saved, feed: Feed, scales: Scales) -> Trees:
     """The structure of a saved model."""
-    declared, stored = feed.declared_categories(), saved.notes["categories"]
+    declared, stored = feed.categories(), saved.notes["categories"]
     if stored is None:
-        stored = [column.levels for column in declared.values()]
+        stored = [column.levels for column in declared.values() if has_codes(column)]
     if feed.form == "frame" and len(stored) != len(declared):
         raise InputError(
             f"The model was fitted on {len(stored)} columns of type category, but the table has "

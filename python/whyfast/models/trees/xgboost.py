@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from whyfast import _core
-from whyfast.errors import UnreadableModelError
+from whyfast.errors import InputError, UnreadableModelError
 from whyfast.models.circuit import Feed
-from whyfast.models.estimator import Scales
-from whyfast.models.trees.booster import Booster, Objective, Saved
+from whyfast.models.estimator import Output, Scales
+from whyfast.models.trees.booster import Booster, Objective, Saved, has_codes
 from whyfast.models.trees.structure import Trees, require_width, trees_over
 from whyfast.tables import Column
 from whyfast.tables.arrays import Sparse
@@ -55,6 +55,11 @@ class XGBoost(Booster):
         """The columns that it was fitted on."""
         return self._booster.feature_names or None
 
+    def output_of(self, method: str) -> Output | None:
+        """The output that one of its methods gives."""
+        is_linked = self._settings["objective"]["name"] not in ("binary:logitraw", "multi:softmax")
+        return super().output_of(method) if is_linked or not self.is_bare else None
+
     def margins(self, data: Data) -> Any:
         """The model's own raw output."""
         if self.is_bare:
@@ -80,16 +85,19 @@ class XGBoost(Booster):
 
     def read(self, feed: Feed) -> Trees:
         """Its trees."""
-        best = None if self.is_bare else self._booster.attr("best_iteration")
-        rounds = None if best is None else int(best) + 1
         dump = bytes(self._booster.save_raw("ubj"))
-        saved = Saved.of(_core.importers.read_xgboost(dump, rounds, feed.circuit.job))
+        saved = Saved.of(_core.importers.read_xgboost(dump, not self.is_bare, feed.circuit.job))
         marker = getattr(self.model, "missing", None)
         return xgboost_trees(saved, feed, self.scales(), marker, takes_infinity=not self.is_bare)
 
 
 def xgboost_trees(
-    saved: Saved, feed: Feed, scales: Scales, marker: float | None, *, takes_infinity: bool
+    saved: Saved,
+    feed: Feed,
+    scales: Scales,
+    marker: float | None = None,
+    *,
+    takes_infinity: bool = False,
 ) -> Trees:
     """The structure of a saved model, given the number that marks missing values, if any."""
     ensemble, circuit = saved.ensemble, feed.circuit
@@ -101,9 +109,14 @@ def xgboost_trees(
     marker = None if marker is None or math.isnan(marker) else marker
     if marker is not None or feed.form == "sparse":
         ensemble = ensemble.marking(marker, feed.form == "sparse", circuit.job)
-    stored = dict(enumerate(saved.notes["categories"] or ()))
-    declared = feed.declared_categories()
-    feed = feed.recoded({at: _coding(column, stored.get(at)) for at, column in declared.items()})
+    stored = enumerate(saved.notes["categories"] or ())
+    known = {at: own for at, own in stored if own.get("offsets") or own.get("values")}
+    given = feed.categories()
+    if feed.form == "frame" and (plain := sorted(known.keys() - given.keys())):
+        name = circuit.schema.names[feed.wires[plain[0]].column]
+        raise InputError(f"The model was fitted with {name!r} as a category. Give it that type.")
+    coded = {at: column for at, column in given.items() if at in known or has_codes(column)}
+    feed = feed.recoded({at: _coding(column, known.get(at)) for at, column in coded.items()})
     if not takes_infinity:
         feed.require(float(np.finfo(np.float32).max), missing=True)
     return trees_over(feed, ensemble, scales, np.float32)

@@ -6,7 +6,9 @@
 //! allocate more than a multiple of its size.
 
 pub mod arrays;
+pub mod catboost;
 mod document;
+mod flat;
 mod fold;
 mod grow;
 pub mod lightgbm;
@@ -54,7 +56,7 @@ pub struct Saved {
 }
 
 /// The most features or outputs that a file may declare.
-const MOST_DECLARED: usize = 1 << 24;
+const MOST_DECLARED: usize = 1 << 22;
 
 fn damaged(fault: impl std::fmt::Display) -> Error {
     Error::Model(format!("The model is damaged: {fault}. Save it again from its library."))

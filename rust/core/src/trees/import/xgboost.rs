@@ -39,15 +39,19 @@ pub fn objective(name: &str) -> Option<Objective> {
     })
 }
 
-/// Reads the first `rounds` of boosting, or all of them.
-pub fn read(bytes: &[u8], rounds: Option<usize>) -> Result<Saved> {
+/// Reads a model. A scikit-learn wrapper predicts with the trees up to the best iteration, and so
+/// does a file that one saved; a bare booster predicts with all.
+pub fn read(bytes: &[u8], wrapped: bool) -> Result<Saved> {
     with_document(bytes, |document| {
         let learner = document.get("learner")?;
         let name = learner.get("objective")?.get("name")?.text()?;
         let unknown = || Error::Unreadable(format!("XGBoost's objective {name} is unknown."));
         let objective = objective(name).ok_or_else(unknown)?;
         let shape = learner.get("learner_model_param")?;
-        let intercepts = intercepts(shape, objective.link.filter(|_| name != "binary:logitraw"))?;
+        let targets = place(shape.find("num_target").map_or(Ok(1.0), Value::number)?);
+        let outputs = declared(shape.count("num_class")?.max(targets))?;
+        let intercepts =
+            intercepts(shape, outputs, objective.link.filter(|_| name != "binary:logitraw"))?;
 
         let booster = learner.get("gradient_booster")?;
         if booster.get("name")?.text()? == "gblinear" {
@@ -59,10 +63,15 @@ pub fn read(bytes: &[u8], rounds: Option<usize>) -> Result<Saved> {
         if trees.len() != groups.len() || trees.len() != sizes.count("num_trees")? {
             return Err(damaged("trees are missing"));
         }
-        let used = match (rounds, model.numbers("iteration_indptr")?) {
-            (None, _) => trees.len(),
-            (Some(rounds), starts) => starts.get(rounds).map_or(trees.len(), |&end| place(end)),
-        };
+        let noted = |key| learner.find("attributes").and_then(|notes| notes.find(key));
+        let mut used = trees.len();
+        if let Some(best) = noted("best_iteration")
+            && (wrapped || noted("scikit_learn").is_some())
+        {
+            let rounds = place(best.number()?) + 1;
+            let even = (rounds * outputs).saturating_mul(sizes.count("num_parallel_tree")?);
+            used = model.numbers("iteration_indptr")?.get(rounds).map_or(even, |&end| place(end));
+        }
         let weights = [booster.numbers("weight_drop")?, model.numbers("weight_drop")?].concat();
         let trees = trees.par_iter().take(used).enumerate().map(|(number, source)| {
             let weight = if weights.is_empty() { 1.0 } else { at(&weights, number)? };
@@ -76,8 +85,8 @@ pub fn read(bytes: &[u8], rounds: Option<usize>) -> Result<Saved> {
             objective,
             names: names.collect::<Result<_>>()?,
             notes: json!({
-                "version": document.numbers("version")?,
-                "attributes": learner.find("attributes").map(Value::json),
+                "version": document.numbers("version")?.into_iter().map(place).collect::<Vec<_>>(),
+                "targets": targets,
                 "categories": model.find("cats").and_then(|cats| cats.find("enc")).map(Value::json),
             }),
         })
@@ -104,9 +113,7 @@ fn single(number: f64) -> f64 {
 }
 
 /// The base score is stored after the link, as one number or as one for each output.
-fn intercepts(shape: &Value<'_>, link: Option<Link>) -> Result<Vec<f64>> {
-    let targets = shape.find("num_target").map_or(Ok(1.0), Value::number)?;
-    let outputs = declared(shape.count("num_class")?.max(place(targets)))?;
+fn intercepts(shape: &Value<'_>, outputs: usize, link: Option<Link>) -> Result<Vec<f64>> {
     let scores = shape.get("base_score")?.text()?.trim_matches(['[', ']']).split(',');
     let margins = scores.map(|score| {
         let score: f32 = score.trim().parse().map_err(damaged)?;

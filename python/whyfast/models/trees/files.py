@@ -1,0 +1,128 @@
+"""Boosters saved in files. Only the core parses them: no library is needed, and none can crash.
+
+There is no `predict` to check the reading against, so only known formats and versions are read.
+"""
+
+import json
+import os
+from collections.abc import Callable
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from whyfast import _core
+from whyfast.errors import InputError, ModelError, UnreadableModelError
+from whyfast.models.circuit import Feed
+from whyfast.models.estimator import Scales
+from whyfast.models.trees import catboost, lightgbm, xgboost
+from whyfast.models.trees.booster import Booster, Objective, Saved
+from whyfast.models.trees.structure import Trees
+from whyfast.typing import Data
+
+_ADVICE = "Load the model with its library, and pass it with a background."
+_STAND_INS = {"NaN": 0.0, "Infinity": 1e39, "-Infinity": -1e39}
+
+
+class _Contents(NamedTuple):
+    saved: Saved
+    names: list[str] | None
+    trees: Callable[[Saved, Feed, Scales], Trees]
+    labels: list[Any] | None = None
+    is_multilabel: bool = False
+
+
+class SavedModel(Booster):
+    """A file of XGBoost (JSON, UBJSON), LightGBM (text) or CatBoost (binary, JSON)."""
+
+    is_bare = True
+
+    def __init__(self, path: "str | os.PathLike[str]") -> None:
+        super().__init__(path)
+        self._contents = _parsed(_bytes(Path(path)))
+
+    def find_objective(self) -> Objective:
+        """The objective in the file."""
+        return self._contents.saved.objective
+
+    def names(self) -> list[str] | None:
+        """The columns that it was fitted on."""
+        return self._contents.names
+
+    def labels(self) -> list[Any] | None:
+        """A classifier's labels if the file has them, and otherwise their numbers."""
+        numbers = super().labels()
+        own = self._contents.labels
+        return own if numbers and isinstance(own, list) and len(own) == len(numbers) else numbers
+
+    def is_multilabel(self) -> bool:
+        """Whether each margin is a binary classifier of its own."""
+        return self._contents.is_multilabel
+
+    def margins(self, data: Data) -> Any:
+        """A file cannot be called."""
+        raise UnreadableModelError(f"This output cannot be computed from the file. {_ADVICE}")
+
+    def linked(self, data: Data) -> Any:
+        """A file cannot be called."""
+        return self.margins(data)
+
+    def read(self, feed: Feed) -> Trees:
+        """Its trees."""
+        try:
+            return self._contents.trees(self._contents.saved, feed, self.scales())
+        except (LookupError, TypeError, AttributeError) as error:
+            raise ModelError(f"The model is damaged: it has broken notes ({error!r}).") from error
+
+
+def _bytes(path: Path) -> bytes:
+    if not path.is_file():
+        raise InputError(f"There is no model file at {str(path)!r}.")
+    with path.open("rb") as file:
+        if not file.peek(16).lstrip().startswith((b"{", b"tree", b"CBM1")):
+            raise ModelError(
+                f"{path.name} is not a model that XGBoost (.json, .ubj), LightGBM or CatBoost "
+                "saved with save_model. Load other files, such as pickles, yourself."
+            )
+        return file.read()
+
+
+@lru_cache(maxsize=1)
+def _parsed(data: bytes) -> _Contents:
+    """Kept by content, so that the steps of one call share the work and no change is missed."""
+    job = _core.Job(1)
+    try:
+        if data.startswith(b"tree"):
+            return _lightgbm(data, job)
+        if data.startswith(b"CBM1") or b'"features_info"' in data:
+            return _catboost(data, job)
+        return _xgboost(data, job)
+    except UnreadableModelError as error:
+        raise UnreadableModelError(f"{error} {_ADVICE}") from None
+    except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
+        raise ModelError(f"The model is damaged: {error}. Save it again.") from error
+
+
+def _lightgbm(data: bytes, job: _core.Job) -> _Contents:
+    saved = Saved.of(_core.importers.read_lightgbm(data.decode(), job))
+    if saved.notes["version"] not in ("v3", "v4"):
+        raise UnreadableModelError("Only the files of LightGBM 3 and 4 are read.")
+    return _Contents(saved, lightgbm.given_names(saved.names), lightgbm.lightgbm_trees)
+
+
+def _catboost(data: bytes, job: _core.Job) -> _Contents:
+    saved = Saved.of(_core.importers.read_catboost(data, job))
+    names, labels = catboost.given_names(saved.names), saved.notes["classes"]
+    is_multilabel = saved.notes["loss"] in catboost.MULTILABEL_LOSSES
+    return _Contents(saved, names, catboost.catboost_trees, labels, is_multilabel)
+
+
+def _xgboost(data: bytes, job: _core.Job) -> _Contents:
+    if not data[1:2].isalpha() and any(word.encode() in data for word in _STAND_INS):
+        # XGBoost writes these words where JSON has none. NaN marks a threshold that is not used.
+        data = json.dumps(json.loads(data, parse_constant=_STAND_INS.get)).encode()
+    saved = Saved.of(_core.importers.read_xgboost(data, False, job))
+    if not [1, 7] <= saved.notes["version"] < [4]:
+        raise UnreadableModelError("Only the files of XGBoost 1.7 to 3 are read.")
+    return _Contents(
+        saved, saved.names or None, xgboost.xgboost_trees, None, saved.notes["targets"] > 1
+    )
