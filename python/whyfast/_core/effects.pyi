@@ -1,1 +1,19 @@
 """What a feature does on average: partial dependence, local effects and interactions."""
+
+from collections.abc import Sequence
+
+from whyfast._core import Job, Model
+from whyfast.typing import Floats
+
+def sweep(
+    model: Model,
+    table: Floats,
+    sweeps: Sequence[tuple[Sequence[int], Floats, Floats | None]],
+    job: Job,
+    *,
+    weights: Floats | None = None,
+    individual: bool = False,
+) -> list[tuple[Floats, Floats, Floats]]: ...
+def local_moments(
+    model: Model, table: Floats, features: Sequence[Sequence[tuple[int, Floats, Floats]]], job: Job
+) -> list[Floats]: ...

@@ -2,4 +2,67 @@
 
 /// What a feature does on average: partial dependence, local effects and interactions.
 #[pyo3::pymodule(submodule)]
-pub mod effects {}
+pub mod effects {
+    use numpy::PyArray1;
+    use numpy::prelude::*;
+    use pyo3::prelude::*;
+    use whyfast_core::effects::local::{self, CORNERS, Cells};
+    use whyfast_core::effects::sweep::{Subjects, Sweep, Swept};
+
+    use crate::arrays::{Table, Vector, rows};
+    use crate::errors::raise;
+    use crate::job::PyJob;
+    use crate::model::PyModel;
+
+    type Flat<'py> = Bound<'py, PyArray1<f64>>;
+    /// A column, its cuts and the corners of its cells.
+    type Cut<'py> = (usize, Vector<'py>, Table<'py>);
+
+    fn slice<'a>(vector: Option<&'a Vector<'_>>) -> PyResult<Option<&'a [f64]>> {
+        Ok(vector.map(|vector| vector.as_slice()).transpose()?)
+    }
+
+    /// For each sweep of columns, points and their weights: means, changes and individual outputs.
+    #[pyfunction]
+    #[pyo3(signature = (model, table, sweeps, job, *, weights=None, individual=false))]
+    fn sweep<'py>(
+        model: &PyModel,
+        table: Table<'py>,
+        sweeps: Vec<(Vec<usize>, Table<'py>, Option<Vector<'py>>)>,
+        job: &PyJob,
+        weights: Option<Vector<'py>>,
+        individual: bool,
+    ) -> PyResult<Vec<(Flat<'py>, Flat<'py>, Flat<'py>)>> {
+        let py = table.py();
+        let subjects =
+            Subjects { rows: rows(&table)?, weights: slice(weights.as_ref())?, individual };
+        let sweeps = sweeps.iter().map(|(columns, points, weights)| {
+            Ok(Sweep { columns, points: rows(points)?, weights: slice(weights.as_ref())? })
+        });
+        let sweeps = sweeps.collect::<PyResult<Vec<_>>>()?;
+        let arrays = |Swept { means, changes, individual }| {
+            [means, changes, individual].map(|cells| cells.into_pyarray(py)).into()
+        };
+        let swept = job.run(py, |job| subjects.sweep(model.get(), &sweeps, job))?;
+        Ok(swept.into_iter().map(arrays).collect())
+    }
+
+    /// For each feature, the sums of the rows' local differences by cell.
+    #[pyfunction]
+    fn local_moments<'py>(
+        model: &PyModel,
+        table: Table<'py>,
+        features: Vec<Vec<Cut<'py>>>,
+        job: &PyJob,
+    ) -> PyResult<Vec<Flat<'py>>> {
+        let (py, table) = (table.py(), rows(&table)?);
+        let cells = |(column, cuts, corners): &Cut| {
+            let corners = rows(corners)?.cells().as_chunks::<CORNERS>().0.to_vec();
+            Cells::new(*column, cuts.to_vec()?, corners).map_err(raise)
+        };
+        let features = features.iter().map(|axes| axes.iter().map(cells).collect());
+        let features = features.collect::<PyResult<Vec<_>>>()?;
+        let sums = job.run(py, |job| local::moments(model.get(), table, &features, job))?;
+        Ok(sums.into_iter().map(|sums| sums.into_pyarray(py)).collect())
+    }
+}

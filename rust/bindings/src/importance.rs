@@ -1,5 +1,67 @@
-//! Permutation importance and feature deletion.
+//! Permutation importance.
 
-/// Permutation importance and feature deletion.
+/// Predictions of shuffled rows, and their metrics.
 #[pyo3::pymodule(submodule)]
-pub mod importance {}
+pub mod importance {
+    use numpy::prelude::*;
+    use numpy::{PyArray4, PyReadonlyArray2, PyReadonlyArray4};
+    use pyo3::prelude::*;
+    use whyfast_core::importance::{Shuffles, Truth};
+    use whyfast_core::matrix::Matrix;
+
+    use crate::arrays::{Block, Table, Vector, block, rows};
+    use crate::errors::raise;
+    use crate::job::PyJob;
+    use crate::model::PyModel;
+
+    #[pymodule_export]
+    const MOST_REPEATS: usize = whyfast_core::effects::swaps::MOST_DONORS;
+    #[pymodule_export]
+    const MOST_PLAYERS: usize = whyfast_core::effects::swaps::MOST_PLAYERS;
+
+    type Donors<'py> = PyReadonlyArray2<'py, u32>;
+
+    fn shuffles<'a>(donors: &'a Donors<'_>) -> PyResult<Shuffles<'a>> {
+        Shuffles::new(donors.as_slice()?, donors.shape()[1]).map_err(raise)
+    }
+
+    /// The outputs of the rows as they are, and with each player shuffled in each repeat.
+    #[pyfunction]
+    #[pyo3(signature = (model, table, players, donors, job, *, keeps_ties, units))]
+    fn shuffled<'py>(
+        model: &PyModel,
+        table: Table<'py>,
+        players: Vec<Vec<usize>>,
+        donors: Donors<'py>,
+        job: &PyJob,
+        keeps_ties: bool,
+        units: f64,
+    ) -> PyResult<(Block<'py>, Bound<'py, PyArray4<f64>>)> {
+        let (py, rows, shuffles) = (table.py(), rows(&table)?, shuffles(&donors)?);
+        let outputs = job.run(py, |job| {
+            shuffles.predict(model.get(), (rows, &players), keeps_ties, units, job)
+        })?;
+        let shape = [players.len(), shuffles.repeats(), rows.len(), model.get().outputs()];
+        let own = block(py, Matrix::new(outputs.own, shape[3]))?;
+        Ok((own, outputs.variants.into_pyarray(py).reshape(shape)?))
+    }
+
+    /// A metric of what `shuffled` gave: the baseline, the scores and the rows' influences.
+    #[pyfunction]
+    fn tally<'py>(
+        metric: &str,
+        outcomes: Table<'py>,
+        weights: Vector<'py>,
+        own: Table<'py>,
+        variants: PyReadonlyArray4<'py, f64>,
+        donors: Donors<'py>,
+        job: &PyJob,
+    ) -> PyResult<(f64, Block<'py>, Block<'py>)> {
+        let truth = Truth::new(metric, rows(&outcomes)?, weights.as_slice()?).map_err(raise)?;
+        let (py, own, variants) = (own.py(), rows(&own)?, variants.as_slice()?);
+        let shuffles = shuffles(&donors)?;
+        let tally = job.run(py, |job| shuffles.tally(&truth, own, variants, job))?;
+        let scores = block(py, Matrix::new(tally.scores, shuffles.repeats()))?;
+        Ok((tally.baseline, scores, block(py, Matrix::new(tally.influences, own.len()))?))
+    }
+}

@@ -1,1 +1,132 @@
-//! Permutation importance and feature deletion.
+//! Permutation importance: how much a metric worsens when a feature is shuffled.
+//!
+//! A shuffle gives each row a donor, whose values of one feature at a time it takes. All features
+//! share the shuffles, so a row's variants are [`Swaps`].
+
+mod metrics;
+mod ranking;
+
+use rayon::prelude::*;
+
+pub use metrics::{Metric, Truth};
+
+use crate::effects::swaps::Swaps;
+use crate::job::Job;
+use crate::matrix::Rows;
+use crate::model::Model;
+use crate::{Result, require};
+
+/// For each repeat, the donor of each row.
+#[derive(Clone, Copy)]
+pub struct Shuffles<'a> {
+    donors: &'a [u32],
+    rows: usize,
+}
+
+/// The outputs of rows as they are and shuffled.
+pub struct Shuffled {
+    /// Rows × outputs.
+    pub own: Vec<f64>,
+    /// Players × repeats × rows × outputs.
+    pub variants: Vec<f64>,
+}
+
+/// A metric before and after the shuffles.
+pub struct Tally {
+    /// The metric of the rows as they are.
+    pub baseline: f64,
+    /// Players × repeats.
+    pub scores: Vec<f64>,
+    /// Players × rows: what each row, as itself and as a donor, adds to the sum over the repeats of
+    /// baseline minus score. These are nearly independent, so their squares sum to its variance.
+    pub influences: Vec<f64>,
+}
+
+impl<'a> Shuffles<'a> {
+    /// Takes the donors of `rows` rows, repeat after repeat.
+    pub fn new(donors: &'a [u32], rows: usize) -> Result<Self> {
+        let whole = rows > 0 && !donors.is_empty() && donors.len().is_multiple_of(rows);
+        let inside = donors.iter().all(|&donor| (donor as usize) < rows);
+        require!(whole && inside, "A shuffle must name one of the {rows} rows for each of them.");
+        Ok(Self { donors, rows })
+    }
+
+    /// The number of repeats.
+    pub fn repeats(self) -> usize {
+        self.donors.len() / self.rows
+    }
+
+    /// Predicts the rows with each player shuffled, and reports `units` of progress.
+    pub fn predict(
+        self,
+        model: &dyn Model,
+        (rows, players): (Rows<'_>, &[Vec<usize>]),
+        keeps_ties: bool,
+        units: f64,
+        job: &Job,
+    ) -> Result<Shuffled> {
+        require!(rows.len() == self.rows, "The shuffles do not fit the rows.");
+        let (outputs, repeats) = (model.outputs(), self.repeats());
+        let write_donors = |row: usize, cells: &mut [f64]| {
+            let donors = self.donors[row..].iter().step_by(self.rows);
+            for (cells, &donor) in cells.chunks_exact_mut(rows.width()).zip(donors) {
+                cells.copy_from_slice(rows.row(donor as usize));
+            }
+        };
+        let write_donors = &write_donors;
+        let swaps =
+            Swaps { rows, players, donors: repeats, write_donors, wants_own: true, keeps_ties };
+        let (count, cells) = (players.len() * repeats, self.rows * outputs);
+        let (mut own, mut variants) = (Vec::with_capacity(cells), vec![0.0; count * cells]);
+        swaps.run(model, units, job, &mut |swapped| {
+            own.extend(&swapped.own);
+            // Tiles of rows stay in the cache while their variants are dealt out.
+            let tiles = swapped.variants.chunks(64 * count * outputs);
+            for (tile, first) in tiles.zip((swapped.first..).step_by(64)) {
+                for (variant, all) in variants.chunks_exact_mut(cells).enumerate() {
+                    for k in 0..outputs {
+                        let from = tile[variant * outputs + k..].iter().step_by(count * outputs);
+                        let to = all[first * outputs + k..].iter_mut().step_by(outputs);
+                        from.zip(to).for_each(|(from, to)| *to = *from);
+                    }
+                }
+            }
+        })?;
+        Ok(Shuffled { own, variants })
+    }
+
+    /// Scores what [`Self::predict`] gave.
+    pub fn tally(self, truth: &Truth, own: Rows<'_>, variants: &[f64], job: &Job) -> Result<Tally> {
+        let (rows, cells) = (self.rows, own.cells().len());
+        let per_player = self.repeats() * cells;
+        let fits = own.len() == rows && variants.len().is_multiple_of(per_player);
+        require!(fits, "The outputs do not fit the shuffles.");
+        truth.check(own)?;
+        let mut before = vec![0.0; rows];
+        let baseline = truth.score(own, &mut before);
+        let players = variants.len() / per_player;
+        let mut scores = vec![baseline; players * self.repeats()];
+        let mut influences = vec![0.0; players * rows];
+        job.watched(|watch| {
+            let sums = scores.par_chunks_mut(self.repeats()).zip(influences.par_chunks_mut(rows));
+            sums.zip(variants.par_chunks(per_player)).for_each(
+                |((scores, influences), variants)| {
+                    let mut after = vec![0.0; rows];
+                    let repeats = variants.chunks(cells).zip(self.donors.chunks(rows)).zip(scores);
+                    for ((outputs, donors), score) in repeats.take_while(|_| !watch.stopped()) {
+                        if outputs == own.cells() {
+                            continue;
+                        }
+                        *score = truth.score(Rows::new(outputs, own.width()), &mut after);
+                        for (row, &donor) in donors.iter().enumerate() {
+                            let change = before[row] - after[row];
+                            influences[row] += change;
+                            influences[donor as usize] += change;
+                        }
+                    }
+                },
+            );
+        })?;
+        Ok(Tally { baseline, scores, influences })
+    }
+}

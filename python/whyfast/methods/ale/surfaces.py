@@ -1,0 +1,68 @@
+"""From the second differences of a pair to its interaction surface, with standard errors.
+
+The differences are summed along both axes; then the main effects of that sum are taken out, and its
+mean. A cell without rows borrows the difference of the nearest one that has some.
+"""
+
+import numpy as np
+
+from whyfast.methods.ale.curves import Moments, scatter
+from whyfast.methods.ale.stops import Stops
+from whyfast.typing import Floats, Integers
+
+_MOST_PROBES = 512
+"""Up to this many filled cells, errors are exact; beyond, from so many sets of random signs."""
+
+
+def surface(first: Stops, second: Stops, moments: Moments) -> tuple[Floats, Floats, Integers]:
+    """The values and their errors, (g1, g2, k), and the rows of each cell, (g1 - 1, g2 - 1)."""
+    shape = (len(first.points) - 1, len(second.points) - 1)
+    if not all(shape):
+        flat = np.zeros((shape[0] + 1, shape[1] + 1, moments.count.shape[-1]))
+        return flat, flat, np.zeros(shape, np.intp)
+    count, a, b, aa, bb, ab = moments.merged(first.steps, shape[0]).merged(
+        second.steps, shape[1], 1
+    )
+    support = count[..., 0]
+    filled, sources = support > 0, _nearest_filled(support)
+    variances = scatter(count, b - a, b - a, aa + bb - 2 * ab)[filled] / count[filled] ** 2
+    values = _accumulated(((b - a)[filled] / count[filled])[sources], support)
+    # The surface is linear in the cells' means, which are independent.
+    cells = len(variances)
+    if cells <= _MOST_PROBES:
+        probes = np.eye(cells)
+    else:
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (cells, _MOST_PROBES))
+        probes = signs / np.sqrt(_MOST_PROBES)
+    errors = np.zeros_like(values)
+    for output, spreads in enumerate(np.sqrt(np.maximum(variances, 0)).T):
+        for some in np.array_split(probes * spreads[:, None], 16, axis=1):
+            errors[..., output] += np.square(_accumulated(some[sources], support)).sum(axis=2)
+    return values, np.sqrt(errors), support.astype(np.intp)
+
+
+def _nearest_filled(support: Floats) -> Integers:
+    """For each cell, the place of the nearest among those with rows."""
+    from scipy.ndimage import distance_transform_edt
+
+    nearest = distance_transform_edt(support == 0, return_distances=False, return_indices=True)
+    places = (support > 0).cumsum().reshape(support.shape) - 1
+    sources: Integers = places[tuple(nearest)]
+    return sources
+
+
+def _accumulated(differences: Floats, support: Floats) -> Floats:
+    """The surfaces of differences, (g1 - 1, g2 - 1, any number)."""
+    values = np.pad(differences.cumsum(axis=0).cumsum(axis=1), [(1, 0), (1, 0), (0, 0)])
+    values -= _main(values, support)[:, None] + _main(values.swapaxes(0, 1), support.T)
+    centres = (values[1:, 1:] + values[1:, :-1] + values[:-1, 1:] + values[:-1, :-1]) / 4
+    centred: Floats = values - np.tensordot(support / support.sum(), centres, 2)
+    return centred
+
+
+def _main(values: Floats, support: Floats) -> Floats:
+    """The accumulated local effect of surfaces along their first axis."""
+    rises = np.diff(values, axis=0)
+    shares = support / support.sum(axis=1, keepdims=True)
+    steps = np.einsum("ab,abk->ak", shares, rises[:, 1:] + rises[:, :-1]) / 2
+    return np.pad(steps.cumsum(axis=0), [(1, 0), (0, 0)])

@@ -1,0 +1,86 @@
+//! Local effects: how the output changes when each row moves to the stops around it.
+//!
+//! A row falls in a cell of a feature, or of a pair. The cell names four corners, which give two
+//! differences: second minus first, and fourth minus third. That covers a bin's edges, a level's
+//! two neighbours and a rectangle, as repeated corners cost nothing. The differences are summed by
+//! cell, so memory does not grow with the rows.
+
+use super::swaps::{MOST_PLAYERS, Swaps};
+use crate::job::Job;
+use crate::matrix::Rows;
+use crate::model::Model;
+use crate::{Result, require};
+
+/// The corners of a cell.
+pub const CORNERS: usize = 4;
+/// The sums for a cell and an output: of 1, a, b, a², b² and ab, for the differences a and b.
+pub const MOMENTS: usize = 6;
+
+/// A column, cut into cells.
+pub struct Cells {
+    column: usize,
+    cuts: Vec<f64>,
+    corners: Vec<[f64; CORNERS]>,
+}
+
+impl Cells {
+    /// A value's cell is the number of `cuts` below it. The cell after those is for missing values.
+    pub fn new(column: usize, cuts: Vec<f64>, corners: Vec<[f64; CORNERS]>) -> Result<Self> {
+        require!(corners.len() == cuts.len() + 2, "Each cell needs its corners.");
+        Ok(Self { column, cuts, corners })
+    }
+
+    fn of(&self, row: &[f64]) -> usize {
+        let value = row[self.column];
+        if value.is_nan() { self.cuts.len() + 1 } else { self.cuts.partition_point(|&c| c < value) }
+    }
+}
+
+/// For each feature, cells × outputs × [`MOMENTS`]. A feature is one column or more, whose cells
+/// are crossed; no column is in two. Each feature is a unit of progress.
+pub fn moments(
+    model: &dyn Model,
+    rows: Rows<'_>,
+    features: &[Vec<Cells>],
+    job: &Job,
+) -> Result<Vec<Vec<f64>>> {
+    let outputs = model.outputs();
+    let cells = |axes: &Vec<Cells>| axes.iter().map(|axis| axis.corners.len()).product::<usize>();
+    let mut sums: Vec<_> =
+        features.iter().map(|f| vec![0.0; cells(f) * outputs * MOMENTS]).collect();
+    for (features, sums) in features.chunks(MOST_PLAYERS).zip(sums.chunks_mut(MOST_PLAYERS)) {
+        let columns = |axes: &Vec<Cells>| axes.iter().map(|axis| axis.column).collect();
+        let write_donors = |row: usize, donors: &mut [f64]| {
+            for axis in features.iter().flatten() {
+                let corners = axis.corners[axis.of(rows.row(row))];
+                let cells = donors[axis.column..].iter_mut().step_by(rows.width());
+                cells.zip(corners).for_each(|(cell, corner)| *cell = corner);
+            }
+        };
+        let swaps = Swaps {
+            rows,
+            players: &features.iter().map(columns).collect::<Vec<_>>(),
+            donors: CORNERS,
+            write_donors: &write_donors,
+            wants_own: false,
+            keeps_ties: false,
+        };
+        swaps.run(model, features.len() as f64, job, &mut |swapped| {
+            let by_row = swapped.variants.chunks_exact(features.len() * CORNERS * outputs);
+            for (variants, row) in by_row.zip((swapped.first..).map(|row| rows.row(row))) {
+                let by_feature = variants.chunks_exact(CORNERS * outputs);
+                for ((at, axes), sums) in by_feature.zip(features).zip(&mut *sums) {
+                    let cell = axes.iter().fold(0, |c, axis| c * axis.corners.len() + axis.of(row));
+                    let sums = &mut sums.as_chunks_mut::<MOMENTS>().0[cell * outputs..][..outputs];
+                    for (k, sums) in sums.iter_mut().enumerate() {
+                        let [a, b] =
+                            [0, 2].map(|c| at[(c + 1) * outputs + k] - at[c * outputs + k]);
+                        let terms = [1.0, a, b, a * a, b * b, a * b];
+                        sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
+                    }
+                }
+            }
+        })?;
+    }
+    Ok(sums)
+}

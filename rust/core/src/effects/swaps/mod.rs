@@ -1,0 +1,78 @@
+//! The outputs of rows in which one player at a time takes its values from a donor.
+//!
+//! Each row has a few donors of its own, so it has players × donors variants. Any model is
+//! [asked](asking) for the distinct ones. Trees are read along the variants' [detours].
+
+mod asking;
+mod detours;
+
+use crate::job::Job;
+use crate::matrix::{Matrix, Rows};
+use crate::model::Model;
+use crate::{Result, require};
+
+/// The most donors that a row can have.
+pub const MOST_DONORS: usize = 16;
+/// The most players in one run.
+pub const MOST_PLAYERS: usize = 1023;
+
+/// Rows, and what is swapped into them.
+pub struct Swaps<'a> {
+    /// The rows.
+    pub rows: Rows<'a>,
+    /// The columns of each player. No column is in two.
+    pub players: &'a [Vec<usize>],
+    /// The number of donors of each row.
+    pub donors: usize,
+    /// Writes the donors of the row with this number. Only the players' columns matter.
+    pub write_donors: &'a (dyn Fn(usize, &mut [f64]) + Sync),
+    /// Whether the outputs of the unchanged rows are wanted too.
+    pub wants_own: bool,
+    /// Whether trees' margins are rounded to 2⁻³², so that votes that tie in the model tie here,
+    /// whatever the order in which they were added.
+    pub keeps_ties: bool,
+}
+
+/// The outputs of a run of rows.
+#[derive(Default)]
+pub struct Swapped {
+    /// The number of its first row.
+    pub first: usize,
+    /// Rows × outputs, unchanged. They mean nothing unless they were wanted.
+    pub own: Vec<f64>,
+    /// Rows × players × donors × outputs.
+    pub variants: Vec<f64>,
+}
+
+impl Swaps<'_> {
+    /// Hands all outputs to `take`, in the order of the rows, and reports `units` of progress.
+    pub fn run(
+        &self,
+        model: &dyn Model,
+        units: f64,
+        job: &Job,
+        take: &mut dyn FnMut(&Swapped),
+    ) -> Result<()> {
+        super::require_columns(model, self.rows, self.players.iter().flatten())?;
+        require!(
+            (1..=MOST_DONORS).contains(&self.donors)
+                && (1..=MOST_PLAYERS).contains(&self.players.len()),
+            "A run takes 1 to {MOST_DONORS} donors and 1 to {MOST_PLAYERS} players."
+        );
+        let units_per_row = units / self.rows.len().max(1) as f64;
+        match model.trees() {
+            Some(trees) => detours::run(self, trees, units_per_row, job, take),
+            None => asking::run(self, model, units_per_row, job, take),
+        }
+    }
+
+    /// The donors of some rows, with room for `stride` of them after each other for each row.
+    fn donors_of(&self, rows: std::ops::Range<usize>, stride: usize) -> Matrix {
+        let width = self.rows.width();
+        let mut donors = Matrix::zeros(rows.len() * stride, width);
+        for (row, cells) in rows.zip(donors.cells_mut().chunks_exact_mut(stride * width)) {
+            (self.write_donors)(row, &mut cells[..self.donors * width]);
+        }
+        donors
+    }
+}

@@ -1,0 +1,112 @@
+//! A sweep's points as cells of a grid, so that those which reach a node are a few runs on each
+//! axis.
+
+use std::cmp::Ordering;
+use std::ops::Range;
+
+use super::Sweep;
+use crate::trees::{Split, Test};
+
+/// Some neighbouring values of an axis.
+pub type Run = Range<u32>;
+
+/// The values that a column takes in a sweep: ascending and distinct, with NaN last.
+pub struct Axis {
+    /// The column. The second axis of a sweep of one column has none, and one value.
+    pub column: Option<u32>,
+    values: Vec<f64>,
+}
+
+fn order(a: &f64, b: &f64) -> Ordering {
+    a.partial_cmp(b).unwrap_or_else(|| a.is_nan().cmp(&b.is_nan()))
+}
+
+impl Axis {
+    /// The axis of some values. Of those that none of `splits` tells apart, the least stands for
+    /// all.
+    fn new(column: usize, mut values: Vec<f64>, splits: Option<&[&Split]>) -> Self {
+        values.sort_unstable_by(order);
+        values.dedup_by(|a, b| order(a, b).is_eq());
+        let mut axis = Self { column: Some(column as u32), values };
+        if let Some(splits) = splits {
+            let mut starts = vec![false; axis.values.len()];
+            starts[0] = true;
+            for split in splits {
+                axis.divide(split, 0..axis.len(), |_, run| starts[run.start as usize] = true);
+            }
+            let mut starts = starts.into_iter();
+            axis.values.retain(|_| starts.next() == Some(true));
+        }
+        axis
+    }
+
+    /// The number of values.
+    pub fn len(&self) -> u32 {
+        self.values.len() as u32
+    }
+
+    fn place(&self, value: f64) -> u32 {
+        self.values.partition_point(|own| order(own, &value).is_le()) as u32 - 1
+    }
+
+    /// Cuts a run into pieces that go one way, and hands each on with whether that is left.
+    #[inline]
+    pub fn divide(&self, split: &Split, run: Run, mut take: impl FnMut(bool, Run)) {
+        let mut values = &self.values[run.start as usize..run.end as usize];
+        let mut start = run.start;
+        while let Some((&value, rest)) = values.split_first() {
+            let left = split.goes_left(value);
+            let last = match &split.test {
+                Test::AtMost(threshold) if left => *threshold,
+                Test::AtMost(_) => f64::INFINITY,
+                Test::Within(spans) => match spans.iter().find(|span| value <= span.high) {
+                    Some(span) if left => span.high,
+                    Some(span) => span.low.next_down(),
+                    None => f64::INFINITY,
+                },
+            };
+            let count = 1 + rest.partition_point(|&other| other <= last);
+            take(left, start..start + count as u32);
+            (values, start) = (&values[count..], start + count as u32);
+        }
+    }
+}
+
+/// The two axes of a sweep, and the cells of theirs that hold points.
+pub struct Grid {
+    /// The axes.
+    pub axes: [Axis; 2],
+    /// The cells, ascending.
+    pub cells: Vec<[u32; 2]>,
+    /// Each point's place among the cells.
+    pub places: Vec<u32>,
+    /// The points' weight before each value of the first axis, and in all; if they have weights.
+    pub weight_before: Vec<f64>,
+}
+
+impl Grid {
+    /// The grid of a sweep of one or two columns; with each column's `splits`, a coarser one.
+    pub fn new(sweep: &Sweep, splits: Option<&[Vec<&Split>]>) -> Self {
+        let axes = [0, 1].map(|at| match sweep.columns.get(at) {
+            Some(&column) => {
+                let splits = splits.map(|splits| splits[column].as_slice());
+                Axis::new(column, sweep.points.column(at).collect(), splits)
+            }
+            None => Axis { column: None, values: vec![0.0] },
+        });
+        let cell_of =
+            |point: &[f64]| [0, 1].map(|at| point.get(at).map_or(0, |&v| axes[at].place(v)));
+        let of_point: Vec<_> = sweep.points.iter().map(cell_of).collect();
+        let mut cells = of_point.clone();
+        cells.sort_unstable();
+        cells.dedup();
+        let places = of_point.iter().map(|own| cells.partition_point(|c| c < own) as u32).collect();
+        let mut weight_before = Vec::new();
+        if let Some(weights) = sweep.weights {
+            weight_before.resize(axes[0].values.len() + 1, 0.0);
+            of_point.iter().zip(weights).for_each(|(c, w)| weight_before[c[0] as usize + 1] += w);
+            (1..weight_before.len()).for_each(|at| weight_before[at] += weight_before[at - 1]);
+        }
+        Self { axes, cells, places, weight_before }
+    }
+}
