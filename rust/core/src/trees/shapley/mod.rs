@@ -202,6 +202,9 @@ impl Explainer {
             _ => (0..shares).into_par_iter().map(credit).collect(),
         };
         let ledger = ledgers.into_iter().reduce(Ledger::plus).expect("there is a share");
+        if setting.watch.stopped() {
+            return;
+        }
         if first {
             self.model.predict_keys(&keys, setting.simd, block.predictions);
             // Reading a fresh page before writing it would fault twice.

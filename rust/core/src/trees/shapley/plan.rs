@@ -69,7 +69,8 @@ impl Purpose {
         match part {
             Part::Tabulated(branch) => {
                 let tables = branch.columns(self.columns).count().div_ceil(WIDTH);
-                tables * ((size_of::<[f64; WIDTH]>() << branch.bits()) + 256)
+                // A branch, its questions and its share of the outline take about this much.
+                ((tables * size_of::<[f64; WIDTH]>()) << branch.bits()) + 1024
             }
             Part::Long(branch) => Potentials::bytes(self.columns.interactions) << branch.bits(),
             Part::Walked(tree) => size_of_val(&tree.forks[..]) + size_of_val(&tree.values[..]),
@@ -89,7 +90,8 @@ impl Purpose {
         1500.0 + (1u64 << players.min(40)) as f64 * sums * (3.0 + 0.3 * players as f64)
     }
 
-    fn table(&self, above: usize, shape: &Shape, outputs: usize) -> f64 {
+    /// The cost of one table for a subtree at some depth, below so many players.
+    fn table(&self, depth: usize, above: usize, shape: &Shape, outputs: usize) -> f64 {
         let bits = above + shape.checks;
         if bits > TABLE_BITS {
             return f64::INFINITY;
@@ -105,7 +107,8 @@ impl Purpose {
         let build = shape.leaf_costs + filling + 5000.0 * tables as f64 + FRESH_BYTE * bytes as f64;
         // Few players make for full bundles. Each block of rows fetches the entries again.
         let shared = if self.columns.players <= 12 { 0.2 } else { 1.3 };
-        let look_up = 0.9 + shared * (8.0 / self.lanes as f64 + 1.0) + entries / 200.0;
+        let asking = (depth + shape.checks) as f64 * 0.5 / self.lanes as f64;
+        let look_up = 0.6 + asking + shared * (8.0 / self.lanes as f64 + 1.0) + entries / 200.0;
         let call = tables as f64 * (200.0 + rows * look_up);
         self.bias[0] * self.total(build, bytes / shape.leaves, call)
     }
@@ -203,7 +206,7 @@ fn choose(tree: &Outline, purpose: &Purpose) -> (Choice, Vec<[Choice; 2]>) {
         let leaf_costs = purpose.potentials(players) + 1.5 * credits as f64;
         let shape = Shape { leaves: 1, leaf_costs, ..Shape::default() };
         let (table, long) =
-            (purpose.table(players, &shape, outputs), purpose.long_leaf(players, outputs));
+            (purpose.table(players, players, &shape, outputs), purpose.long_leaf(players, outputs));
         Choice { shape, tabulated: table.min(long), whole: table <= long, walked: 0.0 }
     };
     let leaves: Vec<_> = (0..=tree.players).map(leaf_of).collect();
@@ -229,8 +232,10 @@ fn choose(tree: &Outline, purpose: &Purpose) -> (Choice, Vec<[Choice; 2]>) {
             leaf_costs: one.leaf_costs + other.leaf_costs,
             signature: FxBuildHasher.hash_one((fork.check, one.signature, other.signature, 1)),
         };
-        let (whole, apart) =
-            (purpose.table(players - new, &shape, outputs), left.tabulated + right.tabulated);
+        let (whole, apart) = (
+            purpose.table(fork.depth(), players - new, &shape, outputs),
+            left.tabulated + right.tabulated,
+        );
         let walked = purpose.walk(tree, players, reach[number], false) + left.cost() + right.cost();
         by_seat[fork.seat as usize] =
             Choice { shape, tabulated: whole.min(apart), whole: whole <= apart, walked };

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::*;
 use crate::job::Workers;
 use crate::link::Head;
-use crate::trees::Ensemble;
+use crate::matrix::Matrix;
 use crate::trees::random::Kind;
+use crate::trees::{Ensemble, Split, Test};
 
 /// A tree's expected outputs below `node` when only the `present` columns of a row are known.
 fn by_cover(tree: &Tree, node: u32, row: &[f64], present: &[bool]) -> Vec<f64> {
@@ -170,5 +171,150 @@ fn every_kernel_equals_enumeration_at_every_level() {
                 }
             }
         }
+    }
+}
+
+fn threads(count: usize) -> Workers {
+    Workers::new(Some(count)).unwrap()
+}
+
+/// A mixed ensemble, with and without a background, and 1,500 rows.
+fn mixed(check: impl Fn(&Case, Rows)) {
+    let kind = Kind { trees: 40, depth: 9, stops: 0.25, features: 14, outputs: 2, ..SMALL };
+    let rng = &mut crate::rng::stream(7, &[]);
+    let (ensemble, rows, others) =
+        (Arc::new(kind.ensemble(rng)), kind.rows(1500, rng), kind.rows(40, rng));
+    for background in [None, Background::new(others.view(), None).ok()] {
+        let players = Players::each_column(kind.features);
+        check(&Case { ensemble: ensemble.clone(), players, background }, rows.view());
+    }
+}
+
+#[test]
+fn values_are_the_same_bits_on_any_threads_and_in_any_call() {
+    mixed(|case, rows| {
+        let used = case.explainer();
+        for (count, interactions) in [
+            (1, false),
+            (3, false),
+            (5, true),
+            (200, false),
+            (1500, false),
+            (300, true),
+            (3, false),
+        ] {
+            let rows = rows.slice(0..count);
+            let (first, _) = case.explain(&case.explainer(), rows, interactions, threads(1));
+            for count in [2, 7] {
+                assert!(case.explain(&used, rows, interactions, threads(count)).0 == first);
+            }
+        }
+    });
+}
+
+#[test]
+fn many_stages_give_the_same_values_whether_or_not_they_are_kept() {
+    mixed(|case, rows| {
+        let (expected, totals) = case.explain(&case.explainer(), rows, false, threads(2));
+        for kept in [0, 300_000, 1 << 30] {
+            let store = Store::new(Room { stage: 100_000, kept });
+            let explainer = Explainer { store, bias: [0.1, 1.0, 1.0], ..case.explainer() };
+            let (first, first_totals) = case.explain(&explainer, rows, false, threads(2));
+            assert_close(&first, &expected, "stages");
+            assert_eq!(first_totals.predictions, totals.predictions);
+            assert!(case.explain(&explainer, rows, false, threads(2)).0 == first);
+        }
+    });
+}
+
+#[test]
+fn progress_comes_to_the_rows_over_all_stages() {
+    mixed(|case, rows| {
+        let told = std::cell::Cell::new(0.0);
+        let monitor = |units| {
+            told.set(told.get() + units);
+            Ok(())
+        };
+        let job = Job::new(threads(2), &monitor);
+        let store = Store::new(Room { stage: 20_000, kept: 0 });
+        let mut values = vec![0.0; rows.len() * 14 * 2];
+        let background = case.background.as_ref().map(Background::rows);
+        Explainer { store, ..case.explainer() }
+            .explain(rows, background, false, &mut values, &job)
+            .unwrap();
+        assert!((told.get() + job.unreported() - 1500.0).abs() < 1e-6);
+    });
+}
+
+/// One tree that is 1 if every `stride`th of its columns is above ½, and else 0.
+fn conjunction(players: usize, stride: usize, share: f64) -> Arc<Ensemble> {
+    let (mut nodes, mut covers) = (Vec::new(), Vec::new());
+    for player in 0..players {
+        let split = Split {
+            feature: (player * stride) as u32,
+            test: Test::AtMost(0.5),
+            missing_left: true,
+        };
+        let (here, cover) = (nodes.len() as u32, share.powi(player as i32));
+        nodes.extend([Node::Branch { split, children: [here + 1, here + 2] }, Node::Leaf(0)]);
+        covers.extend([cover, cover * (1.0 - share)]);
+    }
+    nodes.push(Node::Leaf(1));
+    covers.push(share.powi(players as i32));
+    let tree = Tree { nodes, covers, values: vec![0.0, 1.0], outputs: 0..1 };
+    Arc::new(Ensemble::new(players * stride, vec![0.0], vec![tree]).unwrap())
+}
+
+#[test]
+fn long_paths_share_a_conjunction_equally_and_unused_players_get_nothing() {
+    for (players, stride, count) in [(18, 2, 5000), (70, 1, 40), (200, 200, 40), (1500, 1, 1)] {
+        let (ensemble, width) = (conjunction(players, stride, 0.99), players * stride);
+        let rows = Matrix::new(vec![1.0; count * width], width);
+        // The first background row passes no player, and the second every one.
+        let others = Matrix::new([vec![0.0; width], vec![1.0; width]].concat(), width);
+        let backgrounds = [
+            (None, 0.99f64.powi(players as i32)),
+            (Background::new(others.view(), None).ok(), 0.5),
+        ];
+        for (background, base) in backgrounds {
+            let case = Case {
+                ensemble: ensemble.clone(),
+                players: Players::each_column(width),
+                background,
+            };
+            for bias in [[1.0; 3], [1e9, 1e-9, 1.0]] {
+                let (values, _) = case.explain(
+                    &Explainer { bias, ..case.explainer() },
+                    rows.view(),
+                    false,
+                    threads(2),
+                );
+                for (cell, value) in values.iter().enumerate() {
+                    let error = value * players as f64 / (1.0 - base) - 1.0;
+                    assert!(
+                        if cell % stride == 0 { error.abs() < 1e-11 } else { *value == 0.0 },
+                        "{players}: {value}"
+                    );
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn interactions_on_a_long_path_have_their_closed_form() {
+    // Each of 70 players is needed, so with share c a pair interacts by (1 − c)²·∫ u⁶⁸ dt.
+    let (rows, zeros) = (Matrix::new(vec![1.0; 70], 70), Matrix::zeros(1, 70));
+    for (background, share) in [(None, 0.5), (Background::new(zeros.view(), None).ok(), 0.0)] {
+        let case = Case {
+            ensemble: conjunction(70, 1, 0.5),
+            players: Players::each_column(70),
+            background,
+        };
+        let (values, _) = case.explain(&case.explainer(), rows.view(), true, threads(2));
+        let half = (1.0 - share) * (1.0 - f64::powi(share, 69)) / 69.0 / 2.0;
+        let pairs: Vec<_> =
+            (0..4900).filter(|cell| cell % 71 != 0).map(|cell| values[cell]).collect();
+        assert_close(&pairs, &[half; 4830], "pairs");
     }
 }
