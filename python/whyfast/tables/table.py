@@ -104,6 +104,14 @@ class Table:
         """The number of columns."""
         return len(self.schema.columns)
 
+    @property
+    def is_matrix(self) -> bool:
+        """Whether the cells are already the core's matrix, so that `matrix()` copies nothing."""
+        cells = self.cells
+        return (
+            isinstance(cells, np.ndarray) and cells.dtype == np.float64 and cells.flags.c_contiguous
+        )
+
     def matrix(self, rows: Any = slice(None)) -> Floats:
         """The chosen rows as C-ordered float64, not to be written to. It may be a new copy."""
         if isinstance(self.cells, np.ndarray):

@@ -118,9 +118,15 @@ pub fn predict_edited(
 pub fn predict(model: &dyn Model, rows: Rows<'_>, job: &Job) -> Result<Matrix> {
     let (width, inputs) = (rows.width(), model.inputs());
     require!(width == inputs, "The rows have {width} columns, but the model reads {inputs}.");
-    let outputs = predict_edited(model, rows.len(), 0.0, job, |first, cells| {
-        cells.copy_from_slice(&rows.cells()[first * width..][..cells.len()]);
-    })?;
+    let outputs = if let Some(trees) = model.trees() {
+        // Trees read rows where they are.
+        job.count_model_rows(rows.len());
+        trees.predict_rows(rows, job)?
+    } else {
+        predict_edited(model, rows.len(), 0.0, job, |first, cells| {
+            cells.copy_from_slice(&rows.cells()[first * width..][..cells.len()]);
+        })?
+    };
     Ok(Matrix::new(outputs, model.outputs()))
 }
 

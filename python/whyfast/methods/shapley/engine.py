@@ -96,7 +96,9 @@ class Engine:
             values, base_values, predictions = self._core.explain(rows, job, pairs)
             return values, np.broadcast_to(base_values, predictions.shape), predictions
 
-        return _gathered(table, self._cells(pairs=pairs), explain)
+        # The tree engine bounds its own memory, and is the faster the more rows it sees.
+        whole = self.method == "tree" and table.is_matrix
+        return _gathered(table, self._cells(pairs=pairs), explain, whole=whole)
 
     def _estimates(self, table: Table, sampling: Sampling, job: _core.Job) -> list[Any]:
         def estimate(rows: Floats) -> tuple[Any, ...]:
@@ -147,7 +149,11 @@ def _algorithm(model: Model, method: str, *, has_background: bool) -> str:
 
 
 def _gathered(
-    table: Table, cells_per_row: int, work: Callable[[Floats], tuple[Any, ...]]
+    table: Table,
+    cells_per_row: int,
+    work: Callable[[Floats], tuple[Any, ...]],
+    *,
+    whole: bool = False,
 ) -> list[Any]:
     """The arrays that `work` gives for each chunk of rows, joined without a second copy."""
     if len(table) * cells_per_row > _MOST_RESULT_CELLS:
@@ -155,12 +161,14 @@ def _gathered(
             f"The result would take {len(table) * cells_per_row * 8e-9:,.0f} GB. Explain fewer "
             "rows at a time, or make fewer features with groups."
         )
+    if whole:
+        return list(work(table.matrix()))
     joined: list[Any] = []
     for rows, matrix in table.chunks(cells_per_row):
         parts = work(matrix)
         if len(matrix) == len(table):
             return list(parts)
         joined = joined or [np.empty((len(table), *part.shape[1:]), part.dtype) for part in parts]
-        for whole, part in zip(joined, parts, strict=True):
-            whole[rows] = part
+        for array, part in zip(joined, parts, strict=True):
+            array[rows] = part
     return joined
