@@ -1,9 +1,11 @@
 """What surrogates learn from: a model's answers, read as classes or amounts, less held-out rows."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from whyfast import _core
 from whyfast.errors import InputError
@@ -41,16 +43,23 @@ class Answers:
 
     @classmethod
     def of(
-        cls, model: Any, table: Table, job: _core.Job, output: str | None = None, target: Any = None
+        cls,
+        model: Any,
+        table: Table,
+        job: _core.Job,
+        output: str | None = None,
+        target: Any = None,
+        beside: Sequence[Table] = (),
     ) -> "Answers":
         """Ask for a classifier's label or a regressor's prediction; one unit of progress.
 
         A plain function declares no classes. Its answers count as classes if they are at most 20
-        whole numbers, or if `output` is "label".
+        whole numbers, or if `output` is "label". A model that is read natively is also checked on
+        the tables `beside` this one.
         """
         estimator, bound = recognise(model)
         scale = output or bound or ("label" if target is None else None)
-        adapted = adapt(model, [table], job, output=scale, target=target)
+        adapted = adapt(model, [table, *beside], job, output=scale, target=target)
         matrix = table.matrix()
         values = np.empty((len(table), adapted.core.outputs))
         for first in range(0, len(table), _BLOCK_ROWS):
@@ -110,8 +119,8 @@ class Lesson:
 
     table: Table
     answers: Answers
-    weights: Floats | None
-    held_out: Integers
+    weights: Floats | None = None
+    held_out: Integers = field(default_factory=lambda: np.empty(0, np.intp))
 
     @classmethod
     def of(
@@ -138,22 +147,27 @@ class Lesson:
         held_out = np.sort(np.random.default_rng(seed).choice(counted, count, replace=False))
         return cls(table, Answers.of(model, table, job, output, target), scaled, held_out)
 
+    def taught(self) -> NDArray[np.uint32]:
+        """The positions of the rows that are not held out."""
+        return np.delete(np.arange(len(self.table), dtype=np.uint32), self.held_out)
+
     def core(self) -> "_core.surrogate.Lesson":
         """The same for the core."""
-        taught = np.delete(np.arange(len(self.table), dtype=np.uint32), self.held_out)
         matrix, values, numbers = self.answers.matrix, self.answers.values, self.answers.numbers
         columns = self.table.schema.columns
-        return _core.surrogate.Lesson(matrix, columns, values, numbers, self.weights, taught)
+        return _core.surrogate.Lesson(matrix, columns, values, numbers, self.weights, self.taught())
 
     def truth(self, rows: Any = slice(None)) -> Any:
         """The model's answers: places among the classes, (n,), or else amounts, (n, k)."""
         values, numbers = self.answers.values[rows], self.answers.numbers
         return np.searchsorted(numbers, values[:, 0]) if numbers else values
 
-    def fidelity(self, predictions: Any) -> Fidelity:
-        """How well a surrogate's predictions of the held-out rows, shaped as `truth`, agree."""
+    def test(self, predictions: Any) -> dict[str, Any]:
+        """The fields of a `Surrogate`, from its predictions of the held-out rows (see `truth`)."""
         rows, classes = self.held_out, self.answers.classes
         weights = np.ones(len(rows)) if self.weights is None else self.weights[rows]
         if classes:
-            return Fidelity.of_classes(self.truth(rows), predictions, weights, classes)
-        return Fidelity.of_amounts(self.truth(rows), predictions, weights)
+            found = Fidelity.of_classes(self.truth(rows), predictions, weights, classes)
+        else:
+            found = Fidelity.of_amounts(self.truth(rows), predictions, weights)
+        return found._asdict() | {"held_out": rows, "classes": classes, "schema": self.table.schema}

@@ -13,6 +13,7 @@ from whyfast.typing import Floats
 
 _Rule: TypeAlias = list[PlainCondition]
 _Route: TypeAlias = tuple[PlainCondition, list[int]]
+_Checked: TypeAlias = tuple[_Rule, float, float, float]
 
 @final
 class Lesson:
@@ -36,5 +37,30 @@ class Lesson:
         budget: int,
         seed: int,
     ) -> list[tuple[_Route | None, _Rule, _Rule, list[float]]]: ...
+    def muse(
+        self,
+        job: Job,
+        *,
+        features: list[int],
+        max_subspaces: int,
+        max_rules: int,
+        max_conditions: int,
+        precision: float,
+    ) -> list[tuple[_Rule, _Rule, _Rule, int]]: ...
+    def lore(
+        self,
+        model: Model,
+        table: Floats,
+        keys: NDArray[np.uint64],
+        job: Job,
+        *,
+        population: int,
+        budget: int,
+        max_depth: int,
+        counterfactuals: int,
+        seed: int,
+    ) -> list[
+        tuple[_Checked, float, list[tuple[_Checked, list[tuple[PlainCondition, float]]]]]
+    ]: ...
 
 def router(width: int, routes: Sequence[_Route | None]) -> Model: ...

@@ -90,10 +90,7 @@ def surrogate_tree(
     return SurrogateTree(
         nodes=_nodes(lesson, plain, _weights_by_class(lesson, leaves, len(plain))),
         routes=routes,
-        **lesson.fidelity(predictions[leaves[lesson.held_out]])._asdict(),
-        held_out=lesson.held_out,
-        classes=answers.classes,
-        schema=lesson.table.schema,
+        **lesson.test(predictions[leaves[lesson.held_out]]),
         method="extraction" if budget else "cart",
         **labels,
     )

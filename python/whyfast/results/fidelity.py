@@ -72,7 +72,7 @@ class Surrogate(Result):
     def _named(self, places: Integers) -> NDArray[Any]:
         """The classes at these places."""
         mixed = len(set(map(type, self.classes))) > 1
-        return np.array(self.classes, object if mixed else None)[places]
+        return np.asarray(np.array(self.classes, object if mixed else None)[places])
 
     def _fidelity_text(self) -> str:
         if not len(self.held_out):

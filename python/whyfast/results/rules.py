@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from whyfast.errors import InputError
-from whyfast.tables import Column, Schema, read_like
+from whyfast.tables import Column, Schema, Table, read_like
 from whyfast.tables.arrays import Dense
 from whyfast.tables.column import STORED_ZERO
 from whyfast.typing import Data, Floats
@@ -145,15 +145,18 @@ class Rule:
 
     def covers(self, X: Data) -> NDArray[np.bool_]:
         """Which rows meet every condition, (n,). A frame needs only the columns that are tested."""
-        schema, places = self.schema, [condition.position for condition in self.conditions]
-        if places and schema.named and hasattr(X, "columns"):
-            columns = tuple(schema.columns[at] for at in places)
+        schema = self.schema
+        if self.conditions and schema.named and hasattr(X, "columns"):
+            columns = tuple({test.feature: test.column for test in self.conditions}.values())
             schema = replace(schema, columns=columns, labels=tuple(c.name for c in columns))
-            places = list(range(len(places)))
-        table = read_like(schema, X)
+        return self.passes(read_like(schema, X))
+
+    def passes(self, table: Table) -> NDArray[np.bool_]:
+        """The same for a table that has been read under the rule's schema, or a part of it."""
         covered = np.ones(len(table), np.bool_)
-        for condition, at in zip(self.conditions, places, strict=True):
-            covered &= condition.passes(table.column(at))
+        for test in self.conditions:
+            at = table.schema.names.index(test.feature) if self.schema.named else test.position
+            covered &= test.passes(table.column(at))
         return covered
 
     def quality(self) -> str:

@@ -61,8 +61,8 @@ class SurrogateTree(Surrogate):
         """The tree's class or amount for each row: (n,), or (n, k) for several outputs."""
         values = np.array([node.value for node in self.nodes])
         if self.classes:
-            return self._named(values.argmax(axis=1))[self.apply(X)]
-        return (values[:, 0] if values.shape[1] == 1 else values)[self.apply(X)]
+            return self._named(values.argmax(axis=1)[self.apply(X)])
+        return np.asarray((values[:, 0] if values.shape[1] == 1 else values)[self.apply(X)])
 
     def to_frame(self) -> Frame:
         """A row for each rule."""

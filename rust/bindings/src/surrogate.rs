@@ -13,6 +13,7 @@ pub mod surrogate {
     use whyfast_core::surrogate::extraction::{Extraction, extract};
     use whyfast_core::surrogate::fit::{self, Fitted, Growth};
     use whyfast_core::surrogate::mimic::Answered;
+    use whyfast_core::surrogate::{lore, muse};
     use whyfast_core::trees::{Ensemble, TreeModel};
 
     use crate::arrays::{Table, Vector, rows};
@@ -25,6 +26,13 @@ pub mod surrogate {
     type Route = (PlainCondition, [u32; 2]);
     /// A node's route, the conditions of its two sides, those on the way to it, and its value.
     type PlainNode = (Option<Route>, Vec<PlainCondition>, Vec<PlainCondition>, Vec<f64>);
+
+    /// A subspace, a rule inside it, the two as one, and the place of its class.
+    type PlainDecision = (Vec<PlainCondition>, Vec<PlainCondition>, Vec<PlainCondition>, usize);
+    /// A rule with its label, precision and coverage.
+    type PlainChecked = (Vec<PlainCondition>, f64, f64, f64);
+    /// A row's rule, its fidelity, and its counterfactual rules with their changes.
+    type PlainExplanation = (PlainChecked, f64, Vec<(PlainChecked, Vec<(PlainCondition, f64)>)>);
 
     /// Rows with a model's answers, and those of them that a surrogate may learn from.
     #[pyclass(module = "whyfast._core.surrogate", frozen)]
@@ -82,6 +90,54 @@ pub mod surrogate {
             })?;
             Ok(plain_nodes(tree))
         }
+
+        #[pyo3(signature = (job, *, features, max_subspaces, max_rules, max_conditions, precision))]
+        fn muse(
+            &self,
+            job: Bound<'_, PyJob>,
+            features: Vec<usize>,
+            max_subspaces: usize,
+            max_rules: usize,
+            max_conditions: usize,
+            precision: f64,
+        ) -> PyResult<Vec<PlainDecision>> {
+            let limits =
+                muse::Limits { features, max_subspaces, max_rules, max_conditions, precision };
+            let found = self.run(job.py(), job.get(), |data, job| {
+                muse::search(data, &self.chosen, &limits, job)
+            })?;
+            let plain = |muse::Decision { subspace, rule, class }| {
+                let whole =
+                    subspace.conditions().iter().chain(rule.conditions()).cloned().collect();
+                (plain_rule(&subspace), plain_rule(&rule), plain_rule(&whole), class)
+            };
+            Ok(found.into_iter().map(plain).collect())
+        }
+
+        /// Explains rows by LORE, with these rows as the background.
+        #[pyo3(signature = (
+            model, table, keys, job, *, population, budget, max_depth, counterfactuals, seed
+        ))]
+        #[expect(clippy::too_many_arguments, reason = "Python's keywords")]
+        fn lore(
+            &self,
+            model: &PyModel,
+            table: Table<'_>,
+            keys: PyReadonlyArray1<'_, u64>,
+            job: &PyJob,
+            population: usize,
+            budget: usize,
+            max_depth: usize,
+            counterfactuals: usize,
+            seed: u64,
+        ) -> PyResult<Vec<PlainExplanation>> {
+            let settings = lore::Settings { population, budget, max_depth, counterfactuals, seed };
+            let (rows, keys) = (rows(&table)?, keys.as_slice()?);
+            let found = self.run(table.py(), job, |background, job| {
+                lore::explain(model.get(), rows, keys, background, settings, job)
+            })?;
+            Ok(found.iter().map(plain_explanation).collect())
+        }
     }
 
     impl Lesson {
@@ -120,6 +176,16 @@ pub mod surrogate {
             )
         });
         nodes.collect()
+    }
+
+    fn plain_explanation(found: &lore::Explanation) -> PlainExplanation {
+        let plain =
+            |own: &lore::Checked| (plain_rule(&own.rule), own.label, own.precision, own.coverage);
+        let others = found.counterfactuals.iter().map(|other| {
+            let changes = other.changes.iter().map(|(test, value)| (plain_condition(test), *value));
+            (plain(&other.checked), changes.collect())
+        });
+        (plain(&found.checked), found.fidelity, others.collect())
     }
 
     /// A model whose output is the number of the leaf that a row reaches.

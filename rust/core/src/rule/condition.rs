@@ -74,6 +74,19 @@ impl Condition {
         Bits::from_fn(rows.len(), |row| self.holds(rows.row(row)[self.feature]))
     }
 
+    /// The places of those of the feature's values that pass: faster than `cover` for many tests.
+    pub fn cover_of(&self, column: &[f64]) -> Bits {
+        match self.values {
+            // Without branches, the comparisons of a word's rows are vectorised.
+            Values::Between { above, at_most } => Bits::from_fn(column.len(), |at| {
+                let value = amount(column[at]);
+                let inside = ((value > above) | (above == f64::NEG_INFINITY)) & (value <= at_most);
+                inside | (value.is_nan() & self.missing)
+            }),
+            _ => Bits::from_fn(column.len(), |at| self.holds(column[at])),
+        }
+    }
+
     /// The condition that this and another on the same feature both hold.
     pub fn and(&self, other: &Self) -> Self {
         use Values::{Among, Between, Outside};

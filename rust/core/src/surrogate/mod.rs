@@ -2,4 +2,6 @@
 
 pub mod extraction;
 pub mod fit;
+pub mod lore;
 pub mod mimic;
+pub mod muse;
