@@ -1,1 +1,29 @@
 """Anchors: rules under which a prediction holds."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from whyfast._core import Job, Model
+from whyfast.results.rules import PlainCondition
+from whyfast.tables import Column
+from whyfast.typing import Floats
+
+_PlainAnchor: TypeAlias = tuple[list[PlainCondition], list[tuple[float, float]], float, int]
+
+def explain_rows(
+    model: Model,
+    table: Floats,
+    answers: Sequence[tuple[float, float]],
+    keys: NDArray[np.uint64],
+    background: Floats,
+    columns: Sequence[Column],
+    bins: Sequence[int | list[float] | None],
+    demands: object,
+    job: Job,
+) -> list[_PlainAnchor]: ...
+def explain_masks(
+    model: Model, answer: tuple[float, float], key: int, demands: object, job: Job
+) -> _PlainAnchor: ...

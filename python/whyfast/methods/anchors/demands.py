@@ -1,0 +1,164 @@
+"""What is asked of an anchor: the answer that it must keep, and how surely."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from whyfast.errors import InputError
+from whyfast.models import Model
+from whyfast.models.estimator import Function
+from whyfast.models.recognition import recognise
+from whyfast.options import between, checked_seed, listed, whole
+from whyfast.results.anchors import Range
+from whyfast.typing import Floats
+
+_WIDEST_BEAM = 64
+_LEAST_BUDGET = 1000
+_MOST_UNDECLARED_CLASSES = 20
+
+
+@dataclass(frozen=True)
+class Demands:
+    """Checked options, as the core reads them."""
+
+    precision: float
+    confidence: float
+    beam: int
+    max_conditions: int | None
+    budget: int
+    seed: int
+
+    @classmethod
+    def of(
+        cls,
+        precision: float,
+        confidence: float,
+        beam: int,
+        max_conditions: int | None,
+        budget: int,
+        seed: int,
+    ) -> Self:
+        """Check the user's options."""
+        for name, share in (("precision", precision), ("confidence", confidence)):
+            if between(name, share, 0, 1) in (0, 1):
+                raise InputError(f"{name} must be above 0 and below 1: no sample can show {share}.")
+        return cls(
+            float(precision),
+            float(confidence),
+            whole("beam", beam, 1, _WIDEST_BEAM),
+            None if max_conditions is None else whole("max_conditions", max_conditions),
+            whole("budget", budget, _LEAST_BUDGET, 10**7),
+            checked_seed(seed),
+        )
+
+    def facts(
+        self, path: Sequence[tuple[float, float]], bound: float, draws: int
+    ) -> dict[str, Any]:
+        """The fields of an anchor that its test gives."""
+        precisions, coverages = zip(*path, strict=True)
+        return {
+            "precision": precisions[-1],
+            "coverage": coverages[-1],
+            "certified": bound >= self.precision,
+            "lower_bound": bound,
+            "draws": draws,
+            "precisions": precisions,
+            "coverages": coverages,
+        }
+
+    def labels(self, output: str, model_rows: int) -> dict[str, Any]:
+        """The fields that tell how the anchors came about."""
+        return {
+            "method": "anchors",
+            "output": output,
+            "seed": self.seed,
+            "model_rows": model_rows,
+            "asked_precision": self.precision,
+            "confidence": self.confidence,
+        }
+
+
+class Goal:
+    """Which outputs count as the same answer: a class, a side of a range, or those within reach.
+
+    Attributes:
+        output: The output to ask the model for; None for its probability or prediction.
+    """
+
+    def __init__(self, model: Any, target: Any, within: float | None) -> None:
+        is_range = isinstance(target, tuple | list | np.ndarray | Range)
+        if within is not None and target is not None:
+            raise InputError("Pass target or within, not both.")
+        self._range = _range(target) if is_range else None
+        self._class = None if is_range else target
+        self._within = None if within is None else between("within", within, 0)
+        self.output = None if is_range or within is not None else "label"
+        estimator = recognise(model)[0]
+        self._is_regressor = not isinstance(estimator, Function) and not estimator.is_classifier()
+
+    def answers(self, model: Model, outputs: Floats, others: Floats) -> list[tuple[Any, Range]]:
+        """For each row of (n, 1) `outputs`, its answer and the outputs that stand for it.
+
+        `others` are more of the model's outputs, by which amounts are told from classes.
+        """
+        if model.core.outputs > 1:
+            raise InputError(
+                f"A range needs one output, but there are {listed(model.output_names)}. Pass a "
+                "function that gives the one of interest."
+            )
+        values: list[float] = outputs[:, 0].tolist()
+        if self.output is None:
+            return [(own, own) for own in map(self._around, values)]
+        if not model.classes:
+            self._refuse_amounts(np.concatenate([outputs, others]))
+        if self._class is not None:
+            values = [self._number(model.classes)] * len(values)
+        labels = (model.classes[int(v)] if model.classes else int(v) for v in values)
+        return [(label, Range(v, v)) for label, v in zip(labels, values, strict=True)]
+
+    def _around(self, value: float) -> Range:
+        if self._range is None:
+            reach = self._within or 0.0
+            return Range(value - reach, value + reach)
+        if value < self._range.low:
+            return Range(-math.inf, math.nextafter(self._range.low, -math.inf))
+        if value > self._range.high:
+            return Range(math.nextafter(self._range.high, math.inf), math.inf)
+        return self._range
+
+    def _refuse_amounts(self, outputs: Floats) -> None:
+        is_whole = (outputs == outputs.round()).all()
+        many = len(np.unique(outputs)) > _MOST_UNDECLARED_CLASSES
+        if not is_whole or (many and (self._is_regressor or np.ptp(outputs) >= 1000)):
+            raise InputError(
+                "The model gives amounts, so say which count as the same answer: "
+                "target=(low, high), such as (0.5, 1) for a probability, or within= for a distance "
+                "from each row's own."
+            )
+
+    def _number(self, classes: list[Any]) -> float:
+        if not classes:
+            return float(whole("target", self._class, -(2**53), 2**53))
+        if self._class not in classes:
+            raise InputError(f"target is {self._class!r}, but the classes are {listed(classes)}.")
+        return float(classes.index(self._class))
+
+
+def _range(target: Any) -> Range:
+    if isinstance(target, Range):
+        return target
+    try:
+        low, high = target
+        found = Range(
+            -math.inf if low is None else float(low), math.inf if high is None else float(high)
+        )
+    except (TypeError, ValueError):
+        found = Range(math.nan, math.nan)
+    if not found.low <= found.high:
+        raise InputError(
+            f"A target range is (low, high), with None for an open end, not {target!r}."
+        )
+    return found

@@ -1,0 +1,68 @@
+"""The bins that a user asks for, and the columns of numbers that stand for levels."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from whyfast.errors import InputError
+from whyfast.options import whole
+from whyfast.tables.column import Column
+from whyfast.tables.features import find_column
+from whyfast.tables.table import Schema, Table
+
+Bins: TypeAlias = int | Mapping[Any, int | Sequence[Any] | None] | None
+"""A number of quantile bins; or, for some columns, such a number or the cuts between bins."""
+
+_MOST_BINS = 1000
+
+
+def bins_by_column(
+    schema: Schema, bins: Bins, default: int | None
+) -> list[int | list[float] | None]:
+    """Each column's number of bins or ascending cuts; `default` where a mapping is silent."""
+    if not isinstance(bins, Mapping):
+        return [None if bins is None else whole("bins", bins, 2, _MOST_BINS)] * len(schema.columns)
+    chosen: list[int | list[float] | None] = [default] * len(schema.columns)
+    for name, own in bins.items():
+        at = find_column(schema, name, "bins")
+        if schema.columns[at].is_categorical:
+            raise InputError(f"bins names {name!r}, whose values are levels. Leave it out.")
+        if isinstance(own, Iterable):
+            chosen[at] = _cuts(schema.columns[at], own)
+        else:
+            chosen[at] = None if own is None else whole("bins", own, 2, _MOST_BINS)
+    return chosen
+
+
+def with_levels(tables: Sequence[Table], categorical: Any) -> tuple[Column, ...]:
+    """The tables' columns, with those that `categorical` names marked as categories."""
+    schema = tables[0].schema
+    columns = list(schema.columns)
+    names = [categorical] if isinstance(categorical, str | Integral) else categorical
+    for at in (find_column(schema, name, "categorical") for name in names):
+        if columns[at].is_categorical:
+            continue
+        values = np.concatenate([table.column(at) for table in tables])
+        if ((np.abs(values) > 2**30) | (np.abs(values - values.round()) > 1e-300)).any():
+            raise InputError(
+                f"categorical names {columns[at].name!r}, whose values are not whole codes. "
+                "Pass a frame in which it is a category."
+            )
+        columns[at] = replace(columns[at], kind="category")
+    return tuple(columns)
+
+
+def _cuts(column: Column, edges: Iterable[Any]) -> list[float]:
+    try:
+        cuts = np.unique([column.number(edge) for edge in edges])
+    except (TypeError, ValueError):
+        cuts = np.array([np.nan])
+    if np.isnan(cuts).any() or len(cuts) >= _MOST_BINS:
+        raise InputError(
+            f"The cuts for {column.name!r} must be fewer than {_MOST_BINS:,} values of its kind, "
+            f"not {edges!r:.80}."
+        )
+    return [float(cut) for cut in cuts if np.isfinite(cut)]

@@ -1,0 +1,109 @@
+//! Spending a rule's spare precision on coverage, by moving cuts outwards and dropping conditions.
+//!
+//! One trial with an end of a span fully open shows where beyond that end the misses begin, so it
+//! prices every cut on the way. The best bargains are then taken in turn, each checked on the model.
+
+use super::asker::Spent;
+use super::beam::tune;
+use super::sample::{Sample, Trial};
+use super::search::Search;
+use super::space::{Side, Span, Tally};
+
+/// The moves of one end that may fail their check.
+const MOST_REFUSALS: usize = 2;
+
+/// What moving one end of a span would cost.
+struct Prices {
+    feature: usize,
+    side: Side,
+    /// The draws of the open trial, by their values.
+    draws: Tally,
+    /// The hits that those draws lost.
+    lost: Tally,
+    /// The size from which spans have failed their check.
+    too_wide: usize,
+    refusals: usize,
+}
+
+impl<'a> Search<'a> {
+    /// A wider rule that is still as precise as the aim, or as this one.
+    pub(super) async fn widen(&mut self, mut sample: Sample<'a>) -> Result<Sample<'a>, Spent> {
+        let allowed = 1.0 - self.aim;
+        let least = self.aim.min(sample.precision() - allowed * tune("FREE", 0.03));
+        let mut prices = self.prices(&sample).await?;
+        while let Some((end, span)) = self.bargain(&sample, &prices, sample.precision() - least) {
+            let mut trial = [sample.vary(span)];
+            Trial::pull(&mut trial, &mut self.asker, |_, _| usize::MAX).await?;
+            if trial[0].precision() >= least {
+                sample = trial[0].finish(self.space);
+                self.latest.clone_from(&sample.spans);
+            } else {
+                let size = |span| self.space.ladders[prices[end].feature].size(span);
+                prices[end].too_wide =
+                    size(span).midpoint(size(self.space.span(&sample.spans, span.feature))) + 1;
+                prices[end].refusals += 1;
+            }
+        }
+        Ok(sample)
+    }
+
+    async fn prices(&mut self, sample: &Sample<'a>) -> Result<Vec<Prices>, Spent> {
+        let mut part = sample.clone();
+        part.truncate((sample.hits.len() as f64 * tune("PART", 0.5)) as usize);
+        let (mut sides, mut trials) = (Vec::new(), Vec::new());
+        for (&span, side) in sample.spans.iter().flat_map(|s| [(s, Side::Low), (s, Side::High)]) {
+            let ladder = &self.space.ladders[span.feature];
+            let open = ladder.variations(span, side).first().copied();
+            if let Some(open) = open.filter(|&open| ladder.size(open) > ladder.size(span)) {
+                sides.push(side);
+                trials.push(part.vary(open));
+            }
+        }
+        Trial::pull(&mut trials, &mut self.asker, |_, _| usize::MAX).await?;
+        let priced = |(trial, side): (&Trial<'_>, Side)| {
+            let (feature, answered) =
+                (trial.span.feature, trial.changed.iter().zip(&trial.answers));
+            let ladder = &self.space.ladders[feature];
+            let lost = answered
+                .map(|(&at, &hit)| (trial.places[at], i64::from(part.hits[at]) - i64::from(hit)));
+            let draws = ladder.tally(trial.places.iter().map(|&place| (place, 1)));
+            Prices {
+                feature,
+                side,
+                draws,
+                lost: ladder.tally(lost),
+                too_wide: usize::MAX,
+                refusals: 0,
+            }
+        };
+        Ok(trials.iter().zip(sides).map(priced).collect())
+    }
+
+    /// The move that gains the most coverage for its loss of precision, which is within `spare`.
+    fn bargain(&self, sample: &Sample<'a>, prices: &[Prices], spare: f64) -> Option<(usize, Span)> {
+        let mut best = (0.0, None);
+        let (fee, least_gain) = ((1.0 - self.aim) * tune("FEE", 0.2), tune("GAIN", 0.03));
+        for (end, price) in prices.iter().enumerate().filter(|(_, p)| p.refusals < MOST_REFUSALS) {
+            let ladder = &self.space.ladders[price.feature];
+            let span = self.space.span(&sample.spans, price.feature);
+            let others =
+                sample.spans.iter().copied().filter(|other| other.feature != price.feature);
+            let cover = self.space.cover(others);
+            let log_coverage = cover.narrowing(ladder.whole());
+            let sizes = ladder.size(span) + 1..price.too_wide;
+            for wider in ladder.variations(span, price.side) {
+                let lost = (price.lost.over(wider) - price.lost.over(span)) as f64;
+                let loss = lost.max(0.0) / (price.draws.over(wider) as f64).max(1.0);
+                // A shorter rule is worth something in itself.
+                let dropped = f64::from(wider == ladder.whole()) * 2.0 * least_gain;
+                let gain = log_coverage(wider) - log_coverage(span) + dropped;
+                let is_open =
+                    sizes.contains(&ladder.size(wider)) && loss <= spare && gain > least_gain;
+                if is_open && gain / (loss + fee) > best.0 {
+                    best = (gain / (loss + fee), Some((end, wider)));
+                }
+            }
+        }
+        best.1
+    }
+}

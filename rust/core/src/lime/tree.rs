@@ -1,0 +1,61 @@
+//! A small regression tree as the surrogate.
+//!
+//! Each split on the input's path moves the tree's value, and its feature is credited with that
+//! move. Standard errors are those of the moves, given the tree's splits.
+
+use super::design::{FOLDS, Octet};
+use super::ridge::{fidelity, spread};
+use super::{Fit, Neighbourhood};
+use crate::matrix::{Matrix, Rows};
+use crate::rule::Kind;
+use crate::surrogate::fit::{Binned, Branch, Growth, Outcomes, Targets, fit};
+
+/// The bins in which a standard score's split is first looked for.
+const BINS: usize = 32;
+/// The fewest neighbours in a leaf.
+const MIN_LEAF: usize = 10;
+
+impl<C: Octet> Neighbourhood<C> {
+    /// Fits a tree on some features to one output.
+    pub(super) fn tree(&self, features: &[usize], outputs: &[f64], max_depth: usize) -> Fit {
+        let (samples, width) = (outputs.len(), features.len().max(1));
+        let mut rows = Matrix::zeros(samples, width);
+        for (sample, row) in rows.cells_mut().chunks_exact_mut(width).enumerate() {
+            row.iter_mut()
+                .zip(features)
+                .for_each(|(cell, &at)| *cell = self.design.get(sample, at));
+        }
+        let kinds = vec![if C::BINARY { Kind::Category(2) } else { Kind::Number }; width];
+        let binned = Binned::new(rows.view(), &kinds, BINS, None);
+        let targets = Targets::new(Outcomes::Amounts(Rows::new(outputs, 1)), Some(&self.weights));
+        // Where every mask occurs once, one sample can stand for hundreds.
+        let min_leaf = if self.weights[0] > 1.0 { 1 } else { MIN_LEAF };
+        let weighty = (0..samples as u32).filter(|&sample| self.weights[sample as usize] > 0.0);
+        let tree = fit(&binned, &targets, weighty, Growth { max_depth, min_leaf }, None);
+
+        let mut weights = vec![0.0; self.design.features()];
+        let mut pulls = vec![[0.0; FOLDS]; weights.len()];
+        let (mut node, mut inside): (_, Vec<usize>) = (&tree.nodes[0], (0..samples).collect());
+        while let Some(Branch { question, children }) = &node.branch {
+            let goes_left = |sample| question.left.holds(rows.row(sample)[question.left.feature]);
+            let child = &tree.nodes[children[usize::from(!goes_left(0))]];
+            let feature = features[question.left.feature];
+            weights[feature] += child.value[0] - node.value[0];
+            inside.retain(|&sample| {
+                let (follows, output) = (goes_left(sample) == goes_left(0), outputs[sample]);
+                let pull = f64::from(follows) * (output - child.value[0]) / child.weight
+                    - (output - node.value[0]) / node.weight;
+                pulls[feature][sample % FOLDS] += self.weights[sample] * pull;
+                follows
+            });
+            node = child;
+        }
+        let unexplained = tree.leaves().map(|leaf| tree.nodes[leaf].error).sum();
+        Fit {
+            weights,
+            standard_errors: pulls.iter().map(spread).collect(),
+            intercept: tree.nodes[0].value[0],
+            fidelity: fidelity(unexplained, tree.nodes[0].error),
+        }
+    }
+}
