@@ -1,0 +1,68 @@
+"""Names and numbers as they are written on a plot."""
+
+import math
+import textwrap
+from typing import Any
+
+import numpy as np
+
+from whyfast.results.axes import Sliceable
+from whyfast.results.result import Result
+
+Z_95 = 1.96
+"""Half of a 95% interval, in standard errors."""
+
+NAME_WIDTH = 30
+
+
+def shortened(text: Any, width: int = NAME_WIDTH) -> str:
+    """Text on one line. The middle is what goes, since long names often differ at their ends."""
+    line = "".join(letter if letter.isprintable() else " " for letter in str(text))
+    return line if len(line) <= width else f"{line[: width // 2]}…{line[1 - (width + 1) // 2 :]}"
+
+
+def folded(text: Any, width: int = NAME_WIDTH) -> str:
+    """Text on at most two lines."""
+    line = shortened(text, 2 * width)
+    lines = textwrap.wrap(line, width)
+    return "\n".join(lines if len(lines) <= 2 else (line[:width], line[width:]))
+
+
+def number(value: float, span: float = 0.0, *, signed: bool = False) -> str:
+    """A number to three digits, or to as many more as resolve a hundredth of `span`."""
+    sign, size, digits = "+" if signed and value else "", abs(value), 3
+    if 0 < span < size < math.inf:
+        digits = min(3 + math.floor(math.log10(size)) - math.floor(math.log10(span)), 15)
+    if 999.5 <= size < 10.0 ** max(digits, 7):
+        text = f"{value:{sign},.{max(digits - len(str(int(size))), 0)}f}"
+    else:
+        text = f"{value + 0.0:{sign}.{digits}g}"
+    return text.replace("e+0", "e").replace("e+", "e").replace("e-0", "e-").replace("-", "−")
+
+
+def output_of(result: Result) -> str:
+    """The explained output and its scale."""
+    label, target = result.output_label, result.target
+    if target is not None and not isinstance(target, str):
+        # "Probability of 1" would read as an amount.
+        named = f" of class {target}" if result.output == "probability" else f" (target {target})"
+        label = label.replace(f" of {target!r}", named)
+    return shortened(label, 60)
+
+
+def value_text(result: Sliceable, feature: int, row: int = 0) -> str:
+    """One row's value of a feature, or of the columns of a group."""
+    table, texts = result.table.take(slice(row, row + 1)), []
+    for at in result.features[feature].columns[:4]:
+        column, value = table.schema.columns[at], float(table.column(at)[0])
+        is_long = column.kind == "float" and 0 < abs(value) < 1000
+        texts.append(f"{value:.4g}" if is_long else column.text(value))
+    return ", ".join(texts) + ", …" * (len(result.features[feature].columns) > 4)
+
+
+def setting(result: Sliceable, feature: int) -> str:
+    """A feature with the first row's value of it, such as `age = 41`, if the row has values."""
+    if np.isnan(result.table.matrix(slice(1))).all():
+        return result.features[feature].name
+    name, value = result.features[feature].name, shortened(value_text(result, feature), 20)
+    return f"{shortened(name, 2 * NAME_WIDTH - 3 - len(value))} = {value}"
