@@ -12,8 +12,9 @@ import numpy as np
 from whyfast.errors import InputError, InputTypeError
 from whyfast.options import whole
 from whyfast.results.attribution import Attribution
-from whyfast.results.lime import LimeAttribution, PartAttribution
+from whyfast.results.lime import LimeAttribution
 from whyfast.results.listing import Listing
+from whyfast.results.parts import PartAttribution
 from whyfast.results.pick import Pick
 from whyfast.typing import Floats, Integers
 

@@ -1,21 +1,17 @@
 """The simple models that LIME fits around rows, texts and images."""
 
 from dataclasses import dataclass
-from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from whyfast.options import whole
-from whyfast.parts import Superpixels, Words
 from whyfast.results.attribution import Attribution
 from whyfast.results.axes import AXES, along
-from whyfast.results.listing import Listing
+from whyfast.results.parts import ImageAttribution, PartAttributions, TextAttribution
 from whyfast.results.result import text_table
 from whyfast.results.rules import Condition
-from whyfast.tables.arrays import Dense
 from whyfast.tables.column import STORED_ZERO
-from whyfast.typing import Floats, Frame, Integers
+from whyfast.typing import Floats, Integers
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -35,13 +31,6 @@ class LocalFit(Attribution):
     local_predictions: Floats = along("row", "output")
     fidelity: Floats = along("row", "output")
 
-    def top(self, count: int = 1) -> Self:
-        """The result for the `count` outputs with the highest mean prediction, highest first."""
-        if "output" not in self.axes:
-            return self
-        order = np.argsort(-self.full().predictions.sum(axis=0), kind="stable")
-        return self[..., order[: whole("count", count)]].squeezed()
-
     def descriptions(self) -> NDArray[np.object_]:
         """What each value is credited to, in words, (n, p)."""
         return np.tile(np.array(self.feature_names, object), (len(self.table), 1))
@@ -54,7 +43,8 @@ class LocalFit(Attribution):
                 f", median fidelity {np.median(self.fidelity):.2f}" if self.fidelity.size else ""
             )
             return f"{title}{fidelity}\n{rest}".rstrip()
-        one = self.top().full()
+        one = self.full()
+        one = one[..., [one.predictions.argmax()]]
         values, errors, names = (
             one.values.ravel(),
             one.standard_errors.ravel(),
@@ -128,75 +118,20 @@ class LimeAttribution(LocalFit):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class PartAttribution(LocalFit):
-    """LIME of one input with d parts: `values` is (d,), or (d, k) for several outputs."""
-
-    def to_frame(self) -> Frame:
-        """A row for each part and output."""
-        return Dense().frame(self.columns())
-
-    def columns(self) -> dict[str, Any]:
-        """The columns of `to_frame`."""
-        outputs = np.array(self.output_names, object)
-        return {
-            "part": np.repeat(np.array(self.feature_names, object), len(outputs)),
-            "output": np.tile(outputs, len(self.features)),
-            "value": self.values.ravel(),
-            "standard_error": self.standard_errors.ravel(),
-        }
-
-    def _by_part(self) -> Floats:
-        """The values of all parts, with zeros for those that indexing has left out."""
-        values = np.zeros((self.table.width, len(self.output_names)))
-        values[[feature.columns[0] for feature in self.features]] = self.full().values[0]
-        return values if "output" in self.axes else values[:, 0]
+class LimeText(LocalFit, TextAttribution):
+    """LIME of a text: a value is the effect of a word's presence."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class TextAttribution(PartAttribution):
-    """LIME of a text: a value is the effect of a word's presence. `feature_names` has the words.
-
-    Attributes:
-        parts: The text, with the span of each token.
-    """
-
-    parts: Words
-
-    def highlights(self) -> list[tuple[str, Any]]:
-        """The whole text in pieces: each token with its value or values, the rest with None."""
-        values = self._by_part()
-        return [(text, None if at is None else values[at]) for text, at in self.parts.pieces()]
+class LimeImage(LocalFit, ImageAttribution):
+    """LIME of an image: a value is the effect of a superpixel's presence."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ImageAttribution(PartAttribution):
-    """LIME of an image: a value is the effect of a superpixel's presence.
-
-    Attributes:
-        parts: The `image`, with its channels last, and its `segments`.
-    """
-
-    parts: Superpixels
-
-    def heatmap(self) -> Floats:
-        """Each pixel's value, which is its superpixel's: (h, w), or (h, w, k)."""
-        return self._by_part()[self.parts.segments]
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class PartAttributions(Listing[Any]):
-    """A `TextAttribution` for each text, or an `ImageAttribution` for each image."""
+class LimeParts(PartAttributions):
+    """A `LimeText` for each text, or a `LimeImage` for each image."""
 
     @property
     def fidelity(self) -> Floats:
         """Each input's fidelity, (n,) or (n, k)."""
         return np.array([item.fidelity for item in self.items], np.float64)
-
-    def to_frame(self) -> Frame:
-        """A row for each input, part and output."""
-        each = [item.columns() for item in self.items]
-        labels = np.arange(len(self)) if self.index is None else np.asarray(self.index)
-        columns = {"input": np.repeat(labels, [len(own["part"]) for own in each] or 0)}
-        for name in ("part", "output", "value", "standard_error"):
-            columns[name] = np.concatenate([own[name] for own in each] or [[]])
-        return Dense().frame(columns)

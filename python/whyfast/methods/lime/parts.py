@@ -8,9 +8,9 @@ from whyfast.job import running
 from whyfast.methods.lime.fitting import Fitting, Selection, check_output, shaped
 from whyfast.options import whole
 from whyfast.parts import WORDS, Segmenter, Superpixels, Tokens, Words, read_images, read_texts
-from whyfast.results.lime import ImageAttribution, PartAttributions, TextAttribution
+from whyfast.results.lime import LimeImage, LimeParts, LimeText
 
-_Explained = TypeVar("_Explained", TextAttribution, ImageAttribution)
+_Explained = TypeVar("_Explained", LimeText, LimeImage)
 
 _BATCH_BYTES = 2**26
 
@@ -33,7 +33,7 @@ def lime_text(  # noqa: D417
     seed: int = 0,
     threads: int | None = None,
     progress: bool | None = None,
-) -> TextAttribution | PartAttributions:
+) -> LimeText | LimeParts:
     """Fit a simple model around a text, on which of its words are present.
 
     The options that are not listed here are those of `lime`.
@@ -63,7 +63,7 @@ def lime_text(  # noqa: D417
     call, listed = _Call(model, fitting, output, target, batch_size), read_texts(texts)
     with running("LIME", len(listed), threads=threads, progress=progress) as job:
         each = (Words.of(text, tokens, mask=mask, by_position=by_position) for text in listed)
-        items = [call.explain(TextAttribution, words, job) for words in each]
+        items = [call.explain(LimeText, words, job) for words in each]
     index = texts.index if hasattr(texts, "iloc") else None
     return items[0] if isinstance(texts, str) else call.listing(items, index, job)
 
@@ -86,7 +86,7 @@ def lime_image(  # noqa: D417
     seed: int = 0,
     threads: int | None = None,
     progress: bool | None = None,
-) -> ImageAttribution | PartAttributions:
+) -> LimeImage | LimeParts:
     """Fit a simple model around an image, on which of its superpixels are present.
 
     The options that are not listed here are those of `lime`.
@@ -121,7 +121,7 @@ def lime_image(  # noqa: D417
         each = (
             Superpixels.of(x, segments, fill=fill, channels_first=channels_first) for x in listed
         )
-        items = [call.explain(ImageAttribution, superpixels, job) for superpixels in each]
+        items = [call.explain(LimeImage, superpixels, job) for superpixels in each]
     return items[0] if lone else call.listing(items, None, job)
 
 
@@ -151,7 +151,7 @@ class _Call:
         result = kind(parts=parts, **shaped(flat, table.width, model.core), **labels)
         return result[0, : len(parts.names)].squeezed()
 
-    def listing(self, items: list[Any], index: Any, job: _core.Job) -> PartAttributions:
+    def listing(self, items: list[Any], index: Any, job: _core.Job) -> LimeParts:
         unknown = {"method": self.fitting.method, "output": "raw", "seed": self.fitting.seed}
         labels = (items[0].labels() if items else unknown) | {"model_rows": job.model_rows}
-        return PartAttributions(items=tuple(items), index=index, **labels)
+        return LimeParts(items=tuple(items), index=index, **labels)
