@@ -35,6 +35,7 @@ from .reporting import report as report
 from .results.anchors import Anchor as Anchor, Anchors as Anchors, TextAnchor as TextAnchor
 from .results.attribution import Attribution as Attribution, Interactions as Interactions
 from .results.counterfactuals import Change as Change, Counterfactuals as Counterfactuals
+from .results.decision_set import Decision as Decision, DecisionSet as DecisionSet
 from .results.decomposition import (
     Decomposition as Decomposition,
     InteractionStrength as InteractionStrength,
@@ -45,9 +46,14 @@ from .results.importance import (
     Importance as Importance,
     PermutationImportance as PermutationImportance,
 )
-from .results.lime import (
+from .results.lime import LimeAttribution as LimeAttribution
+from .results.local_rules import (
+    CounterfactualRule as CounterfactualRule,
+    LocalRule as LocalRule,
+    LocalRules as LocalRules,
+)
+from .results.parts import (
     ImageAttribution as ImageAttribution,
-    LimeAttribution as LimeAttribution,
     PartAttributions as PartAttributions,
     TextAttribution as TextAttribution,
 )
