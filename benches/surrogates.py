@@ -88,9 +88,9 @@ class _Counted:
 
 
 def _lore_lines(kind: str, name: str) -> Iterator[Line]:
-    from lore_sa.lore import TabularGeneticGeneratorLore
     from lore_sa.bbox.sklearn_classifier_bbox import sklearnBBox
     from lore_sa.dataset import TabularDataset
+    from lore_sa.lore import TabularGeneticGeneratorLore
 
     (X, y), model = data.array(name), data.model(kind, name)
     counted, frame = _Counted(model), pd.DataFrame(X).add_prefix("x")

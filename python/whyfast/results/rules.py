@@ -49,7 +49,8 @@ class Condition:
         """A condition of the core, on a table with this schema."""
         position, above, at_most, codes, negated, missing = plain
         column = schema.columns[position]
-        if column.kind == "boolean" and negated and codes:
+        if negated and codes and (column.kind == "boolean" or len(column.levels) == 2):
+            # Of two levels, naming the one that passes reads better than denying the other.
             codes, negated = [code for code in (0, 1) if code not in codes], False
         chosen = None if codes is None else tuple(codes)
         return cls(column, position, above, at_most, chosen, negated, missing)

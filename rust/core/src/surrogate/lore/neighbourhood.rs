@@ -17,6 +17,8 @@ use crate::surrogate::mimic::Answered;
 
 /// The background rows that may seed a search, shared equally among the classes.
 const EXEMPLARS: usize = 1024;
+/// The background rows from which the columns' scales are taken.
+const SAMPLED: usize = 8192;
 /// The individuals that compete to be a parent.
 const TOURNAMENT: usize = 3;
 /// The chance of a crossover, and that of a mutation and of each further one.
@@ -36,7 +38,9 @@ impl<'a> Space<'a> {
             if kind.is_category() || watch.stopped() {
                 return 0.0;
             }
-            let sorted = cuts::sorted(background.rows.column(feature).filter(|v| v.is_finite()));
+            let sample =
+                background.rows.column(feature).step_by((background.rows.len() / SAMPLED) | 1);
+            let sorted = cuts::sorted(sample.filter(|value| value.is_finite()));
             // Outliers would shrink every other difference to nothing.
             let span =
                 |tail| Some(sorted.iter().nth_back(tail)? - sorted[tail]).filter(|s| *s > 0.0);

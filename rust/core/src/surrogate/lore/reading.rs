@@ -68,7 +68,7 @@ impl Reading {
             rule: rules[leaf].clone(),
             label: classes[class_of[leaf]],
             precision: arrivals[leaf].agreed as f64 / arrivals[leaf].tested as f64,
-            coverage: f64::NAN,
+            coverage: 0.0,
         };
         let others = tree.leaves().filter(|&leaf| class_of[leaf] != 0);
         let mut others: Vec<_> = others.map(|leaf| (leaf, broken(&rules[leaf], row))).collect();
@@ -97,10 +97,6 @@ impl Reading {
 
     /// Keeps up to `most` confirmed rules, none of which changes all that an earlier one changes.
     pub fn explanation(self, verdicts: &[f64], most: usize, background: Rows<'_>) -> Explanation {
-        let covered = |checked: Checked| {
-            let coverage = checked.rule.cover(background).count() as f64 / background.len() as f64;
-            Checked { coverage, ..checked }
-        };
         let mut kept: Vec<Counterfactual> = Vec::new();
         for Candidate { checked, broken, mut trials } in self.candidates {
             let touches = |(change, _): &(Condition, f64)| {
@@ -116,13 +112,21 @@ impl Reading {
                 let valued =
                     |change: &Condition| (change.clone(), self.trials.row(trial)[change.feature]);
                 let changes = broken.iter().map(valued).collect();
-                kept.push(Counterfactual { checked: covered(checked), changes });
+                kept.push(Counterfactual { checked, changes });
             }
         }
-        if let Some(reserve) = self.reserve.filter(|_| kept.is_empty() && most > 0) {
-            kept.push(Counterfactual { checked: covered(reserve.checked), ..reserve });
+        if kept.is_empty() && most > 0 {
+            kept.extend(self.reserve);
         }
-        Explanation { checked: covered(self.own), fidelity: self.fidelity, counterfactuals: kept }
+        let mut own = self.own;
+        let mut all: Vec<_> = kept.iter_mut().map(|other| &mut other.checked).collect();
+        all.push(&mut own);
+        // One pass serves all rules, as a large background is read from memory.
+        for row in background.iter() {
+            all.iter_mut().for_each(|each| each.coverage += f64::from(each.rule.holds(row)));
+        }
+        all.iter_mut().for_each(|each| each.coverage /= background.len() as f64);
+        Explanation { checked: own, fidelity: self.fidelity, counterfactuals: kept }
     }
 }
 
@@ -190,7 +194,7 @@ fn towards(hood: &Neighbourhood<'_>, other: usize) -> Counterfactual {
     let (agreed, count) = tested.fold((0.0, 0.0), |(agreed, count), at| {
         (agreed + f64::from(hood.labels[at] == label), count + 1.0)
     });
-    let checked = Checked { rule, label, precision: agreed / count, coverage: f64::NAN };
+    let checked = Checked { rule, label, precision: agreed / count, coverage: 0.0 };
     Counterfactual { checked, changes }
 }
 
