@@ -123,5 +123,5 @@ def test_catboosts_target_statistics_go_through_the_callback():
     X, y = labelled(MANY)
     model = REGRESSORS["catboost"](cat_features=["c", "k"], iterations=10).fit(X, y)
     assert_enumerates(model, X[:2], X[2:9], method="exact")
-    with pytest.raises(InputError, match="need a background.*target statistics"):
+    with pytest.raises(InputError, match=r"need a background.*target statistics"):
         wf.shapley(model, X)

@@ -123,7 +123,7 @@ def test_what_a_file_cannot_do_is_refused_with_advice(tmp_path):
     with pytest.raises(UnreadableModelError, match="Load the model with its library"):
         wf.shapley(path, X, background=X)
     _, frame = classifier(path := tmp_path / "xgboost.json")
-    with pytest.raises(InputError, match="refuses the row.*c=new"):
+    with pytest.raises(InputError, match=r"refuses the row.*c=new"):
         wf.shapley(path, frame.assign(c="new"))
     with pytest.raises(InputError, match="'k' as a category"):
         wf.shapley(path, frame.astype({"k": int}))

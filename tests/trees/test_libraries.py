@@ -185,7 +185,7 @@ def test_a_subclass_with_its_own_predict_is_called(library):
     X, y = numbers()
     model = Clipped(**base.keywords).fit(X, y)
     assert_enumerates(model, X[:2], X[:9], method="exact")
-    with pytest.raises(InputError, match="need a background.*predict of its own"):
+    with pytest.raises(InputError, match=r"need a background.*predict of its own"):
         wf.shapley(model, X)
     with pytest.raises(UnreadableModelError, match="predict of its own"):
         wf.shapley(model, X, background=X, method="tree")
