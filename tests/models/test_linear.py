@@ -55,7 +55,12 @@ def test_a_log_link_adds_up_in_the_log_of_the_prediction(model):
 @pytest.mark.parametrize("count", [2, 3])
 @pytest.mark.parametrize(
     "model",
-    [linear.LogisticRegression(), LinearDiscriminantAnalysis(), linear.RidgeClassifier(), LinearSVC()],
+    [
+        linear.LogisticRegression(),
+        LinearDiscriminantAnalysis(),
+        linear.RidgeClassifier(),
+        LinearSVC(),
+    ],
     ids=name,
 )
 def test_a_classifier_adds_up_in_its_margin(model, count):

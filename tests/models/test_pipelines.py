@@ -110,7 +110,9 @@ def test_values_are_those_of_the_original_columns(final):
 
 ENCODERS = {
     "dropped": lambda: prep.OneHotEncoder(drop="first", handle_unknown="ignore"),
-    "infrequent": lambda: prep.OneHotEncoder(max_categories=4, handle_unknown="infrequent_if_exist"),
+    "infrequent": lambda: prep.OneHotEncoder(
+        max_categories=4, handle_unknown="infrequent_if_exist"
+    ),
     "ordinal": lambda: prep.OrdinalEncoder(
         handle_unknown="use_encoded_value", unknown_value=-1, encoded_missing_value=-2
     ),
@@ -194,7 +196,9 @@ def test_path_dependent_values_treat_a_columns_outputs_as_one_player():
     assert_allclose(wf.shapley(model, X[:3]).values, expected, atol=1e-12)
 
 
-@pytest.mark.parametrize("final", [CLASSIFIERS["xgboost"], LogisticRegression], ids=["tree", "linear"])
+@pytest.mark.parametrize(
+    "final", [CLASSIFIERS["xgboost"], LogisticRegression], ids=["tree", "linear"]
+)
 def test_a_classifier_is_read_on_every_scale(final):
     X, y = mixed()
     kind = "linear" if final is LogisticRegression else "tree"
@@ -222,6 +226,28 @@ def test_a_sparse_table_is_followed(final):
     X = scipy.sparse.csr_matrix(np.where(np.abs(X) < 0.6, 0, X))
     model = chain(prep.StandardScaler(with_mean=False), FINALS[final]()).fit(X, y)
     assert_predicts(model, X, model.predict(X), kind_of(final))
+
+
+def test_a_narrow_column_is_wide_after_sharing_an_array_with_a_wide_one():
+    X, y = numbers()
+    X = pd.DataFrame(X + 1000).astype({0: np.float32})
+    steps = by_columns(("passthrough", [0, 1])), by_columns((prep.StandardScaler(), [0]))
+    model = chain(*steps, Ridge()).fit(X, y)
+    assert_predicts(model, X, model.predict(X), "linear", atol=1e-12)
+
+
+def test_hundreds_of_target_encoded_levels_are_followed():
+    X, y = numbers()
+    X = pd.DataFrame({"code": (20 * X[:, 0]).round().astype(int).astype(str), "x": X[:, 1]})
+    steps = by_columns((prep.TargetEncoder(), ["code"]), remainder="passthrough")
+    model = chain(steps, FINALS["forest"](max_depth=None)).fit(X, y)
+    assert_predicts(model, X, model.predict(X), atol=1e-12)
+
+
+def test_no_rows_give_an_empty_result():
+    X, y = mixed()
+    model = chain(usual(prep.OneHotEncoder()), FINALS["lightgbm"]()).fit(X, y)
+    assert wf.shapley(model, X[:0]).values.shape == (0, 5)
 
 
 def test_a_narrow_spread_far_from_zero_keeps_its_digits():

@@ -1,5 +1,7 @@
 """What is particular to XGBoost, LightGBM and CatBoost."""
 
+import ctypes
+
 import catboost
 import lightgbm
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 import scipy.sparse
 import xgboost
 from numpy.testing import assert_allclose
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import whyfast as wf
 from tests.oracles import trees as walk
@@ -24,6 +27,8 @@ from tests.trees.cases import (
     probability_of,
 )
 from whyfast.errors import InputError
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*deprecated")
 
 XGBOOST_LINKS = "logistic gamma tweedie squaredlogerror pseudohubererror absoluteerror"
 LIGHTGBM_LINKS = "poisson gamma tweedie l1 huber fair quantile mape xentropy xentlambda"
@@ -70,6 +75,13 @@ def test_each_kind_of_classifier_is_read_on_every_scale(library, count, options)
     assert_predicts(model, X, model.predict(X), output="label")
 
 
+def test_several_quantiles_add_up_before_xgboost_puts_them_in_order():
+    X, y = numbers()
+    model = REGRESSORS["xgboost"](objective="reg:quantileerror", quantile_alpha=[0.4, 0.45, 0.5])
+    assert_enumerates(model.fit(X, y), X[:2], X[2:9], margin_of(model))
+    assert_enumerates(model.predict, X[:2], X[2:9], model.predict, "exact")
+
+
 @pytest.mark.parametrize("objective", ["binary:logitraw", "binary:hinge"])
 def test_xgboost_objectives_without_a_probability_have_a_margin(objective):
     X, y = numbers()
@@ -77,7 +89,6 @@ def test_xgboost_objectives_without_a_probability_have_a_margin(objective):
     assert_predicts(model, X, margin_of(model)(X), output="raw")
 
 
-@pytest.mark.filterwarnings("ignore:.*deprecated")
 @pytest.mark.parametrize(
     ("library", "options"),
     [
@@ -251,6 +262,27 @@ def test_what_is_not_a_sum_of_leaves_is_called(model, reason):
     assert_enumerates(model.fit(X, y), X[:2], X[:9], method="exact")
     with pytest.raises(InputError, match=f"need a background.*{reason}"):
         wf.shapley(model, X)
+
+
+def test_reading_leaves_the_libraries_threads_as_they_were():
+    def threads():
+        limit = ctypes.c_int()
+        lightgbm.basic._LIB.LGBM_GetMaxThreads(ctypes.byref(limit))
+        return limit.value, [pool["num_threads"] for pool in threadpool_info()]
+
+    X, y = numbers()
+    with threadpool_limits(2, "openmp"):
+        before = threads()
+        for library in ("xgboost", "lightgbm"):
+            wf.shapley(REGRESSORS[library]().fit(X, y), X)
+            assert threads() == before
+
+
+def test_a_lightgbm_model_that_outgrows_the_buffer_is_read(monkeypatch):
+    monkeypatch.setattr("whyfast.models.trees.lightgbm._DUMP_BYTES", 100)
+    X, y = numbers()
+    model = REGRESSORS["lightgbm"]().fit(X, y)
+    assert_predicts(model, X, model.predict(X))
 
 
 def test_the_last_of_forty_thousand_features_is_found():

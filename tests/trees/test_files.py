@@ -125,7 +125,7 @@ def test_what_a_file_cannot_do_is_refused_with_advice(tmp_path):
     _, frame = classifier(path := tmp_path / "xgboost.json")
     with pytest.raises(InputError, match=r"refuses the row.*c=new"):
         wf.shapley(path, frame.assign(c="new"))
-    with pytest.raises(InputError, match="'k' as a category"):
+    with pytest.raises(UnreadableModelError, match="'k' as a category"):
         wf.shapley(path, frame.astype({"k": int}))
     path.write_text(json.dumps(json.loads(path.read_bytes()) | {"version": [4, 0, 0]}))
     with pytest.raises(UnreadableModelError, match="Only the files of XGBoost"):

@@ -99,54 +99,64 @@ def adapt(
         batch_rows: The most rows in a call. By default, what suits the kind of table.
     """
     estimator, bound = recognise(model)
-    scale = choose_scale(estimator, bound if output is None else output, additive)
-    if isinstance(estimator, SavedModel):
-        return _from_file(estimator, tables, job, scale, target)
-    schema = tables[0].schema
-    try:
-        structure, unread = estimator.read(Feed.of(schema, job)) if read else None, ""
-    except UnreadableModelError as reason:
-        structure, unread = None, str(reason)
-    callback = _callback(estimator, scale, schema)
-    rows = _sample(tables, _CHECKED_ROWS if structure else 1)
-    if structure is not None and (row := _stray(structure, tables)) is not None:
-        # The model should raise its own error on this row. If it does not, it was misread.
-        rows = np.repeat(row, 2, axis=0)
-        structure, unread = (
-            None,
-            f"It is unclear what the model makes of ({schema.describe(row[0])}).",
-        )
-    answers = callback(rows.copy())
+    with estimator.on_one_thread():
+        scale = choose_scale(estimator, bound if output is None else output, additive)
+        if isinstance(estimator, SavedModel):
+            return _from_file(estimator, tables, job, scale, target)
+        structure, unread = _read(estimator, tables[0].schema, job) if read else (None, "")
+        rows = _sample(tables, _CHECKED_ROWS if structure else 1)
+        if structure is not None and (row := _stray(structure, tables)) is not None:
+            # The model should raise its own error on this row. If it does not, it was misread.
+            unread = f"It is unclear what the model makes of ({tables[0].schema.describe(row[0])})."
+            structure, rows = None, np.repeat(row, 2, axis=0)
+        callback = _callback(estimator, scale, tables[0].schema)
+        if structure is not None and not any(map(len, tables)):
+            rows, answers = rows[:0], np.empty((0, _count(structure, scale)))
+        else:
+            answers = callback(rows.copy())
     is_binary = isinstance(estimator, Function) and scale == "probability" and answers.shape[1] == 1
     choice = Choice.of(
         answers.shape[1], [0, 1] if is_binary else estimator.classes(), scale, target
     )
-    called = _core_callback(lambda batch: choice.pick(callback(batch)), schema, choice, batch_rows)
+    called = _core_callback(
+        lambda batch: choice.pick(callback(batch)), tables[0].schema, choice, batch_rows
+    )
     classes = callback.classes if isinstance(callback, LabelCallback) else []
     adapted = Model(called, called, scale, choice.names, classes, unread=unread)
     if structure is not None:
-        if (head := choice.head(structure, scale)) is not None:
-            native = replace(
-                adapted,
-                core=structure.model(head),
-                kind=structure.kind,
-                additive=head.is_affine,
-                structure=structure,
-            )
-            if _matches(native, rows, choice.pick(answers), job):
-                return native
-        name = type(estimator.model).__name__
-        adapted = replace(
-            adapted, unread=f"What was read of {name} does not give its {scale} output."
+        native = _native(adapted, structure, choice)
+        if native is not None and _matches(native, rows, choice.pick(answers), job):
+            return native
+        unread = (
+            f"What was read of {type(estimator.model).__name__} does not give its {scale} output."
         )
     job.count_model_rows(len(rows))
-    return adapted
+    return replace(adapted, unread=unread)
+
+
+def _read(estimator: Estimator, schema: Schema, job: _core.Job) -> tuple[Structure | None, str]:
+    try:
+        return estimator.read(Feed.of(schema, job)), ""
+    except UnreadableModelError as reason:
+        return None, str(reason)
+
+
+def _count(structure: Structure, scale: Output) -> int:
+    """The number of outputs on a scale."""
+    return 1 if scale == "label" and structure.scales.cut is not None else structure.margins
+
+
+def _native(called: Model, structure: Structure, choice: Choice) -> Model | None:
+    if (head := choice.head(structure, called.output)) is None:
+        return None
+    core, kind = structure.model(head), structure.kind
+    return replace(called, core=core, kind=kind, additive=head.is_affine, structure=structure)
 
 
 def _from_file(
     saved: SavedModel, tables: Sequence[Table], job: _core.Job, scale: Output, target: Any
 ) -> Model:
-    """A file has no code to call or to check against, so what is read of it is also the original."""
+    """A file has no code to call or to check against, so its native form is also the original."""
     schema = tables[0].schema
     structure = saved.read(Feed.of(schema, job))
     if (row := _stray(structure, tables)) is not None:
@@ -155,7 +165,7 @@ def _from_file(
             "text among numbers, or a category that is missing or unknown."
         )
     labels = _labels(saved) if scale == "label" else []
-    choice = Choice.of(1 if labels else structure.margins, saved.classes(), scale, target)
+    choice = Choice.of(_count(structure, scale), saved.classes(), scale, target)
     if (head := choice.head(structure, scale)) is None:
         raise UnreadableModelError(f'The file has no {scale} output. Use output="raw".')
     core = structure.model(head)
@@ -164,6 +174,8 @@ def _from_file(
 
 def _matches(native: Model, rows: Floats, expected: Floats, job: _core.Job) -> bool:
     assert native.structure is not None
+    if not len(rows):
+        return True
     found = native.core.predict(rows, job)
     allowed: Any = native.structure.rounding(rows)
     if native.output == "label" and native.structure.scales.cut is not None:

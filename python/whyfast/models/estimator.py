@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -134,6 +135,13 @@ class Estimator:
         }[output]
         found = (getattr(self.model, method, None) for method in methods)
         return next((method for method in found if method is not None), None)
+
+    def on_one_thread(self) -> AbstractContextManager[Any]:
+        """Keep its library's threads asleep while it is read and checked.
+
+        That work is brief, and woken threads would spin on the cores that the core needs next.
+        """
+        return nullcontext()
 
     def read(self, feed: Feed) -> Structure:
         """Its structure over the schema's columns, which reach it as `feed`.

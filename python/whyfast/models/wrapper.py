@@ -1,6 +1,7 @@
 """Models that hand their rows on to another: Pipelines and fitted searches."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 from whyfast.models.circuit import Feed
@@ -47,6 +48,10 @@ class Wrapper(Estimator):
             return final(data)
 
         return predict
+
+    def on_one_thread(self) -> AbstractContextManager[Any]:
+        """As for the final estimator."""
+        return self.final.on_one_thread()
 
     def read(self, feed: Feed) -> Structure:
         """The final estimator's structure, pulled back through the transformers."""

@@ -110,8 +110,8 @@ pub mod importers {
     }
 
     #[pyfunction]
-    fn xgboost_objective(name: &str) -> Option<Meaning> {
-        xgboost::objective(name).map(meaning)
+    fn xgboost_objective(name: &str, targets: usize) -> Option<Meaning> {
+        xgboost::objective(name, targets).map(meaning)
     }
 
     #[pyfunction]
@@ -125,8 +125,8 @@ pub mod importers {
     }
 
     #[pyfunction]
-    fn read_lightgbm(py: Python<'_>, text: &str, job: &PyJob) -> PyResult<Saved> {
-        pooled(py, job, || lightgbm::read(text)).map(saved)
+    fn read_lightgbm(py: Python<'_>, bytes: &[u8], job: &PyJob) -> PyResult<Saved> {
+        pooled(py, job, || lightgbm::read(bytes)).map(saved)
     }
 
     #[pyfunction]

@@ -39,11 +39,12 @@ class Domain:
         if not len(rows):
             return None
         low, high, missing = self._shared
-        least, most = (np.fmin, np.fmax) if missing else (np.minimum, np.maximum)
+        least: np.ufunc = np.fmin if missing else np.minimum
+        most: np.ufunc = np.fmax if missing else np.maximum
         if not (low <= least.reduce(rows, None) and most.reduce(rows, None) <= high):
             outside = (rows < self.low) | (rows > self.high) | (np.isnan(rows) & ~self.missing)
             if outside.any():
-                return int(outside.argmax()) // rows.shape[1]
+                return int(outside.argmax() // rows.shape[1])
         for column, (starts, taken) in self.gaps.items():
             values = rows[:, column]
             refused = ~taken[np.searchsorted(starts[1:], values, "right")] & ~np.isnan(values)

@@ -121,7 +121,7 @@ class Rising(Numeric):
         def through(function: Callable[[Values], Any], which: Integers, points: Floats) -> Floats:
             columns = owners[which]
             rows = np.arange(len(columns)) - np.searchsorted(columns, columns)
-            block = self.call.block(rows.max(initial=0) + 1)
+            block = self.call.block(int(rows.max(initial=0)) + 1)
             block[rows, columns] = points
             return dense(function(block))[rows, columns]
 

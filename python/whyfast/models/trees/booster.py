@@ -105,7 +105,8 @@ class Booster(Estimator, ABC):
     def predictor(self, output: Output) -> Predictor | None:
         """Its own function for an output, if it has one."""
         if output == "raw":
-            return self.margins
+            # Going by the prediction puts it to the test that the objective has no link.
+            return self.margins if self.is_classifier() or self.has_link else self.linked
         if not self.is_bare or output == "path_length":
             return super().predictor(output)
         if not self.is_classifier():

@@ -70,7 +70,9 @@ class CatBoost(Booster):
         return self.model.predict(data, prediction_type="RawFormulaVal")
 
     def linked(self, data: Data) -> Any:
-        """The base class's prediction or probabilities."""
+        """The model's own prediction or probabilities."""
+        if not self.is_bare:
+            return self.model.predict(data)
         if self.is_classifier():
             return self.model.predict(data, prediction_type="Probability")
         if self.has_link:

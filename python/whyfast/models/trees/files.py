@@ -103,7 +103,7 @@ def _parsed(data: bytes) -> _Contents:
 
 
 def _lightgbm(data: bytes, job: _core.Job) -> _Contents:
-    saved = Saved.of(_core.importers.read_lightgbm(data.decode(), job))
+    saved = Saved.of(_core.importers.read_lightgbm(data, job))
     if saved.notes["version"] not in ("v3", "v4"):
         raise UnreadableModelError("Only the files of LightGBM 3 and 4 are read.")
     return _Contents(saved, lightgbm.given_names(saved.names), lightgbm.lightgbm_trees)

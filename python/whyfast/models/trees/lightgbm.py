@@ -1,20 +1,28 @@
 """LightGBM's boosters and their scikit-learn wrappers."""
 
+import ctypes
 import math
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from whyfast import _core
-from whyfast.errors import InputError
+from whyfast.errors import UnreadableModelError
 from whyfast.models.circuit import Feed
 from whyfast.models.circuit.stages import rounded
 from whyfast.models.estimator import Scales
 from whyfast.models.trees.booster import Booster, Objective, Saved, has_codes
 from whyfast.models.trees.structure import Trees, trees_over
 from whyfast.typing import Data
+
+_BRIEF_TREES = 1000
+_DUMP_BYTES = 2**25
+"""Room for nearly any model's text. What is not written to costs nothing."""
 
 
 class LightGBM(Booster):
@@ -53,11 +61,41 @@ class LightGBM(Booster):
         best = self._booster.best_iteration
         return margins / (best if best > 0 else self._booster.current_iteration())
 
+    @contextmanager
+    def on_one_thread(self) -> Iterator[None]:
+        """Keep its threads asleep, unless it is large enough for them to shorten the dump."""
+        library, before = sys.modules["lightgbm.basic"]._LIB, ctypes.c_int()
+        library.LGBM_GetMaxThreads(ctypes.byref(before))
+        # The limit is the whole process's, so only a call that lowers it may raise it again.
+        lowers = before.value != 1 and self._booster.num_trees() <= _BRIEF_TREES
+        try:
+            if lowers:
+                library.LGBM_SetMaxThreads(1)
+            yield
+        finally:
+            if lowers:
+                library.LGBM_SetMaxThreads(before)
+
     def read(self, feed: Feed) -> Trees:
         """Its trees."""
-        text = self._booster.model_to_string()
-        saved = Saved.of(_core.importers.read_lightgbm(text, feed.circuit.job))
-        return lightgbm_trees(saved, feed, self.scales())
+        saved = Saved.of(_core.importers.read_lightgbm(self._dump(), feed.circuit.job))
+        notes = saved.notes | {"categories": self._booster.pandas_categorical}
+        return lightgbm_trees(replace(saved, notes=notes), feed, self.scales())
+
+    def _dump(self) -> bytes:
+        """The text of `model_to_string`, which would make one over a megabyte twice."""
+        basic, booster = sys.modules["lightgbm.basic"], self._booster
+        length = ctypes.c_int64(_DUMP_BYTES)
+        while True:
+            buffer = np.empty(length.value, np.uint8)
+            room, start = ctypes.c_int64(len(buffer)), ctypes.c_void_p(buffer.ctypes.data)
+            basic._safe_call(
+                basic._LIB.LGBM_BoosterSaveModelToString(
+                    booster._handle, 0, booster.best_iteration, 0, room, ctypes.byref(length), start
+                )
+            )
+            if length.value <= len(buffer):
+                return buffer[: length.value - 1].tobytes()
 
 
 def given_names(names: list[str]) -> list[str] | None:
@@ -67,11 +105,15 @@ def given_names(names: list[str]) -> list[str] | None:
 
 def lightgbm_trees(saved: Saved, feed: Feed, scales: Scales) -> Trees:
     """The structure of a saved model."""
-    declared, stored = feed.categories(), saved.notes["categories"]
+    labelled, stored = feed.categories(), saved.notes["categories"]
+    declared = {at: column for at, column in labelled.items() if has_codes(column)}
     if stored is None:
-        stored = [column.levels for column in declared.values() if has_codes(column)]
+        stored = [column.levels for column in declared.values()]
+    elif len(declared) < len(stored):
+        # A file has no library to insist on the type, and the labels say enough.
+        declared = labelled
     if feed.form == "frame" and len(stored) != len(declared):
-        raise InputError(
+        raise UnreadableModelError(
             f"The model was fitted on {len(stored)} columns of type category, but the table has "
             f"{len(declared)}. Give each column the type that it had in training."
         )

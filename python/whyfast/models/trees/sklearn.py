@@ -4,6 +4,7 @@ The core reads their node arrays in place, so Python's work is a few steps for e
 """
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from whyfast import _core
 from whyfast.errors import UnreadableModelError
 from whyfast.models.circuit import Feed
 from whyfast.models.estimator import Estimator, Output, Predictor, Scales, link_of_loss
+from whyfast.models.trees.openmp import one_thread
 from whyfast.models.trees.structure import Trees, require_width, trees_over
 from whyfast.typing import Data, Floats
 
@@ -29,6 +31,7 @@ _FIELDS = (
 )
 _HISTOGRAM_FIELDS = ("left", "right", "feature_idx", "num_threshold", "missing_go_to_left", "count")
 _HASHED_SPLIT = 2
+_MOST_HASHES = 2**22
 
 
 class _Arrays(NamedTuple):
@@ -54,7 +57,7 @@ class _SklearnTrees(Estimator):
         weight: float,
         kept: Sequence[int] = (0,),
     ) -> "_core.importers.Ensemble":
-        record = trees[0].nodes.dtype
+        record: Any = trees[0].nodes.dtype
         rounds = "left_child" in record.fields
         places = [record.fields[name] for name in (_FIELDS if rounds else _HISTOGRAM_FIELDS)]
         fields = [(offset, dtype.itemsize, dtype.kind == "f") for dtype, offset in places]
@@ -94,6 +97,13 @@ class _SklearnTrees(Estimator):
 
 class Forest(_SklearnTrees):
     """A tree, or the mean of several."""
+
+    def on_one_thread(self) -> AbstractContextManager[Any]:
+        """Spare the start of joblib's workers."""
+        from joblib import parallel_config
+
+        config: AbstractContextManager[Any] = parallel_config(backend="sequential")
+        return config
 
     def read(self, feed: Feed) -> Trees:
         """Its trees. A classifier's leaves hold the share of each class."""
@@ -163,6 +173,10 @@ class GradientBoosting(_Boosting):
 class HistGradientBoosting(_Boosting):
     """Its trees compare in float64, and take any value."""
 
+    def on_one_thread(self) -> AbstractContextManager[Any]:
+        """Keep OpenMP's threads asleep."""
+        return one_thread(self.package)
+
     def read(self, feed: Feed) -> Trees:
         """Its trees."""
         feed, trees = self._encoded(feed), []
@@ -230,6 +244,8 @@ def _category_sets(nodes: NDArray[Any], levels: int) -> tuple[Words, Words]:
     chosen = np.flatnonzero(nodes["split_kind"] > 0).astype(np.uint32)
     sets = nodes["left_cat_bitset"][chosen]
     if (nodes["split_kind"][chosen] == _HASHED_SPLIT).any():
+        if len(chosen) * levels > _MOST_HASHES:
+            raise UnreadableModelError("The trees split at random on too many categories.")
         # A random splitter keeps only a seed, and sends a code left by a bit of their joint hash.
         mixed = sets[:, :1] ^ np.arange(-(-levels // 32) * 32, dtype=np.uint32)
         for shift, factor in ((16, 0x7FEB352D), (15, 0x846CA68B), (16, 1)):

@@ -4,6 +4,7 @@ import json
 import math
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -11,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from whyfast import _core
-from whyfast.errors import InputError, UnreadableModelError
+from whyfast.errors import UnreadableModelError
 from whyfast.models.circuit import Feed
 from whyfast.models.estimator import Output, Scales
 from whyfast.models.trees.booster import Booster, Objective, Saved, has_codes
+from whyfast.models.trees.openmp import one_thread
 from whyfast.models.trees.structure import Trees, require_width, trees_over
 from whyfast.tables import Column
 from whyfast.tables.arrays import Sparse
@@ -42,10 +44,10 @@ class XGBoost(Booster):
 
     def find_objective(self) -> Objective:
         """The objective in its configuration."""
-        meaning = _core.importers.xgboost_objective(self._settings["objective"]["name"])
-        shape = self._settings["learner_model_param"]
-        margins = max(int(shape["num_class"]), int(shape["num_target"]))
-        return Objective(*(meaning or (None, False)), margins)
+        name, shape = self._settings["objective"]["name"], self._settings["learner_model_param"]
+        targets = int(shape["num_target"])
+        meaning = _core.importers.xgboost_objective(name, targets)
+        return Objective(*(meaning or (None, False)), max(int(shape["num_class"]), targets))
 
     def is_multilabel(self) -> bool:
         """Whether it has several targets."""
@@ -67,7 +69,9 @@ class XGBoost(Booster):
         return self.model.predict(data, output_margin=True)
 
     def linked(self, data: Data) -> Any:
-        """A bare booster's prediction or probabilities."""
+        """The model's own prediction or probabilities."""
+        if not self.is_bare:
+            return self.model.predict(data)
         from scipy.special import expit, softmax
 
         # These two objectives leave the last step out, or take one more.
@@ -82,6 +86,10 @@ class XGBoost(Booster):
         matrix = sys.modules["xgboost"].DMatrix(data, enable_categorical=True)
         # The columns are in the model's order already, and an array has no names to validate.
         return self.model.predict(matrix, validate_features=False, **options)
+
+    def on_one_thread(self) -> AbstractContextManager[Any]:
+        """Keep OpenMP's threads asleep."""
+        return one_thread(self.package)
 
     def read(self, feed: Feed) -> Trees:
         """Its trees."""
@@ -114,7 +122,9 @@ def xgboost_trees(
     given = feed.categories()
     if feed.form == "frame" and (plain := sorted(known.keys() - given.keys())):
         name = circuit.schema.names[feed.wires[plain[0]].column]
-        raise InputError(f"The model was fitted with {name!r} as a category. Give it that type.")
+        raise UnreadableModelError(
+            f"The model was fitted with {name!r} as a category. Give it that type."
+        )
     coded = {at: column for at, column in given.items() if at in known or has_codes(column)}
     feed = feed.recoded({at: _coding(column, known.get(at)) for at, column in coded.items()})
     if not takes_infinity:

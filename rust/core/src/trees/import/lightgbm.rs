@@ -37,7 +37,8 @@ pub fn objective(line: &str) -> Option<Objective> {
 }
 
 /// Reads a model.
-pub fn read(text: &str) -> Result<Saved> {
+pub fn read(bytes: &[u8]) -> Result<Saved> {
+    let text = str::from_utf8(bytes).map_err(damaged)?;
     let ending = text.rsplit_once("\nend of trees");
     let (body, tail) = ending.ok_or_else(|| damaged("it ends too early"))?;
     let mut blocks = body.split("\nTree=");

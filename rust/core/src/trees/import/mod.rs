@@ -14,6 +14,8 @@ mod grow;
 pub mod lightgbm;
 mod pull;
 mod sets;
+#[cfg(test)]
+mod tests;
 pub mod xgboost;
 
 pub use fold::{model, reach};

@@ -6,12 +6,18 @@
 //! for each run of steps that ascends: one in all for a scaled number.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use rayon::prelude::*;
 
 use super::sets::union;
 use crate::trees::{Ensemble, Interval, Node, Split, Test, Tree};
-use crate::{Result, require};
+use crate::{Error, Result, require};
+
+/// Up to this many runs, a set is cheaper to make than to look up.
+const FEW_RUNS: usize = 4;
+/// The intervals of all sets take 1 GB at most.
+const MOST_INTERVALS: usize = 1 << 26;
 
 /// How a feature follows from a column.
 #[derive(Clone, Debug)]
@@ -28,6 +34,10 @@ struct Steps {
     missing: f64,
     /// Runs of steps whose values ascend, or are all NaN.
     runs: Vec<Range<usize>>,
+    /// With many runs: the distinct values, and for each number of them that a threshold passes,
+    /// the set that all such splits share, with NaN going right and going left.
+    ascending: Vec<f64>,
+    shared: Vec<[OnceLock<Test>; 2]>,
 }
 
 impl Source {
@@ -47,35 +57,60 @@ impl Source {
             end += run.len();
             end - run.len()..end
         });
-        let runs = runs.collect();
-        Ok(Self { column, steps: Some(Steps { starts: starts.to_vec(), values, missing, runs }) })
+        let runs: Vec<_> = runs.collect();
+        let (mut ascending, mut shared) = (Vec::new(), Vec::new());
+        if runs.len() > FEW_RUNS {
+            ascending.extend(values.iter().filter(|value| !value.is_nan()));
+            ascending.sort_unstable_by(f64::total_cmp);
+            ascending.dedup();
+            shared.resize_with(ascending.len() + 1, Default::default);
+        }
+        let steps = Steps { starts: starts.to_vec(), values, missing, runs, ascending, shared };
+        Ok(Self { column, steps: Some(steps) })
     }
 
     fn pull(&self, split: &Split) -> Split {
         let Some(steps) = &self.steps else {
             return Split { feature: self.column, ..split.clone() };
         };
+        let test = match (&split.test, &steps.shared[..]) {
+            (Test::AtMost(threshold), [_, ..]) => {
+                let passed = steps.ascending.partition_point(|value| value <= threshold);
+                let known = &steps.shared[passed][usize::from(split.missing_left)];
+                known.get_or_init(|| steps.going_left(split)).clone()
+            }
+            _ => steps.going_left(split),
+        };
+        Split { feature: self.column, test, missing_left: split.goes_left(steps.missing) }
+    }
+
+    /// The most intervals that so many splits on the feature can turn into.
+    fn intervals(&self, splits: usize) -> usize {
+        self.steps.as_ref().map_or(0, |steps| splits.min(steps.shared.len()) * steps.runs.len())
+    }
+}
+
+impl Steps {
+    /// The column's values for which the feature goes left.
+    fn going_left(&self, split: &Split) -> Test {
         let mut left = Vec::new();
-        for run in &steps.runs {
-            let values = &steps.values[run.clone()];
+        for run in &self.runs {
+            let values = &self.values[run.clone()];
             let mut keep = |Interval { low, high }| {
                 let first = run.start + values.partition_point(|&value| value < low);
-                left.extend(steps.span(first..run.start + values.partition_point(|&v| v <= high)));
+                left.extend(self.span(first..run.start + values.partition_point(|&v| v <= high)));
             };
             match &split.test {
                 _ if values[0].is_nan() => {
-                    left.extend(steps.span(run.clone()).filter(|_| split.missing_left));
+                    left.extend(self.span(run.clone()).filter(|_| split.missing_left));
                 }
                 Test::AtMost(high) => keep(Interval { low: f64::NEG_INFINITY, high: *high }),
                 Test::Within(intervals) => intervals.iter().copied().for_each(keep),
             }
         }
-        let missing_left = split.goes_left(steps.missing);
-        Split { feature: self.column, test: union(left), missing_left }
+        union(left)
     }
-}
 
-impl Steps {
     /// The column's values in some consecutive steps.
     fn span(&self, steps: Range<usize>) -> Option<Interval> {
         (!steps.is_empty()).then(|| Interval {
@@ -88,7 +123,20 @@ impl Steps {
 /// The same function and covers, over `columns` columns, given the source of each feature.
 pub fn pull_back(ensemble: &Ensemble, columns: usize, sources: &[Source]) -> Result<Ensemble> {
     require!(sources.len() == ensemble.features(), "Each feature needs a source.");
+    let mut splits = vec![0; sources.len()];
+    splits_of(ensemble).for_each(|split| splits[split.feature as usize] += 1);
+    let intervals = sources.iter().zip(splits).map(|(source, splits)| source.intervals(splits));
+    if intervals.sum::<usize>() > MOST_INTERVALS {
+        return Err(Error::Unreadable("The trees split on too many encoded levels.".into()));
+    }
     restated(ensemble, columns, |split| sources[split.feature as usize].pull(split))
+}
+
+fn splits_of(ensemble: &Ensemble) -> impl Iterator<Item = &Split> {
+    ensemble.trees().iter().flat_map(|tree| &tree.nodes).filter_map(|node| match node {
+        Node::Branch { split, .. } => Some(split),
+        Node::Leaf(_) => None,
+    })
 }
 
 /// The ensemble with each split replaced.
@@ -115,15 +163,11 @@ pub(super) fn restated(
 /// For each wanted feature, the ascending values that some split tells from the `f64` before them.
 pub fn breaks(ensemble: &Ensemble, wanted: &[bool]) -> Vec<Vec<f64>> {
     let mut breaks = vec![Vec::new(); ensemble.features()];
-    for node in ensemble.trees().iter().flat_map(|tree| &tree.nodes) {
-        if let Node::Branch { split, .. } = node
-            && wanted.get(split.feature as usize) == Some(&true)
-        {
-            let own = &mut breaks[split.feature as usize];
-            match &split.test {
-                Test::AtMost(threshold) => own.push(threshold.next_up()),
-                Test::Within(set) => own.extend(set.iter().flat_map(|i| [i.low, i.high.next_up()])),
-            }
+    for split in splits_of(ensemble).filter(|s| wanted.get(s.feature as usize) == Some(&true)) {
+        let own = &mut breaks[split.feature as usize];
+        match &split.test {
+            Test::AtMost(threshold) => own.push(threshold.next_up()),
+            Test::Within(set) => own.extend(set.iter().flat_map(|i| [i.low, i.high.next_up()])),
         }
     }
     breaks.par_iter_mut().for_each(|own| {

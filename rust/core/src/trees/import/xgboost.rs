@@ -15,9 +15,12 @@ use crate::link::Link;
 use crate::trees::{Ensemble, Interval, Split, Test, Tree};
 use crate::{Error, Result};
 
-/// The meaning of an objective's name.
-pub fn objective(name: &str) -> Option<Objective> {
+/// The meaning of an objective's name in a model with so many targets.
+pub fn objective(name: &str, targets: usize) -> Option<Objective> {
     Some(match name {
+        // XGBoost keeps several of these from crossing: by sorting, or by a scale of its own.
+        "reg:quantileerror" if targets > 1 => Objective { link: None, classifies: false },
+        "reg:expectileerror" if targets > 1 => return None,
         "binary:logistic" | "binary:logitraw" => Objective::classification(Link::Logistic(1.0)),
         "binary:hinge" => Objective { link: None, classifies: true },
         "multi:softprob" | "multi:softmax" => Objective::classification(Link::Softmax),
@@ -27,6 +30,7 @@ pub fn objective(name: &str) -> Option<Objective> {
         }
         "reg:squarederror"
         | "reg:linear"
+        | "reg:normal"
         | "reg:squaredlogerror"
         | "reg:pseudohubererror"
         | "reg:absoluteerror"
@@ -45,10 +49,10 @@ pub fn read(bytes: &[u8], wrapped: bool) -> Result<Saved> {
     with_document(bytes, |document| {
         let learner = document.get("learner")?;
         let name = learner.get("objective")?.get("name")?.text()?;
-        let unknown = || Error::Unreadable(format!("XGBoost's objective {name} is unknown."));
-        let objective = objective(name).ok_or_else(unknown)?;
+        let unknown = || Error::Unreadable(format!("XGBoost's objective {name} cannot be read."));
         let shape = learner.get("learner_model_param")?;
         let targets = place(shape.find("num_target").map_or(Ok(1.0), Value::number)?);
+        let objective = objective(name, targets).ok_or_else(unknown)?;
         let outputs = declared(shape.count("num_class")?.max(targets))?;
         let intercepts =
             intercepts(shape, outputs, objective.link.filter(|_| name != "binary:logitraw"))?;
@@ -148,6 +152,7 @@ fn tree(source: &Value<'_>, group: usize, weight: f64) -> Result<Tree> {
                 values.push(weight * single(at(&numbers, node)?));
             } else {
                 let vector = vectors.chunks_exact(width).nth(place(at(&right, node)?));
+                let vector = vector.filter(|_| values.len() < vectors.len());
                 let vector = vector.ok_or_else(|| damaged("a leaf has no value"))?;
                 values.extend(vector.iter().map(|&value| weight * single(value)));
             }
