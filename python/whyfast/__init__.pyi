@@ -31,7 +31,7 @@ from .methods.shapley.functions import (
 )
 from .methods.shapley.game import shapley_game as shapley_game
 from .methods.surrogate import surrogate_tree as surrogate_tree
-from .reporting import report as report
+from .reporting import Report as Report, report as report
 from .results.anchors import Anchor as Anchor, Anchors as Anchors, TextAnchor as TextAnchor
 from .results.attribution import Attribution as Attribution, Interactions as Interactions
 from .results.counterfactuals import Change as Change, Counterfactuals as Counterfactuals
