@@ -161,7 +161,7 @@ class Counterfactuals(Result):
         more = (
             f"\n  and {counted(len(self) - len(head), 'more row')}" if len(self) > len(head) else ""
         )
-        return f"{title}\n{text_table(lines, '>>>><')}{more}"
+        return f"{title}\n{text_table(lines, 4 * '>' + '<')}{more}"
 
     def _texts(self) -> list[str]:
         """Each answer's edits, such as "debt: 1200 → 950; job: part-time → fixed"."""

@@ -78,12 +78,14 @@ def aim_at(
     desired: Any, model: Any, tables: list[Table], output: str | None, target: Any, job: _core.Job
 ) -> Aim:
     """The aim for a class or a range. The background is the last of the tables."""
-    on_scale = partial(adapt, model, tables, job)
     if isinstance(desired, tuple | list | np.ndarray):
-        return _range_aim(_bounds(desired), on_scale(output=output, target=target))
+        return _range_aim(_bounds(desired), adapt(model, tables, job, output=output, target=target))
     if output is not None or target is not None:
         raise InputError(f"output and target choose what a range is of. {_RANGE_HINT}")
-    estimator = recognise(model)[0]
+    if getattr(model, "__name__", "") == "predict" and hasattr(model, "__self__"):
+        # Its owner has scores as well, which show the way.
+        model = model.__self__ if hasattr(model.__self__, "classes_") else model
+    estimator, on_scale = recognise(model)[0], partial(adapt, model, tables, job)
     if isinstance(estimator, Function):
         return _function_aim(desired, on_scale, tables[-1], job)
     if not estimator.is_classifier():
@@ -120,14 +122,14 @@ def _guide(model: Model) -> Scorer:
 
 
 def _classifier_aim(desired: Any, estimator: Estimator, on_scale: Callable[..., Model]) -> Aim:
-    labelled = on_scale(output="label")
+    labelled = on_scale(output="label", read=False)
     judge, classes = Scorer(labelled.original, "label"), labelled.classes
     has_probability = estimator.predictor("probability") is not None
     if estimator.predictor("raw") == estimator.predictor("label"):
         return Aim(judge, judge, labelled, "callback", None, _number(desired, classes), classes)
     scored = shown = on_scale(output="raw")
     if has_probability and scored.output != "probability":
-        shown = on_scale(output="probability")
+        shown = on_scale(output="probability", read=False)
     scores = len(scored.output_names)
     classes = classes or list(range(max(scores, 2)))
     number = _number(desired, classes)
@@ -146,7 +148,7 @@ def _function_aim(
     labelled = on_scale(output="label")
     labels = labelled.core.predict(rows, job)
     classes: Sequence[Any] = labelled.classes
-    is_scored = bool(classes) and all(type(label) is int for label in classes)
+    is_scored = len(classes) > 1 and repr(classes) == repr([*range(len(classes))])
     if is_scored or (not classes and _are_shares(labels) and (labels % 1).any()):
         scored = on_scale(output="probability")
         if is_scored and not _are_shares(scored.core.predict(rows, job)):

@@ -87,8 +87,12 @@ def counterfactuals(
         Where none is found, `rows` has the row of X.
 
     Example:
-        >>> answers = counterfactuals(model, X, background=train, desired=1, fixed=["age"])
-        >>> answers.rows[answers.found]
+        >>> import numpy as np
+        >>> train = np.column_stack([np.arange(100), np.arange(100)[::-1]])
+        >>> counterfactuals(
+        ...     lambda X: X[:, 0] + 2 * X[:, 1], [[10, 20]], background=train, desired=(60, None)
+        ... ).rows
+        array([[10, 25]])
     """
     count, seed = whole("count", count, 1, _MOST_ANSWERS), checked_seed(seed)
     table, reference = read_inputs(model, X, background)
@@ -115,7 +119,7 @@ def counterfactuals(
         )
     is_alike = table.origin == table.schema.container
     common = Counterfactuals(
-        method=aim.kind if aim.kind == "tree" else "callback",
+        method=aim.kind,
         output=aim.shown.output,
         output_names=aim.shown.output_names if aim.bounds else (None,),
         seed=seed,

@@ -90,7 +90,8 @@ def _settings(schema: Schema, settings: ByColumn, role: str) -> Iterator[tuple[i
 
 def _number(column: Column, value: Any, role: str) -> float:
     try:
-        number = value if isinstance(value, float) and math.isinf(value) else column.number(value)
+        is_open = column.kind == "date" and value in (-math.inf, math.inf)
+        number = value if is_open else column.number(value)
     except (TypeError, ValueError):
         number = math.nan
     if math.isnan(number):
@@ -103,7 +104,11 @@ def _levels(column: Column, values: Any, role: str) -> list[float]:
     if isinstance(values, str | Mapping) or not isinstance(values, Collection):
         raise InputTypeError(f"{role} must be a list of levels, not {values!r}.")
     numbers = [_number(column, value, role) for value in values]
-    return [*map(float, column.stored(np.array(numbers)))] if column.kind == "float" else numbers
+    if column.kind == "float":
+        return [*map(float, column.stored(np.array(numbers)))]
+    if any(number % 1 or _held(column, number) != number for number in numbers):
+        raise InputError(f"{role} has a level that the column's type does not hold.")
+    return numbers
 
 
 def _set_order(rules: Rules, column: Column, order: Any, role: str) -> None:
@@ -115,12 +120,6 @@ def _set_order(rules: Rules, column: Column, order: Any, role: str) -> None:
 def _set_range(rules: Rules, column: Column, allowed: Any, role: str) -> None:
     if rules.categorical:
         rules.levels = _levels(column, allowed, role)
-        if any(
-            _held(column, level) != level or level % 1
-            for level in rules.levels
-            if column.kind == "integer"
-        ):
-            raise InputError(f"{role} has a level that the column's type does not hold.")
         return
     if isinstance(allowed, str) or not isinstance(allowed, Sequence) or len(allowed) != 2:
         raise InputTypeError(f"{role} must be (low, high), not {allowed!r}. Either may be None.")
@@ -136,14 +135,14 @@ def _set_range(rules: Rules, column: Column, allowed: Any, role: str) -> None:
 
 def _held(column: Column, limit: float) -> float:
     """A limit, or the end of the column's type if that comes first."""
-    if column.storage.kind in "iu":
-        ends = np.iinfo(column.storage)
-        return (
-            limit
-            if math.isinf(limit) and ends.bits == 64 and ends.min
-            else float(np.clip(limit, ends.min, ends.max))
-        )
-    return limit
+    if column.kind == "boolean":
+        return min(max(limit, 0.0), 1.0)
+    if column.kind != "integer" or column.storage.kind not in "iu":
+        return limit
+    ends = np.iinfo(column.storage)
+    if abs(limit) == math.inf and (-ends.min if limit < 0 else ends.max) > 2**32:
+        return limit
+    return float(min(max(limit, ends.min), ends.max))
 
 
 def _set_direction(rules: Rules, column: Column, direction: Any, role: str) -> None:

@@ -116,8 +116,8 @@ impl Axis {
             _ if same(value, self.origin) => 0.0,
             Choices::Amounts { grid, entry, rate } => entry + rate * (value - grid.anchor).abs(),
             Choices::Levels(levels) => {
-                let place = levels.binary_search_by(|level| level.0.total_cmp(&value));
-                place.map_or(f64::INFINITY, |at| levels[at].1)
+                let next = levels.get(levels.partition_point(|level| level.0 < value));
+                next.filter(|level| level.0 == value).map_or(f64::INFINITY, |level| level.1)
             }
         }
     }

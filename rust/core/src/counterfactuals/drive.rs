@@ -7,9 +7,10 @@ use std::task::{Context, Poll, Waker};
 use rayon::prelude::*;
 
 use super::answers::Task;
-use super::forest::{Forest, Scratch, Sweeper};
+use super::forest::Forest;
 use super::goal::{Gauge, Reading, Scorer};
 use super::ladder::{Ladder, Mailbox};
+use super::sweep::{Scratch, Sweeper};
 use crate::Result;
 use crate::job::Job;
 
@@ -33,6 +34,12 @@ fn poll<T>(search: Pin<&mut impl Future<Output = T>>) -> Poll<T> {
     search.poll(&mut Context::from_waker(Waker::noop()))
 }
 
+/// The outcome of work that asks only trees.
+pub(super) fn at_once<T>(work: impl Future<Output = T>) -> T {
+    let Poll::Ready(outcome) = poll(pin!(work)) else { unreachable!("trees never wait") };
+    outcome
+}
+
 /// The answers of tasks, each worth `units` of progress.
 pub(super) fn by_sweeps(
     tasks: &[&Task<'_>],
@@ -47,9 +54,7 @@ pub(super) fn by_sweeps(
             let gauge = Gauge { goal: task.goal, scale, tie: TIE, margin };
             let mut probe =
                 Sweeper { forest, scratch, gauge, simd, watch, allowance: task.options.budget };
-            let Poll::Ready(answers) = poll(pin!(task.answers(&mut probe))) else {
-                unreachable!("trees answer at once")
-            };
+            let answers = at_once(task.answers(&mut probe));
             watch.advance(units);
             answers
         };
@@ -71,7 +76,7 @@ pub(super) fn by_calls(
     for ((task, mailbox), answers) in tasks.iter().zip(&mailboxes).zip(&mut answers) {
         let goal = task.goal;
         let search = async move {
-            let mut probe = Ladder { mailbox, allowance: task.options.budget };
+            let mut probe = Ladder { mailbox, allowance: task.options.budget, calls: 0 };
             *answers = task.answers(&mut probe).await;
         };
         running.push((Box::pin(search), mailbox, goal));

@@ -103,8 +103,8 @@ impl Gauge {
                 (if is_share { log(rival) - log(own) } else { -lead }, met, false)
             }
             (Goal::Range(Interval { low, high }), _) => {
-                let (output, margin) = (outputs[0], self.margin * outputs[0].abs());
-                let met = low + margin - self.tie <= output && output <= high - margin + self.tie;
+                let (output, margin) = (outputs[0], (self.margin - self.tie) * outputs[0].abs());
+                let met = low + margin <= output && output <= high - margin;
                 let at = self.straightened(output);
                 let (under, over) = (self.straightened(low) - at, at - self.straightened(high));
                 (under.max(over), met, over > under)
@@ -116,7 +116,9 @@ impl Gauge {
     /// A class's score, that of its best rival, and whether a tie goes to it, as the first does.
     fn contest(&self, class: usize, outputs: &[f64]) -> (f64, f64, bool) {
         if let [only] = *outputs {
-            let other = if let Scale::Sum(cut) = self.scale { cut } else { 1.0 - only };
+            // What rounding hides of a probability of 1 is small, but not vanishing.
+            let rest = (1.0 - only).max(f64::EPSILON / 4.0);
+            let other = if let Scale::Sum(cut) = self.scale { cut } else { rest };
             return if class == 1 { (only, other, false) } else { (other, only, true) };
         }
         let others = (0..outputs.len()).filter(|&other| other != class);

@@ -38,6 +38,7 @@ pub(super) struct Mailbox {
 pub(super) struct Ladder<'a> {
     pub mailbox: &'a Mailbox,
     pub allowance: usize,
+    pub calls: usize,
 }
 
 /// The values to try for a cell that now holds `own`.
@@ -133,11 +134,16 @@ impl Probe for Ladder<'_> {
         &mut self.allowance
     }
 
+    fn calls(&self) -> usize {
+        self.calls
+    }
+
     async fn read(&mut self, trials: Trials) -> Option<Vec<Reading>> {
         if trials.len() == 0 {
             return Some(Vec::new());
         }
         self.spend(trials.len())?;
+        self.calls += 1;
         self.mailbox.question.set(trials);
         std::future::poll_fn(|_| {
             self.mailbox.answer.take().map_or(Poll::Pending, |answer| Poll::Ready(Some(answer)))

@@ -1,8 +1,8 @@
 //! The nearest rows that get another prediction (Wachter et al. 2017).
 //!
 //! A change costs its size in median absolute deviations of the background, or 1 for another level,
-//! plus a constant for each changed feature. One [search](search) serves all models: trees are
-//! [swept](forest) exactly, and others on a [ladder](ladder) of calls that many rows share. The
+//! plus a constant for each changed feature. One [`search`] serves all models: trees are
+//! [swept](sweep) exactly, and others on a [`ladder`] of calls that many rows share. The
 //! user's own model then [confirms](confirm) each answer. A row costs at most its budget, and rows
 //! are worked on a block at a time.
 
@@ -16,6 +16,7 @@ mod goal;
 mod ladder;
 mod neighbours;
 mod search;
+mod sweep;
 mod trials;
 
 use rayon::prelude::*;

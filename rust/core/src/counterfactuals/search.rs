@@ -24,6 +24,10 @@ const LEEWAY: f64 = 1.15;
 const PROGRESS: f64 = 0.002;
 /// The restarts in a row that may fail, beyond one for each edit of the best answer.
 const PATIENCE: usize = 6;
+/// The calls of a model after which an answer is not restarted from.
+const CALLS: usize = 24;
+/// Both grow by as much again each time that the allowance doubles from this.
+const USUAL_ROWS: usize = 8192;
 /// The rows that are tried at a time as other starts.
 const STARTS: usize = 32;
 /// The most moves from one sweep that are checked for plausibility.
@@ -80,11 +84,17 @@ impl<'a, P: Probe> Search<'a, P> {
     }
 
     async fn improve(&mut self) -> Option<()> {
+        let effort = 1 + (1 + *self.probe.allowance() / USUAL_ROWS).ilog2() as usize;
+        let last_call = self.probe.calls() + effort * CALLS;
         self.settle(self.origin.clone(), None, 0.0).await?;
         let mut failures = 0;
         for round in 0.. {
-            let edits = self.best.as_ref().map_or(0, |best| self.edited(best).count());
-            if failures >= PATIENCE + edits {
+            let patience = match &self.best {
+                None => PATIENCE * self.free.len().min(4),
+                Some(_) if round > 1 && self.probe.calls() > last_call => 0,
+                Some(best) => PATIENCE + self.edited(best).count(),
+            };
+            if failures >= effort * patience {
                 break;
             }
             let before = self.bound();
@@ -133,7 +143,7 @@ impl<'a, P: Probe> Search<'a, P> {
                 .map(window)
                 .collect();
             let mut moves = self.probe.sweep(&at, &windows, axes, self.rng).await?;
-            moves.retain(|step| step.reading.gap < at.reading.gap);
+            moves.retain(|step| step.reading.gap < at.reading.gap * (1.0 - 1e-9));
             windows.iter().for_each(|window| self.merits[window.feature] = 0.0);
             for step in &moves {
                 let merit = (at.reading.gap - step.reading.gap.max(0.0)) / step.extra.max(1e-12);
@@ -144,7 +154,9 @@ impl<'a, P: Probe> Search<'a, P> {
             if let Some(finished) = self.first_accepted(&at, &finishers) {
                 (bound, answer) = (finished.cost, Some(finished));
             }
-            let plan = plan(&at, &moves, &tastes, bound);
+            // Edits may help each other, but hoping so would creep up to an answer that is known.
+            let hope = if answer.is_some() { 1.0 - 10.0 * PROGRESS } else { 2.0 };
+            let plan = plan(&at, &moves, &tastes, bound, hope);
             at = match plan[..] {
                 [] => break,
                 [only] => self.moved(&at, &only),
@@ -169,7 +181,12 @@ impl<'a, P: Probe> Search<'a, P> {
             let worth =
                 |step: &Move| step.extra / ((step.reading.gap - at.reading.gap).max(0.0) + slack);
             moves.sort_by(|a, b| worth(a).total_cmp(&worth(b)));
-            let Some(mut next) = self.first_accepted(&at, &moves) else { return Some(()) };
+            // Smaller savings are taken once, but are not worth another sweep.
+            let is_worth_it = |step: &Move| step.extra < -PROGRESS * at.cost;
+            let goes_on = moves.iter().any(is_worth_it);
+            moves.retain(|step| is_worth_it(step) == goes_on);
+            let next = self.first_accepted(&at, &moves);
+            let Some(mut next) = next.filter(|_| goes_on) else { return Some(()) };
             let mut seen = vec![false; self.axes.len()];
             moves.retain(|step| !std::mem::replace(&mut seen[step.feature], true));
             if moves.len() > 3 {
@@ -178,9 +195,6 @@ impl<'a, P: Probe> Search<'a, P> {
                 let runs = runs.map(|count| moves[..count].iter().map(edit).collect()).collect();
                 let mut points = self.visit(&at, runs).await?.into_iter().rev();
                 next = points.find(|point| self.accept(point)).unwrap_or(next);
-            }
-            if at.cost - next.cost < PROGRESS * at.cost && moves.len() == 1 {
-                return Some(());
             }
             at = next;
         }
@@ -315,9 +329,11 @@ fn shortlist<P: Probe>(
 }
 
 /// The moves that would close a stride of the gap at the least cost if their gains added up; none
-/// if closing all of it would clearly cost more than `bound`.
-fn plan(at: &Point, moves: &[Move], tastes: &[f64], bound: f64) -> Vec<Move> {
+/// if closing all of it would cost more than `bound`, even at `hope` times the best rate.
+fn plan(at: &Point, moves: &[Move], tastes: &[f64], bound: f64, hope: f64) -> Vec<Move> {
     let gap = at.reading.gap;
+    // Of two moves with the same rate, the longer saves a sweep.
+    let friction = 1e-6 * at.cost;
     let mut chosen: Vec<Move> = Vec::new();
     // For each feature, the gain and the extra cost of its chosen move.
     let mut taken = vec![(0.0, 0.0); tastes.len()];
@@ -329,12 +345,12 @@ fn plan(at: &Point, moves: &[Move], tastes: &[f64], bound: f64) -> Vec<Move> {
         };
         let rated = moves.iter().filter_map(|step| {
             let (gain, extra) = more(step);
-            (gain > 0.0 && spent + extra < bound).then(|| (gain / extra.max(1e-12), step))
+            (gain > 0.0 && spent + extra < bound)
+                .then(|| (gain / (extra.max(1e-12) + friction), step))
         });
         let liked = |(rate, step): &(f64, &Move)| rate * tastes[step.feature];
         let Some((rate, step)) = rated.max_by(|a, b| liked(a).total_cmp(&liked(b))) else { break };
-        // Edits may help each other, so the present rate is not quite the best to come.
-        if spent + 0.5 * (gap - gained) / rate > bound {
+        if chosen.is_empty() && spent + gap / (hope * rate) > bound {
             return Vec::new();
         }
         let (gain, extra) = more(step);

@@ -75,6 +75,11 @@ pub(super) trait Probe {
     /// The model rows that may still be asked for.
     fn allowance(&mut self) -> &mut usize;
 
+    /// The calls of a model so far, each of which costs time whatever its size.
+    fn calls(&self) -> usize {
+        0
+    }
+
     /// Takes rows from the allowance.
     fn spend(&mut self, rows: usize) -> Option<()> {
         *self.allowance() = self.allowance().checked_sub(rows)?;
