@@ -136,9 +136,9 @@ impl Purpose {
             let opened = pairs.min(rounds * (rows / 512.0).max(1.0));
             if is_leaf {
                 let per_pair = 5.0 + partners * players * outputs;
-                200.0 * opened + (20.0 + 1.5 * players * outputs) * visits + per_pair * pairs
+                150.0 * opened + (10.0 + players * outputs) * visits + per_pair * pairs
             } else {
-                100.0 * opened + 8.0 * visits
+                70.0 * opened + 5.0 * visits
             }
         } else if is_leaf {
             0.0
