@@ -28,7 +28,8 @@ from benches import data
 from benches.harness import Line, Timing, limit_line, measure, ratio_line
 
 ROWS = 100
-DICE_ROWS = 10
+DICE_ROWS = {"credit_data": 5, "cells": 2}
+"""The rows that DiCE is timed on: it takes them one by one, at up to a second each."""
 TABLES = ("credit_data", "cells")
 
 
@@ -91,13 +92,15 @@ def against_dice(kind: str, name: str) -> Iterator[Line]:
     X = declined(model, train)
     ours = measure(lambda: wf.counterfactuals(model, X, background=train, desired=1))
 
+    first = X[: DICE_ROWS[name]]
+
     def peer() -> Any:
         table = dice_ml.Data(
             dataframe=train.assign(outcome=y), continuous_features=amounts, outcome_name="outcome"
         )
         dice = dice_ml.Dice(table, dice_ml.Model(model=model, backend="sklearn"), method="random")
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-            found = dice.generate_counterfactuals(X[:DICE_ROWS], 1, desired_class=1, random_seed=0)
+            found = dice.generate_counterfactuals(first, 1, desired_class=1, random_seed=0)
         rows = [
             own.test_instance_df if own.final_cfs_df is None else own.final_cfs_df_sparse
             for own in found.cf_examples_list
