@@ -9,20 +9,22 @@ use super::sample::{Sample, Trial};
 use super::search::Search;
 use super::space::{Side, Span};
 
-pub fn tune(name: &str, default: f64) -> f64 {
-    static ALL: std::sync::LazyLock<std::collections::HashMap<String, f64>> =
-        std::sync::LazyLock::new(|| {
-            std::env::vars()
-                .filter_map(|(k, v)| Some((k.strip_prefix("T_")?.to_string(), v.parse().ok()?)))
-                .collect()
-        });
-    ALL.get(name).copied().unwrap_or(default)
-}
-
+/// The extensions that go to the model at each step, besides two for each rule of the beam.
+const SHORTLIST: usize = 6;
+/// The standard errors by which a look is marked down, since it is the best of many.
+const DOUBT: f64 = 0.5;
+/// What any further condition counts as, in the logarithm of the coverage.
+const STEP_COST: f64 = 0.3;
+/// The share of the coverage lost so far that adds to that cost: narrow rules take larger steps.
+const STEP_GROWTH: f64 = 0.15;
+/// The level of the KL bounds. It can be low, as the certificate does not rest on them.
+const LEVEL: f64 = 1.0;
+/// The share of the best score within which two extensions are as good as each other.
+const TOLERANCE: f64 = 0.15;
 /// The changed draws of an extension that are asked for first.
 const FIRST_PULL: usize = 32;
 /// The steps without a gain in precision after which the search gives up.
-const MOST_STALLS: usize = 2;
+const MOST_STALLS: usize = 3;
 /// The weight, in draws, of a rule's own precision in the look of an extension.
 const PRIOR_DRAWS: f64 = 8.0;
 
@@ -48,14 +50,14 @@ struct Ranking {
 impl Ranking {
     fn new(leader: &Sample<'_>, log_coverage: f64, aim: f64) -> Self {
         let draws = leader.hits.len() as f64;
-        let step_cost = tune("STEP", 0.3) - tune("GROW", 0.15) * log_coverage;
+        let step_cost = STEP_COST - STEP_GROWTH * log_coverage;
         let ranking = Self { aim, draws, log_odds: 0.0, log_coverage, step_cost };
         Self { log_odds: ranking.log_odds_of(leader.precision()), ..ranking }
     }
 
     fn log_odds_of(&self, precision: f64) -> f64 {
         let hits = precision.clamp(0.0, self.aim) * self.draws;
-        ((hits + tune("SMOOTH", 2.0)) / (self.draws - hits + 1.0)).ln()
+        ((hits + 2.0) / (self.draws - hits + 1.0)).ln()
     }
 
     fn score(&self, precision: f64, log_coverage: f64) -> f64 {
@@ -74,7 +76,9 @@ impl<'a> Search<'a> {
         beam.retain(|start| start.precision() < aim);
         while !beam.is_empty() && stalls < MOST_STALLS {
             let ranking = Ranking::new(&beam[0], log_coverage(&beam[0]), aim);
-            let extensions = self.shortlist(&beam, &ranking, floor);
+            // Features that only go along with those that matter can crowd them off a short list.
+            let room = (SHORTLIST + 2 * self.options.beam) << stalls;
+            let extensions = self.shortlist(&beam, &ranking, floor, room);
             let winners = match self.race(&beam, &extensions, &ranking).await {
                 Err(Spent) if best.precision() >= aim => break,
                 winners => winners?,
@@ -96,10 +100,15 @@ impl<'a> Search<'a> {
         Ok(best)
     }
 
-    /// The extensions that look best, with a coverage above `floor`.
-    fn shortlist(&self, beam: &[Sample<'a>], ranking: &Ranking, floor: f64) -> Vec<Extension> {
+    /// Up to `room` extensions that look best, with a coverage above `floor`.
+    fn shortlist(
+        &self,
+        beam: &[Sample<'a>],
+        ranking: &Ranking,
+        floor: f64,
+        room: usize,
+    ) -> Vec<Extension> {
         let (mut scored, mut widest) = (Vec::new(), None::<Extension>);
-        let doubt = tune("DOUBT", 0.5);
         for (parent, sample) in beam.iter().enumerate() {
             let cover = self.space.cover(sample.spans.iter().copied());
             let (precision, all) = (sample.precision(), sample.hits.len() as f64);
@@ -117,7 +126,7 @@ impl<'a> Search<'a> {
                     let both = tally.over(span);
                     let (hits, draws) = ((both >> 32) as f64, f64::from(both as u32) + PRIOR_DRAWS);
                     let noise = precision * (1.0 - precision) * (1.0 / draws - 1.0 / all).max(0.0);
-                    let look = (hits + PRIOR_DRAWS * precision) / draws - doubt * noise.sqrt();
+                    let look = (hits + PRIOR_DRAWS * precision) / draws - DOUBT * noise.sqrt();
                     Extension { parent, span, log_coverage: log_coverage(span), look }
                 };
                 for side in [Side::Low, Side::High] {
@@ -139,7 +148,6 @@ impl<'a> Search<'a> {
             }
         }
         scored.sort_by(|a, b| b.0.total_cmp(&a.0));
-        let room = tune("SHORT", 6.0) as usize + 2 * self.options.beam;
         let (mut chosen, mut rules) = (Vec::new(), Vec::new());
         for each in widest.into_iter().chain(scored.into_iter().map(|(_, each)| each)) {
             let others = beam[each.parent].spans.iter().filter(|s| s.feature != each.span.feature);
@@ -175,11 +183,10 @@ impl<'a> Search<'a> {
             let scores: Vec<f64> =
                 (0..trials.len()).map(|at| score(at, trials[at].precision())).collect();
             order.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
-            let bound =
-                |at: usize, end: usize| score(at, trials[at].bounds(tune("LEVEL", 1.0))[end]);
+            let bound = |at: usize, end: usize| score(at, trials[at].bounds(LEVEL)[end]);
             let (leaders, challengers) = order.split_at(size);
             let lowest = leaders.iter().map(|&at| bound(at, 0)).fold(f64::INFINITY, f64::min);
-            let bar = lowest + tune("TOL", 0.15) * scores[order[0]].abs();
+            let bar = lowest + TOLERANCE * scores[order[0]].abs();
             // Leaders are always pulled, since the winners need all their draws in the end.
             let close = challengers.iter().filter(|&&at| bound(at, 1) > bar);
             contested = leaders

@@ -2,7 +2,7 @@
 //!
 //! A draw for a rule is a row of the background in which each feature that breaks its condition is
 //! redrawn from the values that meet it. The rule's precision is the share of draws on which the
-//! model keeps its answer. [`search`] looks for the widest rule that is precise enough, and tests
+//! model keeps its answer. The search looks for the widest rule that is precise enough, and tests
 //! it on draws that played no part in finding it.
 //!
 //! Each row's search is written as if it were alone, and pauses when it needs the model. A window
@@ -14,6 +14,7 @@ mod bounds;
 mod population;
 mod sample;
 mod search;
+mod server;
 mod space;
 mod widen;
 
@@ -25,13 +26,12 @@ use rayon::prelude::*;
 use self::asker::{Asker, Mailbox};
 pub use self::population::Population;
 use self::search::Search;
+use self::server::Server;
 use self::space::Space;
-use crate::edited::predict_edited;
 use crate::job::Job;
-use crate::matrix::Rows;
 use crate::model::Model;
 use crate::rule::Rule;
-use crate::{Result, require, rng};
+use crate::{Result, require};
 
 /// The most searches that advance together.
 const WINDOW: usize = 48;
@@ -111,11 +111,13 @@ pub fn explain(
     let mut waiting = subjects.iter().enumerate().map(|(number, subject)| {
         let (asker, mailbox) = Asker::new(width, subject.answer);
         let search = Box::pin(async move {
-            let rng = rng::stream(options.seed, &[subject.key]);
-            Search::new(&Space::new(population, subject.row), asker, options, rng).run().await
+            Search::new(&Space::new(population, subject.row), asker, options, subject.key)
+                .run()
+                .await
         });
         Paused { number, mailbox, search, anchor: None }
     });
+    let mut server = Server::new(model);
     let size = (WINDOW_COLUMNS / width).clamp(1, WINDOW).max(job.threads());
     let (mut window, mut anchors) = (Vec::new(), vec![None; subjects.len()]);
     loop {
@@ -129,27 +131,7 @@ pub fn explain(
             anchors[done.number] = done.anchor;
             job.advance(1.0)?;
         }
-        serve(model, &window, job)?;
+        let mailboxes: Vec<_> = window.iter().map(|paused| &paused.mailbox).collect();
+        server.serve(&mailboxes, job)?;
     }
-}
-
-/// Answers all the rows that the paused searches have posted.
-fn serve(model: &dyn Model, window: &[Paused<'_>], job: &Job) -> Result<()> {
-    let width = model.inputs();
-    let posted: Vec<Vec<f64>> = window.iter().map(|paused| paused.mailbox.take()).collect();
-    let count = posted.iter().map(|cells| Rows::new(cells, width).len()).sum();
-    let outputs = predict_edited(model, count, 0.0, job, |first, mut cells| {
-        let mut skipped = first * width;
-        for own in &posted {
-            let rest = own.get(skipped..).unwrap_or_default();
-            let (filled, later) = cells.split_at_mut(rest.len().min(cells.len()));
-            filled.copy_from_slice(&rest[..filled.len()]);
-            (cells, skipped) = (later, skipped.saturating_sub(own.len()));
-        }
-    })?;
-    let mut outputs = outputs.into_iter();
-    for (paused, own) in window.iter().zip(&posted) {
-        paused.mailbox.put(outputs.by_ref().take(own.len() / width).collect());
-    }
-    Ok(())
 }

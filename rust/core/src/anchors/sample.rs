@@ -119,7 +119,7 @@ impl<'a> Sample<'a> {
         })
     }
 
-    /// Appends a draw's values, and returns them.
+    /// Appends a draw's values.
     #[inline]
     fn write(&self, draw: usize, cells: &mut Vec<f64>) {
         let (start, row, Space { population, ladders }) =

@@ -7,13 +7,24 @@
 use rand::{Rng as _, RngExt};
 
 use super::asker::{Asker, Spent};
-use super::beam::tune;
 use super::bounds::lower_bound;
 use super::sample::Sample;
 use super::space::{OWN, Space, Span};
 use super::{Anchor, Options};
-use crate::rng::Rng;
+use crate::rng::{Rng, stream};
 
+/// The misses that the precision asked allows among a growing rule's draws, which sets their number.
+const MISSES: f64 = 40.0;
+/// The share of the allowed misses that the aim leaves as a margin.
+const MARGIN: f64 = 0.35;
+/// The share of them by which a rule may fall short of the aim on fresh draws, and still be tested.
+const SHORTFALL: f64 = 0.1;
+/// The share of its misses that the aim gives up after a failed test.
+const RAISE: f64 = 0.15;
+/// The most draws of a test, as a multiple of those of a growing rule.
+const LONGEST_TEST: usize = 10;
+/// A test goes on while it would pass if the precision were so many standard errors higher.
+const HOPE: f64 = 1.5;
 /// The rounds of growing, widening and testing.
 const ATTEMPTS: usize = 6;
 /// The share of the risk that is left which each test takes.
@@ -34,7 +45,10 @@ pub struct Search<'a> {
     pub(super) aim: f64,
     /// The best rule so far, for when the budget runs out.
     pub(super) latest: Vec<Span>,
+    /// The stream of the search. All rows have the same, so that they ask for the same draws.
     rng: Rng,
+    /// The stream of the tests, which is the row's own.
+    test_rng: Rng,
     /// The draws of a rule while it grows.
     draws: usize,
     /// The risk that no test has taken yet.
@@ -48,14 +62,13 @@ struct Tested<'a> {
 }
 
 impl<'a> Search<'a> {
-    /// A search that has not begun.
-    pub fn new(space: &'a Space<'a>, asker: Asker, options: &'a Options, rng: Rng) -> Self {
+    /// A search that has not begun; `key` names the row's random stream.
+    pub fn new(space: &'a Space<'a>, asker: Asker, options: &'a Options, key: u64) -> Self {
         let allowed = 1.0 - options.precision;
-        let draws =
-            ((tune("MISSES", 40.0) / allowed).max(400.0) as usize).min(options.budget / 32).max(8);
-        let (aim, risk) =
-            (options.precision + tune("MARGIN", 0.35) * allowed, 1.0 - options.confidence);
-        Self { space, asker, options, aim, latest: Vec::new(), rng, draws, risk }
+        let draws = ((MISSES / allowed).max(400.0) as usize).min(options.budget / 32).max(8);
+        let (aim, risk) = (options.precision + MARGIN * allowed, 1.0 - options.confidence);
+        let (rng, test_rng) = (stream(options.seed, &[]), stream(options.seed, &[key]));
+        Self { space, asker, options, aim, latest: Vec::new(), rng, test_rng, draws, risk }
     }
 
     /// The anchor, or else the last rule that was tried.
@@ -82,11 +95,12 @@ impl<'a> Search<'a> {
                 sample = self.pin(sample).await?;
             }
             if sample.precision() < self.options.precision {
+                // No test would pass, but conditions that do nothing can still go.
+                self.widen(sample).await?;
                 break;
             }
-            sample =
-                self.fresh(&sample.spans, (tune("BIG", 2.0) * self.draws as f64) as usize).await?;
-            if sample.precision() < self.aim - tune("SHORTFALL", 0.1) * allowed {
+            sample = self.fresh(&sample.spans, 2 * self.draws).await?;
+            if sample.precision() < self.aim - SHORTFALL * allowed {
                 continue;
             }
             let widened = self.widen(sample).await?;
@@ -94,7 +108,7 @@ impl<'a> Search<'a> {
             if tested.lower_bound >= self.options.precision {
                 return Ok(Some(tested));
             }
-            self.aim += (1.0 - self.aim) * tune("RAISE", 0.15);
+            self.aim += (1.0 - self.aim) * RAISE;
             sample = tested.sample;
             sample.truncate(2 * self.draws);
         }
@@ -156,8 +170,8 @@ impl<'a> Search<'a> {
     async fn test(&mut self, spans: &[Span]) -> Tested<'a> {
         let (precision, risk) = (self.options.precision, self.risk * RISK_SHARE);
         self.risk -= risk;
-        let mut sample = [Sample::new(self.space, spans, self.rng.next_u64())];
-        let (most, mut bound) = (tune("MOST", 10.0) as usize * self.draws.max(FIRST_LOOK), 0.0);
+        let mut sample = [Sample::new(self.space, spans, self.test_rng.next_u64())];
+        let (most, mut bound) = (LONGEST_TEST * self.draws.max(FIRST_LOOK), 0.0);
         loop {
             let known = sample[0].hits.len();
             let draws =
@@ -167,8 +181,7 @@ impl<'a> Search<'a> {
             }
             let share = sample[0].precision();
             bound = lower_bound(sample[0].hit_count(), draws, risk);
-            let hoped =
-                share + tune("HOPE", 1.5) * (precision * (1.0 - precision) / draws as f64).sqrt();
+            let hoped = share + HOPE * (precision * (1.0 - precision) / draws as f64).sqrt();
             let in_the_end = (hoped.min(1.0) * most as f64) as usize;
             if bound >= precision || lower_bound(in_the_end, most, risk) < precision {
                 break;
@@ -179,7 +192,7 @@ impl<'a> Search<'a> {
     }
 
     async fn report(&mut self, Tested { sample, lower_bound }: Tested<'a>) -> Anchor {
-        let (spans, key) = (&sample.spans, self.rng.next_u64());
+        let (spans, key) = (&sample.spans, stream(self.options.seed, &[0, 0]).next_u64());
         let mut shorter: Vec<_> =
             (0..spans.len()).map(|count| Sample::new(self.space, &spans[..count], key)).collect();
         let draws = PATH_DRAWS.min(self.asker.left() / spans.len().max(1));

@@ -4,13 +4,21 @@
 //! prices every cut on the way. The best bargains are then taken in turn, each checked on the model.
 
 use super::asker::Spent;
-use super::beam::tune;
 use super::sample::{Sample, Trial};
 use super::search::Search;
 use super::space::{Side, Span, Tally};
 
+/// The share of the aim's misses that a rule may always give up.
+const NEGLIGIBLE: f64 = 0.06;
+/// The share of them that each move is charged, which favours a few large moves.
+const FEE: f64 = 0.2;
+/// The least gain in the logarithm of the coverage that is worth a move.
+const LEAST_GAIN: f64 = 0.06;
 /// The moves of one end that may fail their check.
 const MOST_REFUSALS: usize = 2;
+
+/// The fewest draws on which a rule is widened, however little is left of the budget.
+const LEAST_DRAWS: usize = 200;
 
 /// What moving one end of a span would cost.
 struct Prices {
@@ -29,7 +37,10 @@ impl<'a> Search<'a> {
     /// A wider rule that is still as precise as the aim, or as this one.
     pub(super) async fn widen(&mut self, mut sample: Sample<'a>) -> Result<Sample<'a>, Spent> {
         let allowed = 1.0 - self.aim;
-        let least = self.aim.min(sample.precision() - allowed * tune("FREE", 0.03));
+        self.latest.clone_from(&sample.spans);
+        // Each condition takes about one question to price and two to move.
+        sample.truncate((self.asker.left() / (2 * sample.spans.len() + 2)).max(LEAST_DRAWS));
+        let least = self.aim.min(sample.precision() - allowed * NEGLIGIBLE);
         let mut prices = self.prices(&sample).await?;
         while let Some((end, span)) = self.bargain(&sample, &prices, sample.precision() - least) {
             let mut trial = [sample.vary(span)];
@@ -49,7 +60,7 @@ impl<'a> Search<'a> {
 
     async fn prices(&mut self, sample: &Sample<'a>) -> Result<Vec<Prices>, Spent> {
         let mut part = sample.clone();
-        part.truncate((sample.hits.len() as f64 * tune("PART", 0.5)) as usize);
+        part.truncate(sample.hits.len() / 2);
         let (mut sides, mut trials) = (Vec::new(), Vec::new());
         for (&span, side) in sample.spans.iter().flat_map(|s| [(s, Side::Low), (s, Side::High)]) {
             let ladder = &self.space.ladders[span.feature];
@@ -82,7 +93,7 @@ impl<'a> Search<'a> {
     /// The move that gains the most coverage for its loss of precision, which is within `spare`.
     fn bargain(&self, sample: &Sample<'a>, prices: &[Prices], spare: f64) -> Option<(usize, Span)> {
         let mut best = (0.0, None);
-        let (fee, least_gain) = ((1.0 - self.aim) * tune("FEE", 0.2), tune("GAIN", 0.03));
+        let fee = (1.0 - self.aim) * FEE;
         for (end, price) in prices.iter().enumerate().filter(|(_, p)| p.refusals < MOST_REFUSALS) {
             let ladder = &self.space.ladders[price.feature];
             let span = self.space.span(&sample.spans, price.feature);
@@ -95,10 +106,10 @@ impl<'a> Search<'a> {
                 let lost = (price.lost.over(wider) - price.lost.over(span)) as f64;
                 let loss = lost.max(0.0) / (price.draws.over(wider) as f64).max(1.0);
                 // A shorter rule is worth something in itself.
-                let dropped = f64::from(wider == ladder.whole()) * 2.0 * least_gain;
+                let dropped = f64::from(wider == ladder.whole()) * 2.0 * LEAST_GAIN;
                 let gain = log_coverage(wider) - log_coverage(span) + dropped;
                 let is_open =
-                    sizes.contains(&ladder.size(wider)) && loss <= spare && gain > least_gain;
+                    sizes.contains(&ladder.size(wider)) && loss <= spare && gain > LEAST_GAIN;
                 if is_open && gain / (loss + fee) > best.0 {
                     best = (gain / (loss + fee), Some((end, wider)));
                 }
