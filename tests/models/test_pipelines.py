@@ -221,10 +221,12 @@ def test_a_dropped_column_may_hold_anything_and_is_worth_nothing(final):
 
 
 @pytest.mark.parametrize("final", ["lightgbm", "forest", "linear"])
-def test_a_sparse_table_is_followed(final):
+@pytest.mark.parametrize("step", [prep.StandardScaler(with_mean=False), prep.Binarizer()], ids=str)
+def test_a_sparse_table_with_stored_zeros_is_followed(step, final):
     X, y = numbers()
     X = scipy.sparse.csr_matrix(np.where(np.abs(X) < 0.6, 0, X))
-    model = chain(prep.StandardScaler(with_mean=False), FINALS[final]()).fit(X, y)
+    X.data[::5] = 0
+    model = chain(step, FINALS[final]()).fit(X, y)
     assert_predicts(model, X, model.predict(X), kind_of(final))
 
 

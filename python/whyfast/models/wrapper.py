@@ -34,6 +34,10 @@ class Wrapper(Estimator):
         """The final estimator's."""
         return self.final.classes()
 
+    def output_of(self, method: str) -> Output | None:
+        """The output that the final estimator's method gives."""
+        return self.final.output_of(method)
+
     def predictor(self, output: Output) -> Predictor | None:
         """Its own function, or the final estimator's after the transformers where it lacks one."""
         final = self.final.predictor(output)

@@ -15,6 +15,8 @@ import numpy as np
 from whyfast.errors import UnreadableModelError, WhyfastError
 from whyfast.models.circuit.domain import Domain
 from whyfast.models.circuit.wires import NO_BREAKS, Circuit, Values, Wire
+from whyfast.tables.arrays import Sparse
+from whyfast.tables.column import STORED_ZERO
 from whyfast.typing import Booleans, Floats
 
 _MOST_CELLS = 2**26
@@ -83,7 +85,11 @@ def _starts(circuit: Circuit, breaks: Iterable[tuple[Wire, Floats]]) -> dict[int
                 2.0 if column.kind == "boolean" else len(column.levels), dtype=float
             )
         else:
-            starts[at] = _merged([*found[root], np.array([-np.inf])], root)
+            own = np.concatenate([*found[root], [-np.inf]])
+            if isinstance(circuit.schema.container, Sparse):
+                # A stored zero belongs to the piece of zero.
+                own[own == STORED_ZERO] *= 2
+            starts[at] = _merged([own], root)
     return starts
 
 
