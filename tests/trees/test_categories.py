@@ -74,7 +74,11 @@ def test_an_unseen_or_missing_level_is_routed_or_refused_as_by_the_model(library
         with pytest.raises(type(error)):
             wf.shapley(model, X)
     else:
-        assert_predicts(model, X, expected)
+        if (library, label) == ("xgboost", "new"):
+            # Version 3.2 takes it for a neighbouring level, which only calling it can follow.
+            assert_enumerates(model, X[1:2], X[2:9], method="exact")
+        else:
+            assert_predicts(model, X, expected)
 
 
 @pytest.mark.parametrize("library", LIBRARIES[1:])

@@ -21,6 +21,7 @@ from tests.trees.cases import (
 )
 from tests.trees.test_boosters import OBJECTIVES
 from whyfast.errors import InputError, ModelError, UnreadableModelError, WhyfastError
+from whyfast.models import expected_columns, load_model
 
 FORMATS = ["xgboost.json", "xgboost.ubj", "lightgbm.txt", "catboost.cbm", "catboost.json"]
 OPTIONS = {
@@ -102,6 +103,15 @@ def test_a_cut_file_is_an_error_and_a_mutated_one_never_crashes(name, tmp_path):
         path.write_bytes(mutated.tobytes())
         with contextlib.suppress(WhyfastError):
             assert np.isfinite(wf.shapley(path, X[:2]).values).all()
+
+
+@every_format
+def test_a_loaded_file_knows_its_columns_and_needs_the_file_no_more(name, tmp_path):
+    model, X = classifier(path := tmp_path / name)
+    loaded = load_model(path)
+    path.unlink()
+    assert expected_columns(loaded) == expected_columns(model)
+    assert_predicts(pickle.loads(pickle.dumps(loaded)), X, probability_of(model)(X))
 
 
 def test_a_pickle_is_never_loaded(tmp_path):

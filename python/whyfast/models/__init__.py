@@ -1,6 +1,17 @@
 """Any model as a function from numeric rows to an (n, k) block: read if it can be, else called."""
 
 from whyfast.models.adapted import Model, adapt
-from whyfast.models.inputs import read_background, read_inputs, read_rows
+from whyfast.models.expected import Expected
+from whyfast.models.inputs import expected_columns, read_background, read_inputs, read_rows
+from whyfast.models.trees.files import load_model
 
-__all__ = ["Model", "adapt", "read_background", "read_inputs", "read_rows"]
+__all__ = [
+    "Expected",
+    "Model",
+    "adapt",
+    "expected_columns",
+    "load_model",
+    "read_background",
+    "read_inputs",
+    "read_rows",
+]

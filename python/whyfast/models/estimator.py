@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal
 from whyfast import _core
 from whyfast.errors import UnreadableModelError
 from whyfast.models.circuit import Domain, Feed
+from whyfast.models.expected import UNKNOWN, Expected
 from whyfast.typing import Data, Floats
 
 Output = Literal["raw", "probability", "prediction", "label", "path_length"]
@@ -108,6 +109,10 @@ class Estimator:
         """The columns that it was fitted on, if they had names."""
         names = getattr(self.model, "feature_names_in_", None)
         return None if names is None else [str(name) for name in names]
+
+    def expected(self) -> list[Expected] | None:
+        """What it knows of each of its columns."""
+        return [UNKNOWN] * getattr(self.model, "n_features_in_", 0) or None
 
     def classes(self) -> list[Any] | None:
         """A classifier's labels: for several targets, a list for each."""

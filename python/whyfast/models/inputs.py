@@ -4,9 +4,21 @@ from dataclasses import replace
 from typing import Any
 
 from whyfast.errors import InputError
+from whyfast.models.expected import UNKNOWN, Expected
 from whyfast.models.recognition import recognise
 from whyfast.tables import Table, read_like, read_table
 from whyfast.typing import Data
+
+
+def expected_columns(model: Any) -> list[Expected] | None:
+    """What a model knows of each of its input columns; None if not even their number."""
+    estimator = recognise(model)[0]
+    names, needs = estimator.names(), estimator.expected()
+    if names is None:
+        return needs
+    if needs is None or len(needs) != len(names):
+        needs = [UNKNOWN] * len(names)
+    return [replace(need, name=name) for need, name in zip(needs, names, strict=True)]
 
 
 def read_rows(model: Any, X: Data, role: str = "X") -> Table:

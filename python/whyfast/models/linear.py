@@ -17,6 +17,7 @@ from whyfast.models.circuit import Feed, Pieces, Wire, piecewise
 from whyfast.models.circuit.pieces import probing
 from whyfast.models.circuit.wires import Circuit, Values
 from whyfast.models.estimator import Estimator, Output, Predictor, Scales, Structure, link_of_loss
+from whyfast.models.expected import NUMBER, Expected
 from whyfast.typing import Floats
 
 # A slope is measured over this distance, which is long enough for any offset to round away.
@@ -98,6 +99,10 @@ class LinearEstimator(Estimator):
         if output == "raw" and self.has_link:
             return lambda data: np.log(self.model.predict(data))
         return super().predictor(output)
+
+    def expected(self) -> list[Expected] | None:
+        """What it knows of each of its columns."""
+        return [NUMBER] * int(self.model.coef_.shape[-1])
 
     def read(self, feed: Feed) -> LinearStructure:
         """Its coefficients."""

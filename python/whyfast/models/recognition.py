@@ -9,7 +9,7 @@ from whyfast.models.estimator import OUTPUT_OF_METHOD, Estimator, Function, Outp
 from whyfast.models.linear import LinearEstimator, is_linear
 from whyfast.models.trees import sklearn
 from whyfast.models.trees.catboost import CatBoost
-from whyfast.models.trees.files import SavedModel
+from whyfast.models.trees.files import SavedModel, load_model
 from whyfast.models.trees.lightgbm import LightGBM
 from whyfast.models.trees.xgboost import XGBoost
 from whyfast.models.wrapper import Wrapper
@@ -24,7 +24,9 @@ def recognise(model: Any) -> tuple[Estimator, Output | None]:
         if (output := estimator.output_of(method)) is not None:
             return estimator, output
     if isinstance(model, str | os.PathLike):
-        return SavedModel(model), None
+        return load_model(model), None
+    if isinstance(model, SavedModel):
+        return model, None
     if not isinstance(model, type) and any(hasattr(model, name) for name in OUTPUT_OF_METHOD):
         return _estimator(model), None
     if callable(model) and not isinstance(model, type):

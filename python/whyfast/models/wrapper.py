@@ -6,6 +6,7 @@ from typing import Any
 
 from whyfast.models.circuit import Feed
 from whyfast.models.estimator import Estimator, Output, Predictor, Structure
+from whyfast.models.expected import Expected, before
 from whyfast.typing import Data
 
 
@@ -29,6 +30,13 @@ class Wrapper(Estimator):
     def names(self) -> list[str] | None:
         """The columns that its first step was fitted on."""
         return Estimator(self.steps[0]).names() if self.steps else self.final.names()
+
+    def expected(self) -> list[Expected] | None:
+        """What it knows of each of its columns."""
+        needs = self.final.expected()
+        for step in reversed(self.steps):
+            needs = before(step, needs)
+        return needs
 
     def classes(self) -> list[Any] | None:
         """The final estimator's."""

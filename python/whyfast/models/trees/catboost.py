@@ -15,6 +15,7 @@ from whyfast.errors import UnreadableModelError
 from whyfast.models.circuit import Feed
 from whyfast.models.circuit.wires import OBJECT
 from whyfast.models.estimator import Output, Scales
+from whyfast.models.expected import NUMBER, TEXT, Expected
 from whyfast.models.trees.booster import Booster, Objective, Saved
 from whyfast.models.trees.structure import Trees, require_width, trees_over
 from whyfast.typing import Data
@@ -59,6 +60,11 @@ class CatBoost(Booster):
         """The columns that it was fitted on."""
         return given_names(self.model.feature_names_)
 
+    def expected(self) -> list[Expected] | None:
+        """What it knows of each of its columns."""
+        texts = [*self.model.get_cat_feature_indices(), *self.model.get_text_feature_indices()]
+        return catboost_columns(len(self.model.feature_names_), texts)
+
     def output_of(self, method: str) -> Output | None:
         """The output that one of its methods gives."""
         return "raw" if self.is_bare else super().output_of(method)
@@ -92,6 +98,11 @@ def given_names(names: list[str]) -> list[str] | None:
     return None if all(name in ("", str(at)) for at, name in enumerate(names)) else names
 
 
+def catboost_columns(width: int, texts: list[int]) -> list[Expected]:
+    """What a model knows of its columns: it takes a category, even an integer, by its text."""
+    return [TEXT if at in texts else NUMBER for at in range(width)]
+
+
 def catboost_trees(saved: Saved, feed: Feed, scales: Scales) -> Trees:
     """The structure of a saved model."""
     require_width(feed, saved.ensemble.features)
@@ -101,8 +112,9 @@ def catboost_trees(saved: Saved, feed: Feed, scales: Scales) -> Trees:
         else:
             known = _integers_behind(hashes)
             feed = feed.recoded({at: _lookup(known)}, known=list(known))
-    share = float(saved.notes["threshold"] or 0.5)
+    share = saved.notes["threshold"] or 0.5
     if scales.cut is not None:
+        share = float(share) if str(share).replace(".", "", 1).isdecimal() else math.nan
         scales = replace(scales, cut=math.log(share / (1 - share)) if 0 < share < 1 else None)
     return trees_over(feed, saved.ensemble, scales)
 

@@ -14,6 +14,7 @@ from whyfast import _core
 from whyfast.errors import InputError, ModelError, UnreadableModelError
 from whyfast.models.circuit import Feed
 from whyfast.models.estimator import Scales
+from whyfast.models.expected import Expected
 from whyfast.models.trees import catboost, lightgbm, xgboost
 from whyfast.models.trees.booster import Booster, Objective, Saved
 from whyfast.models.trees.structure import Trees
@@ -27,8 +28,14 @@ class _Contents(NamedTuple):
     saved: Saved
     names: list[str] | None
     trees: Callable[[Saved, Feed, Scales], Trees]
+    columns: list[Expected]
     labels: list[Any] | None = None
     is_multilabel: bool = False
+
+
+def load_model(path: "str | os.PathLike[str]") -> "SavedModel":
+    """Read a saved booster once, to pass as `model` to any number of calls."""
+    return SavedModel(_bytes(Path(path)))
 
 
 class SavedModel(Booster):
@@ -36,9 +43,17 @@ class SavedModel(Booster):
 
     is_bare = True
 
-    def __init__(self, path: "str | os.PathLike[str]") -> None:
-        super().__init__(path)
-        self._contents = _parsed(_bytes(Path(path)))
+    def __init__(self, data: bytes) -> None:
+        super().__init__(data)
+        self._contents = _parsed(data)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It travels as the file's content."""
+        return SavedModel, (self.model,)
+
+    def expected(self) -> list[Expected] | None:
+        """What it knows of each of its columns."""
+        return self._contents.columns
 
     def find_objective(self) -> Objective:
         """The objective in the file."""
@@ -68,10 +83,7 @@ class SavedModel(Booster):
 
     def read(self, feed: Feed) -> Trees:
         """Its trees."""
-        try:
-            return self._contents.trees(self._contents.saved, feed, self.scales())
-        except (LookupError, TypeError, AttributeError) as error:
-            raise ModelError(f"The model is damaged: it has broken notes ({error!r}).") from error
+        return self._contents.trees(self._contents.saved, feed, self.scales())
 
 
 def _bytes(path: Path) -> bytes:
@@ -98,7 +110,16 @@ def _parsed(data: bytes) -> _Contents:
         return _xgboost(data, job)
     except UnreadableModelError as error:
         raise UnreadableModelError(f"{error} {_ADVICE}") from None
-    except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
+    except ModelError:
+        raise
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+    ) as error:
         raise ModelError(f"The model is damaged: {error}. Save it again.") from error
 
 
@@ -106,14 +127,18 @@ def _lightgbm(data: bytes, job: _core.Job) -> _Contents:
     saved = Saved.of(_core.importers.read_lightgbm(data, job))
     if saved.notes["version"] not in ("v3", "v4"):
         raise UnreadableModelError("Only the files of LightGBM 3 and 4 are read.")
-    return _Contents(saved, lightgbm.given_names(saved.names), lightgbm.lightgbm_trees)
+    columns = lightgbm.lightgbm_columns(data, saved.ensemble.features, saved.notes["categories"])
+    return _Contents(saved, lightgbm.given_names(saved.names), lightgbm.lightgbm_trees, columns)
 
 
 def _catboost(data: bytes, job: _core.Job) -> _Contents:
     saved = Saved.of(_core.importers.read_catboost(data, job))
     names, labels = catboost.given_names(saved.names), saved.notes["classes"]
     is_multilabel = saved.notes["loss"] in catboost.MULTILABEL_LOSSES
-    return _Contents(saved, names, catboost.catboost_trees, labels, is_multilabel)
+    columns = catboost.catboost_columns(
+        len(saved.names), [at for at, _ in saved.notes["categories"]]
+    )
+    return _Contents(saved, names, catboost.catboost_trees, columns, labels, is_multilabel)
 
 
 def _xgboost(data: bytes, job: _core.Job) -> _Contents:
@@ -124,5 +149,10 @@ def _xgboost(data: bytes, job: _core.Job) -> _Contents:
     if not [1, 7] <= saved.notes["version"] < [4]:
         raise UnreadableModelError("Only the files of XGBoost 1.7 to 3 are read.")
     return _Contents(
-        saved, saved.names or None, xgboost.xgboost_trees, None, saved.notes["targets"] > 1
+        saved,
+        saved.names or None,
+        xgboost.xgboost_trees,
+        xgboost.xgboost_columns(saved),
+        None,
+        saved.notes["targets"] > 1,
     )

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from whyfast.errors import UnreadableModelError
 from whyfast.models.circuit import Feed
 from whyfast.models.circuit.stages import rounded
 from whyfast.models.estimator import Scales
+from whyfast.models.expected import NUMBER, UNKNOWN, Expected
 from whyfast.models.trees.booster import Booster, Objective, Saved, has_codes
 from whyfast.models.trees.structure import Trees, trees_over
 from whyfast.typing import Data
@@ -52,6 +54,12 @@ class LightGBM(Booster):
     def names(self) -> list[str] | None:
         """The columns that it was fitted on."""
         return given_names(self._booster.feature_name())
+
+    def expected(self) -> list[Expected] | None:
+        """What it knows of each of its columns."""
+        booster = self._booster
+        text = booster.model_to_string(num_iteration=1).encode()
+        return lightgbm_columns(text, booster.num_feature(), booster.pandas_categorical)
 
     def margins(self, data: Data) -> Any:
         """The model's own raw output. A random forest's is a sum, which its prediction averages."""
@@ -101,6 +109,19 @@ class LightGBM(Booster):
 def given_names(names: list[str]) -> list[str] | None:
     """The names, unless LightGBM made them up."""
     return None if all(name == f"Column_{at}" for at, name in enumerate(names)) else names
+
+
+def lightgbm_columns(text: bytes, width: int, stored: list[list[Any]] | None) -> list[Expected]:
+    """What a model knows of its columns. It stores levels in order, but not whose they are."""
+    found = re.search(rb"\[categorical_feature: ([\d,]*)\]", text)
+    places = sorted(map(int, re.findall(rb"\d+", found[1]))) if found else []
+    if stored and len(stored) != len(places):
+        return [UNKNOWN] * width
+    levels = dict(zip(places, stored or (), strict=False))
+    return [
+        Expected("category", tuple(levels[at]), needs_dtype=True) if at in levels else NUMBER
+        for at in range(width)
+    ]
 
 
 def lightgbm_trees(saved: Saved, feed: Feed, scales: Scales) -> Trees:

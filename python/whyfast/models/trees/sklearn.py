@@ -15,6 +15,7 @@ from whyfast import _core
 from whyfast.errors import UnreadableModelError
 from whyfast.models.circuit import Feed
 from whyfast.models.estimator import Estimator, Output, Predictor, Scales, link_of_loss
+from whyfast.models.expected import NUMBER, Expected, before
 from whyfast.models.trees.openmp import one_thread
 from whyfast.models.trees.structure import Trees, require_width, trees_over
 from whyfast.typing import Data, Floats
@@ -49,6 +50,12 @@ class _Arrays(NamedTuple):
 
 
 class _SklearnTrees(Estimator):
+    def expected(self) -> list[Expected] | None:
+        """What it knows of each of its columns."""
+        numbers = [NUMBER] * int(self.model.n_features_in_)
+        own = before(getattr(self.model, "_preprocessor", None), numbers) or numbers
+        return [need if need.kind == "category" else NUMBER for need in own]
+
     def _ensemble(
         self,
         feed: Feed,

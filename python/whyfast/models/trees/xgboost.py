@@ -3,7 +3,7 @@
 import json
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 from itertools import pairwise
@@ -15,6 +15,7 @@ from whyfast import _core
 from whyfast.errors import UnreadableModelError
 from whyfast.models.circuit import Feed
 from whyfast.models.estimator import Output, Scales
+from whyfast.models.expected import NUMBER, Expected
 from whyfast.models.trees.booster import Booster, Objective, Saved, has_codes
 from whyfast.models.trees.openmp import one_thread
 from whyfast.models.trees.structure import Trees, require_width, trees_over
@@ -91,10 +92,20 @@ class XGBoost(Booster):
         """Keep OpenMP's threads asleep."""
         return one_thread(self.package)
 
+    def expected(self) -> list[Expected] | None:
+        """What it knows of each of its columns."""
+        try:
+            return xgboost_columns(self._saved(_core.Job(1)))
+        except UnreadableModelError:
+            return super().expected()
+
+    def _saved(self, job: _core.Job) -> Saved:
+        dump = bytes(self._booster.save_raw("ubj"))
+        return Saved.of(_core.importers.read_xgboost(dump, not self.is_bare, job))
+
     def read(self, feed: Feed) -> Trees:
         """Its trees."""
-        dump = bytes(self._booster.save_raw("ubj"))
-        saved = Saved.of(_core.importers.read_xgboost(dump, not self.is_bare, feed.circuit.job))
+        saved = self._saved(feed.circuit.job)
         marker = getattr(self.model, "missing", None)
         return xgboost_trees(saved, feed, self.scales(), marker, takes_infinity=not self.is_bare)
 
@@ -117,8 +128,7 @@ def xgboost_trees(
     marker = None if marker is None or math.isnan(marker) else marker
     if marker is not None or feed.form == "sparse":
         ensemble = ensemble.marking(marker, feed.form == "sparse", circuit.job)
-    stored = enumerate(saved.notes["categories"] or ())
-    known = {at: own for at, own in stored if own.get("offsets") or own.get("values")}
+    known = _stored_categories(saved)
     given = feed.categories()
     if feed.form == "frame" and (plain := sorted(known.keys() - given.keys())):
         name = circuit.schema.names[feed.wires[plain[0]].column]
@@ -132,18 +142,38 @@ def xgboost_trees(
     return trees_over(feed, ensemble, scales, np.float32)
 
 
+def xgboost_columns(saved: Saved) -> list[Expected]:
+    """What a saved model knows of its columns. A category without stored labels takes codes."""
+    columns = [NUMBER] * saved.ensemble.features
+    for at, stored in _stored_categories(saved).items():
+        # Up to 3.2, labels beyond ASCII are stored garbled, in signed bytes.
+        is_garbled = "offsets" in stored and min(stored.get("values") or [0]) < 0
+        columns[at] = Expected("category", () if is_garbled else tuple(_labels(stored)), True)
+    return columns
+
+
+def _stored_categories(saved: Saved) -> dict[int, dict[str, Any]]:
+    stored = enumerate(saved.notes["categories"] or ())
+    return {at: own for at, own in stored if own.get("offsets") or own.get("values")}
+
+
+def _labels(stored: dict[str, Any], levels: Sequence[Any] = ()) -> list[Any]:
+    """The labels seen in training, which are `levels` if those would be stored the same."""
+    if "offsets" not in stored:
+        return [int(label) for label in stored["values"]]
+    text = bytes(int(byte) % 256 for byte in stored.get("utf8_bytes", stored.get("values", ())))
+    bounds = [int(offset) for offset in stored["offsets"]]
+    # Up to 3.2, XGBoost cuts the labels' bytes by their lengths in characters.
+    own = [str(level) for level in levels]
+    if bounds[1:] == np.cumsum([*map(len, own)]).tolist() and "".join(own).encode().startswith(
+        text
+    ):
+        return list(levels)
+    return [text[start:end].decode(errors="replace") for start, end in pairwise(bounds)]
+
+
 def _coding(column: Column, stored: dict[str, Any] | None) -> Callable[[Any], float | None]:
     """A level's code: its place among those seen in training if they are stored, else its own."""
-    labels = list(column.levels)
-    if stored is not None and "offsets" not in stored:
-        labels = stored["values"]
-    elif stored is not None:
-        text = bytes(int(byte) % 256 for byte in stored.get("utf8_bytes", stored.get("values", ())))
-        bounds = [int(offset) for offset in stored["offsets"]]
-        # Up to 3.2, XGBoost cuts the labels' bytes by their lengths in characters.
-        own = [str(level) for level in column.levels]
-        is_own = bounds[1:] == np.cumsum([*map(len, own)]).tolist()
-        if not (is_own and "".join(own).encode().startswith(text)):
-            labels = [text[start:end].decode(errors="replace") for start, end in pairwise(bounds)]
+    labels = column.levels if stored is None else _labels(stored, column.levels)
     codes = {label: float(code) for code, label in enumerate(labels)}
     return lambda label: math.nan if is_missing(label) else codes.get(label)
