@@ -189,7 +189,7 @@ def bench_forest() -> Iterator[Line]:
         work = f"forest on {table}, 1,000 rows"
         yield compare(work, ours(model, X), {"shap": by_shap(model, X, 2)}, agree, 50)
         peers = {"shap": by_shap(model, X, 10, others)}
-        # With a background, shap is off by about a thousandth from enumerating `predict`.
+        # With a background, shap strays from enumerating `predict` in the fourth digit.
         call = ours(model, X, background=others)
         yield compare(f"{work} against 100", call, peers, close(1e-2), 10)
 
