@@ -127,7 +127,7 @@ impl Coding {
     /// The number of bins for present values.
     fn bins(&self) -> usize {
         match self {
-            Self::Edges(edges) => edges.partition_point(|edge| edge.is_finite()) + 1,
+            Self::Edges(edges) => edges.partition_point(|&edge| edge < f64::INFINITY) + 1,
             Self::Levels { level_of, .. } => level_of.len() + 1,
         }
     }
