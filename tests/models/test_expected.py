@@ -8,9 +8,9 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline as chain
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from tests.trees.cases import REGRESSORS, labelled, numbers
+from tests.trees.cases import CLASSIFIERS, REGRESSORS, labelled, numbers
 from tests.trees.test_categories import LIBRARIES, fitted
-from whyfast.models import Expected, expected_columns
+from whyfast.models import Expected, classes_of, expected_columns
 
 CODES = ("00100", "12345", "90210")
 
@@ -40,6 +40,12 @@ def test_a_category_that_passes_through_is_what_the_booster_needs():
     model = chain(steps, REGRESSORS["lightgbm"]()).set_output(transform="pandas")
     found = expected_columns(model.fit(*labelled(CODES)))
     assert found[1] == Expected("category", CODES, needs_dtype=True, name="c")
+
+
+def test_only_a_classifier_has_classes():
+    X, y = numbers()
+    assert classes_of(CLASSIFIERS["forest"]().fit(X, 5 + (y > 0))) == [5, 6]
+    assert classes_of(REGRESSORS["forest"]().fit(X, y)) == classes_of(sum) == []
 
 
 def test_an_array_has_no_names_and_a_function_no_columns():

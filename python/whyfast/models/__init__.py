@@ -2,13 +2,20 @@
 
 from whyfast.models.adapted import Model, adapt
 from whyfast.models.expected import Expected
-from whyfast.models.inputs import expected_columns, read_background, read_inputs, read_rows
+from whyfast.models.inputs import (
+    classes_of,
+    expected_columns,
+    read_background,
+    read_inputs,
+    read_rows,
+)
 from whyfast.models.trees.files import load_model
 
 __all__ = [
     "Expected",
     "Model",
     "adapt",
+    "classes_of",
     "expected_columns",
     "load_model",
     "read_background",

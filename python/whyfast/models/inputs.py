@@ -10,6 +10,11 @@ from whyfast.tables import Table, read_like, read_table
 from whyfast.typing import Data
 
 
+def classes_of(model: Any) -> list[Any]:
+    """A classifier's labels (a list for each of several targets); empty for any other model."""
+    return recognise(model)[0].classes() or []
+
+
 def expected_columns(model: Any) -> list[Expected] | None:
     """What a model knows of each of its input columns; None if not even their number."""
     estimator = recognise(model)[0]

@@ -249,7 +249,7 @@ impl LinearExplainer {
         require!(fits && model.head.is_identity(), "The model does not add up over these columns.");
         // Averaging distances from one row keeps a constant column's mean exact.
         let (mut origin, mut means, mut cells) = (Vec::new(), Vec::new(), Vec::new());
-        let mut weights = background.weights().into_iter();
+        let mut weights = background.weights().iter();
         model.in_runs(rows, |_, run| {
             for (number, weight) in (0..run.rows.len()).zip(&mut weights) {
                 let (row, curves) = run.row(number);
