@@ -164,7 +164,10 @@ class Counterfactuals(Result):
         return f"{title}\n{text_table(lines, 4 * '>' + '<')}{more}"
 
     def _texts(self) -> list[str]:
-        """Each answer's edits, such as "debt: 1200 → 950; job: part-time → fixed"."""
+        return ["; ".join(own) for own in self.edits()]
+
+    def edits(self) -> list[list[str]]:
+        """Each answer's edits as text, such as "debt: 1200 → 950"."""
         edits: list[list[str]] = [[] for _ in range(len(self))]
         old = self.table.matrix()
         for row, at in np.argwhere(self.changed).tolist():
@@ -174,4 +177,4 @@ class Counterfactuals(Result):
                 # A value just past a threshold is only true with all of its digits.
                 text = str(column.stored(np.array([new]))[0]).removesuffix(".0")
             edits[row].append(f"{column.name}: {column.text(old[row, at])} → {text}")
-        return ["; ".join(own) for own in edits]
+        return edits
