@@ -11,23 +11,42 @@ require("matplotlib", "plot")
 require("jinja2", "plot")
 
 from whyfast.plot.bars import bar, importance
+from whyfast.plot.branches import tree
+from whyfast.plot.curves import effect, effects
 from whyfast.plot.dependence import scatter
 from whyfast.plot.dispatch import draw
 from whyfast.plot.forces import force
 from whyfast.plot.grids import heatmap, interaction_matrix
+from whyfast.plot.highlight import Passage, text
+from whyfast.plot.markup import notebook_html, to_html
+from whyfast.plot.overlay import Picture, image
+from whyfast.plot.shares import decomposition, interaction_strength
 from whyfast.plot.steps import decision, waterfall
 from whyfast.plot.swarm import beeswarm, violin
+from whyfast.plot.tabulated import table
 
 __all__ = [
+    "Passage",
+    "Picture",
     "bar",
     "beeswarm",
     "decision",
+    "decomposition",
     "draw",
+    "effect",
+    "effects",
     "force",
     "heatmap",
+    "image",
     "importance",
     "interaction_matrix",
+    "interaction_strength",
+    "notebook_html",
     "scatter",
+    "table",
+    "text",
+    "to_html",
+    "tree",
     "violin",
     "waterfall",
 ]

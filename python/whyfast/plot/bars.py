@@ -1,6 +1,6 @@
 """Horizontal bars with their 95% intervals: importances, and one row's attributions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from whyfast.errors import InputError
 from whyfast.plot.canvas import ROW_INCHES, caption, legend, name_axis, padded, row_axes, write
-from whyfast.plot.choice import Order, Ranking, attributions, expect
+from whyfast.plot.choice import Order, Ranking, attributions, expect, fit_note, sampling_note
 from whyfast.plot.palette import INK, LEVELS, MUTED, OTHER, SIGNS, Color, cycled
 from whyfast.plot.wording import Z_95, number, output_of, setting
 from whyfast.results.attribution import Attribution, Interactions
@@ -78,7 +78,7 @@ def bar(
     name_axis(ax.xaxis, f"{measure} to the {output_of(whole)}")
     rows = "" if is_row or isinstance(result, Mapping) else counted(len(first), "row")
     notes = ranking.note * (not has_rest), INTERVAL_NOTE * bool((errors > 0).any())
-    caption(ax, rows, averaged, *notes)
+    caption(ax, rows, averaged, *notes, (fit_note if is_row else sampling_note)(whole))
     return ax
 
 
@@ -134,6 +134,7 @@ def draw_bars(
     *,
     names: Sequence[Any] = (),
     signed: bool = False,
+    text: Callable[[float], str] | None = None,
 ) -> Axes:
     """Bars for (rows, series) values. A series' fill is one colour, or one for each row."""
     count = values.shape[1]
@@ -147,7 +148,8 @@ def draw_bars(
         for row, value, low, high in zip(rows, own, lows[:, at], highs[:, at], strict=True):
             if count <= len(LEVELS):
                 end = low if signed and value < 0 else high
-                tip(ax, number(value, signed=signed), (end, row), end < 0, 9 if count == 1 else 7.5)
+                written = text(value) if text else number(value, signed=signed)
+                tip(ax, written, (end, row), end < 0, 9 if count == 1 else 7.5)
     ax.axvline(0, color=MUTED, linewidth=0.8)
     low, high = float(np.nanmin(lows)), float(np.nanmax(highs))
     before = 0.0 if low == 0 else 0.2 if signed else 0.02

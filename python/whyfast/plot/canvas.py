@@ -4,16 +4,20 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.cm import ScalarMappable
 from matplotlib.colorbar import Colorbar
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
+from matplotlib.textpath import text_to_path
 
-from whyfast.errors import InputTypeError
+from whyfast.errors import InputError, InputTypeError
 from whyfast.plot.palette import FAINT, INK, MUTED, Color
 from whyfast.plot.wording import folded, shortened
 
@@ -60,6 +64,17 @@ def axes_for(ax: Axes | None, width: float = 7.0, height: float = 4.4) -> Axes:
     return ax
 
 
+def panels(ax: Any, count: int, columns: int, width: float, height: float) -> Any:
+    """An array of `count` axes: the given ones, or a new grid of panels of this many inches."""
+    if ax is None:
+        rows, columns = -(-count // columns), min(columns, count)
+        figure = new_figure(columns * width, rows * height)
+        ax = [figure.add_subplot(rows, columns, at + 1) for at in range(count)]
+    if len(given := np.ravel(ax)) < count:
+        raise InputError(f"There are {count} panels to draw, but ax has {len(given)} axes.")
+    return given[:count]
+
+
 def row_axes(
     ax: Axes | None, labels: Sequence[str], *, width: float = 7.5, row: float = ROW_INCHES
 ) -> Axes:
@@ -82,7 +97,7 @@ def name_axis(axis: Axis, text: str) -> None:
 def _wrapped(text: str, room: int) -> str:
     """Text on lines of about equal length."""
     lines = -(-len(text) // room) or 1
-    return textwrap.fill(text, min(len(text) // lines + 8, room))
+    return textwrap.fill(text, min(len(text) // lines + 8, room), break_on_hyphens=False)
 
 
 def inches(ax: Axes) -> tuple[float, float]:
@@ -90,11 +105,18 @@ def inches(ax: Axes) -> tuple[float, float]:
     return ax.bbox.width / ax.figure.dpi, ax.bbox.height / ax.figure.dpi
 
 
+@lru_cache(maxsize=4096)
+def text_width(text: str, size: float) -> float:
+    """The width of a line of plain text, in points."""
+    font = FontProperties(size=size)
+    return text_to_path.get_text_width_height_descent(text, font, ismath=False)[0] if text else 0.0
+
+
 def caption(ax: Axes, *notes: str) -> None:
     """Write notes under the axes, skipping empty ones: what was sampled, left out or estimated."""
     if text := "; ".join(filter(None, notes)):
         ax.annotate(
-            _wrapped(text, max(int(inches(ax)[0] * 13), 36)),
+            _wrapped(text, max(int(inches(ax)[0] * 15), 44)),
             (0.5, 0),
             (0, -4),
             xycoords=("axes fraction", ax.xaxis.label),

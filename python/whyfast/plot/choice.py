@@ -11,6 +11,8 @@ from whyfast.options import listed, one_of, whole
 from whyfast.plot.wording import number
 from whyfast.results.attribution import Attribution, Interactions
 from whyfast.results.axes import Sliceable
+from whyfast.results.lime import LocalFit
+from whyfast.results.parts import PartAttribution
 from whyfast.results.result import Result, counted
 from whyfast.typing import Floats, Integers
 
@@ -22,6 +24,7 @@ RowOrder: TypeAlias = str | Sequence[int] | Integers
 
 _Kind = TypeVar("_Kind")
 _Sliced = TypeVar("_Sliced", bound=Sliceable)
+_Parts = TypeVar("_Parts", bound=PartAttribution)
 _CLUSTERED_ROWS = 1500
 
 
@@ -51,6 +54,13 @@ def one_output(result: _Sliced, target: Any) -> _Sliced:
     if not result.values.size:
         raise InputError("There is nothing to draw: the result has no rows or no features.")
     return result.full()[:, :, output_position(result, target)]
+
+
+def leading_output(result: _Parts, target: Any) -> _Parts:
+    """The result for one output, by default the one with the highest prediction."""
+    if target is None:
+        return result.top()
+    return result.full()[:, :, output_position(result, target)].keeping(("feature",))
 
 
 def attributions(result: Any, target: Any, plot: str) -> Attribution:
@@ -136,10 +146,20 @@ class Ranking(NamedTuple):
 
 def sampling_note(result: Attribution) -> str:
     """How large the sampling errors are, for a plot that has no room to draw each."""
-    errors = result.standard_errors
-    if not (errors > 0).any():
-        return ""
-    return f"estimated values, standard errors up to {number(float(np.nanmax(errors)))}"
+    errors, notes = result.standard_errors, [fit_note(result)]
+    if (errors > 0).any():
+        notes.append(f"standard errors up to {number(float(np.nanmax(errors)))}")
+    return "; ".join(filter(None, notes))
+
+
+def fit_note(result: Attribution) -> str:
+    """How well a local model fits, and how many rows' estimates have not settled."""
+    notes = []
+    if isinstance(result, LocalFit) and np.isfinite(fidelity := np.median(result.fidelity)):
+        notes.append(f"{'median ' * (result.fidelity.size > 1)}fidelity (R²) {fidelity:.2f}")
+    if unsettled := int((~result.converged).sum()):
+        notes.append(f"{counted(unsettled, 'row')} not converged")
+    return "; ".join(notes)
 
 
 class Lineup(NamedTuple):

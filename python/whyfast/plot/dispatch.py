@@ -3,25 +3,57 @@
 from collections.abc import Callable
 from typing import Any
 
-from whyfast.errors import InputTypeError
+from whyfast.errors import InputError, InputTypeError
 from whyfast.options import one_of
 from whyfast.plot.bars import bar, importance
+from whyfast.plot.branches import tree
+from whyfast.plot.canvas import panels
+from whyfast.plot.curves import effect, effects
 from whyfast.plot.dependence import scatter
 from whyfast.plot.forces import force
 from whyfast.plot.grids import heatmap, interaction_matrix
+from whyfast.plot.highlight import text
+from whyfast.plot.overlay import image
+from whyfast.plot.shares import decomposition, interaction_strength
+from whyfast.plot.sheets import sheet_of
 from whyfast.plot.steps import decision, waterfall
 from whyfast.plot.swarm import beeswarm, violin
+from whyfast.plot.tabulated import table
 from whyfast.results.attribution import Attribution, Interactions
+from whyfast.results.decomposition import Decomposition, InteractionStrength
+from whyfast.results.deletion import Deletion
+from whyfast.results.effects import Effect, Effects
 from whyfast.results.importance import Importance
+from whyfast.results.lime import LocalFit
+from whyfast.results.parts import ImageAttribution, PartAttributions, TextAttribution
+from whyfast.results.surrogate_tree import SurrogateTree
 
 Plot = Callable[..., Any]
 
-_PLOTS: tuple[Plot, ...] = (
-    *(bar, beeswarm, decision, force, heatmap, interaction_matrix, scatter, violin, waterfall),
-    *(importance,),
+_MOST_PANELS = 12
+_BY_TYPE: dict[type, Plot] = {
+    Decomposition: decomposition,
+    Effect: effect,
+    Effects: effects,
+    ImageAttribution: image,
+    Importance: importance,
+    Interactions: interaction_matrix,
+    InteractionStrength: interaction_strength,
+    SurrogateTree: tree,
+    TextAttribution: text,
+}
+_OTHERS: tuple[Plot, ...] = (
+    bar,
+    beeswarm,
+    decision,
+    force,
+    heatmap,
+    scatter,
+    table,
+    violin,
+    waterfall,
 )
-_BY_NAME = {plot.__name__: plot for plot in _PLOTS}
-_BY_TYPE: dict[type, Plot] = {Interactions: interaction_matrix, Importance: importance}
+_BY_NAME = {plot.__name__: plot for plot in (*_BY_TYPE.values(), *_OTHERS)}
 
 
 def draw(result: Any, kind: str | None = None, **options: Any) -> Any:
@@ -29,6 +61,8 @@ def draw(result: Any, kind: str | None = None, **options: Any) -> Any:
 
     This is what `result.plot()` calls. The options are those of the plot; its axes are returned.
     """
+    if isinstance(result, PartAttributions):
+        return _each(result, kind, **options)
     if kind is not None:
         one_of("kind", kind, sorted(_BY_NAME))
         return _BY_NAME[kind](result, **options)
@@ -37,13 +71,30 @@ def draw(result: Any, kind: str | None = None, **options: Any) -> Any:
             return _BY_TYPE[ancestor](result, **options)
         if ancestor is Attribution:
             return _for_attribution(result, options.get("target"))(result, **options)
-    raise InputTypeError(f"There is no plot of {type(result).__name__}; pass a whyfast result.")
+    if sheet_of(result, 1) is None:
+        raise InputTypeError(f"There is no plot of {type(result).__name__}; pass a whyfast result.")
+    return table(result, **options)
 
 
 def _for_attribution(result: Attribution, target: Any) -> Plot:
     if len(result.output_names) > 1 and target is None:
         return bar
     if len(result.table) == 1:
-        return waterfall
+        # A waterfall promises steps that add up to the model's prediction.
+        return bar if isinstance(result, LocalFit | Deletion) else waterfall
     is_one_column = len(result.features) == 1 and len(result.features[0].columns) == 1
     return scatter if is_one_column else beeswarm
+
+
+def _each(result: PartAttributions, kind: str | None, ax: Any = None, **options: Any) -> Any:
+    """A panel for each text or image."""
+    if not 0 < len(result) <= _MOST_PANELS:
+        raise InputError(
+            f"A figure holds 1 to {_MOST_PANELS} texts or images, not {len(result):,}. "
+            f"Choose some with result[:{_MOST_PANELS}]."
+        )
+    shape = (3, 4.2, 3.6) if isinstance(result[0], ImageAttribution) else (1, 8.5, 2.6)
+    grid = panels(ax, len(result), *shape)
+    for one, panel in zip(result, grid, strict=True):
+        draw(one, kind, ax=panel, **options)
+    return grid

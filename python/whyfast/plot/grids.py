@@ -110,7 +110,7 @@ def interaction_matrix(
         count = len(result.feature_names)
         cells = result.values.reshape(count, count, -1)[..., output_position(result, target)]
         label, diagonal, is_signed = "pairwise H²", "each feature's overall H²", False
-        output = output_of(result) if target is None else shortened(repr(target))
+        output = output_of(result, target)
     else:
         found = one_output(expect(result, Interactions, "interaction_matrix"), target)
         is_signed, output, diagonal = len(found) == 1, output_of(found), "main effects"

@@ -82,12 +82,16 @@ class Ruler:
         (ax.set_xlim if is_level else ax.set_ylim)(self.limits())
         name_axis(axis, self.column.name)
         room = inches(ax)[0 if is_level else 1]
-        ticks, labels = self._ticks(int(np.clip(room * 1.2, 3, 7)), int(room * 6))
+        ticks, labels = self._ticks(int(np.clip(room * 1.2, 5, 7)), int(room * 6))
+        crowded = is_level and (max(map(len, labels), default=0) + 1) * len(labels) > room * 13
         if self.missing_at is not None:
+            if self.levels is None and is_level and ticks:
+                apart = room * (self.missing_at - ticks[-1]) / np.ptp(self.limits())
+                if apart < 0.042 * (len(labels[-1]) + len("missing")):
+                    ticks, labels = ticks[:-1], labels[:-1]
             ticks, labels = [*ticks, self.missing_at], [*labels, "missing"]
             divider = (self.high + self.missing_at) / 2
             (ax.axvline if is_level else ax.axhline)(divider, color=MUTED, lw=0.6, ls=":")
-        crowded = is_level and (max(map(len, labels), default=0) + 1) * len(labels) > room * 13
         slant = SLANTED if crowded else {}
         axis.set_ticks(ticks, labels, **SMALL, **slant)
 
@@ -117,6 +121,16 @@ class Ruler:
     def is_slotted(self, values: Floats) -> Booleans:
         """Whether each value has a slot rather than a point."""
         return np.asarray(np.isnan(values) | (self.levels is not None))
+
+    def cell_edges(self, points: Floats) -> Floats:
+        """The two edges of a cell around each of some distinct points, from left to right."""
+        order = np.argsort(self.place(points))
+        places, slotted = self.place(points)[order], self.is_slotted(points)[order]
+        edges = places[:, None] + np.array([-0.48, 0.48]) * self.slot
+        if len(amounts := places[~slotted]) > 1:
+            middles = np.concatenate([amounts[:1], (amounts[1:] + amounts[:-1]) / 2, amounts[-1:]])
+            edges[~slotted] = np.column_stack([middles[:-1], middles[1:]])
+        return np.asarray(edges.ravel())
 
     def histogram(self, ax: Axes, values: Floats, weights: Floats | None = None) -> None:
         """Show along the foot of the axes how many rows lie where."""

@@ -11,7 +11,15 @@ from matplotlib.colors import Normalize
 from whyfast.options import between, whole
 from whyfast.plot.bars import INTERVAL_NOTE, intervals, tip
 from whyfast.plot.canvas import ROW_INCHES, caption, legend, padded, row_axes, write, zero_line
-from whyfast.plot.choice import Order, Ranking, attributions, one_row, sampling_note, spread
+from whyfast.plot.choice import (
+    Order,
+    Ranking,
+    attributions,
+    fit_note,
+    one_row,
+    sampling_note,
+    spread,
+)
 from whyfast.plot.palette import AMOUNTS, INK, MUTED, SIGNS, Color, Ramp, cycled, ramp
 from whyfast.plot.scale import Link, Scale
 from whyfast.plot.wording import Z_95, number, setting
@@ -98,7 +106,7 @@ def waterfall(
     write(ax, prediction, (path[-1], count - 0.3), (0, -8), weight="bold", **ends)
     ax.set(xlim=padded(reach.min(), reach.max(), 0.22, 0.22), ylim=(count + 0.5, -1.4))
     scale.mark(ax.xaxis)
-    caption(ax, INTERVAL_NOTE * bool(steps.margins.any()))
+    caption(ax, INTERVAL_NOTE * bool(steps.margins.any()), fit_note(row))
     return ax
 
 

@@ -2,12 +2,17 @@
 
 import math
 import textwrap
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from whyfast.results.axes import Sliceable
-from whyfast.results.result import Result
+from whyfast.results.fidelity import Surrogate
+from whyfast.results.lime import LimeAttribution
+from whyfast.results.parts import PartAttribution
+from whyfast.results.result import Result, counted
+from whyfast.results.rules import prediction_text
 
 Z_95 = 1.96
 """Half of a 95% interval, in standard errors."""
@@ -40,8 +45,32 @@ def number(value: float, span: float = 0.0, *, signed: bool = False) -> str:
     return text.replace("e+0", "e").replace("e+", "e").replace("e-0", "e-").replace("-", "−")
 
 
-def output_of(result: Result) -> str:
-    """The explained output and its scale."""
+def share(value: float) -> str:
+    """A share in percent; nothing if it is unknown."""
+    if 0 < value < 0.0005 or 0.9995 <= value < 1:
+        return "<0.1%" if value < 0.5 else ">99.9%"
+    return "" if math.isnan(value) else f"{value:.1%}".replace(".0%", "%")
+
+
+def answer_text(prediction: Any) -> str:
+    """What a rule predicts."""
+    return "" if prediction is None else prediction_text(prediction)
+
+
+def fidelity_text(result: Surrogate) -> str:
+    """How faithful a surrogate is, with the 95% interval."""
+    if not len(result.held_out):
+        return "fidelity unknown, as no rows were held out"
+    rows, margin = counted(len(result.held_out), "held-out row"), Z_95 * result.fidelity_error
+    if result.classes:
+        return f"agrees with the model on {result.fidelity:.1%} ± {margin:.1%} of {rows}"
+    return f"R² against the model {result.fidelity:.3f} ± {margin:.3f} on {rows}"
+
+
+def output_of(result: Result, target: Any = None) -> str:
+    """The explained output, or the one of several that `target` names, and its scale."""
+    if target is not None:
+        result = replace(result, output_names=(target,))
     label, target = result.output_label, result.target
     if target is not None and not isinstance(target, str):
         # "Probability of 1" would read as an amount.
@@ -62,7 +91,9 @@ def value_text(result: Sliceable, feature: int, row: int = 0) -> str:
 
 def setting(result: Sliceable, feature: int) -> str:
     """A feature with the first row's value of it, such as `age = 41`, if the row has values."""
-    if np.isnan(result.table.matrix(slice(1))).all():
+    if isinstance(result, LimeAttribution):
+        return str(result[:1, [feature]].descriptions()[0, 0])
+    if isinstance(result, PartAttribution) or np.isnan(result.table.matrix(slice(1))).all():
         return result.features[feature].name
     name, value = result.features[feature].name, shortened(value_text(result, feature), 20)
     return f"{shortened(name, 2 * NAME_WIDTH - 3 - len(value))} = {value}"

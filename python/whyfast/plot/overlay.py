@@ -1,0 +1,77 @@
+"""An image in grey, under the colours of its attributions."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from numpy.typing import NDArray
+
+from whyfast.errors import InputError
+from whyfast.options import between
+from whyfast.plot.canvas import axes_for, caption, color_bar
+from whyfast.plot.choice import expect, leading_output, sampling_note
+from whyfast.plot.palette import SIGNED, Ramp, ramp
+from whyfast.plot.wording import output_of
+from whyfast.results.parts import ImageAttribution
+
+
+class Picture(NamedTuple):
+    """An image with a value for each pixel.
+
+    Attributes:
+        pixels: (h, w), or (h, w, c), on any scale.
+        values: (h, w), or (h, w, c) to be summed over the channels.
+        label: What the values are.
+        note: What else to know.
+    """
+
+    pixels: NDArray[Any]
+    values: NDArray[Any]
+    label: str = "contribution"
+    note: str = ""
+
+
+def image(
+    result: ImageAttribution | Picture,
+    *,
+    target: Any = None,
+    cmap: Ramp = None,
+    key: bool = True,
+    alpha: float = 0.85,
+    limit: float | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The image, with what raises the output in orange and what lowers it in blue.
+
+    Args:
+        result: The attributions of one image.
+        target: The output to show; by default the highest.
+        cmap: The colours from a fall through zero to a rise.
+        key: Whether to show the scale of colours.
+        alpha: The opacity of the strongest colour. Weaker ones let more of the image through.
+        limit: The value at which the colours end, to compare images; by default the strongest.
+        ax: The axes to draw on; by default those of a new figure.
+    """
+    if not isinstance(result, Picture):
+        one = leading_output(expect(result, ImageAttribution, "image"), target)
+        label = f"contribution to the {output_of(one)}"
+        result = Picture(one.parts.image, one.heatmap(), label, sampling_note(one))
+    pixels, values = (np.atleast_3d(np.asarray(own, float)) for own in result[:2])
+    if pixels.ndim != 3 or values.ndim != 3 or pixels.shape[:2] != values.shape[:2]:
+        raise InputError(f"The image has shape {pixels.shape}, but its values {values.shape}.")
+    grey, values = Normalize()(pixels[..., :3].mean(axis=2)), values.sum(axis=2)
+    reach = (float(np.abs(values).max()) if limit is None else between("limit", limit, 0)) or 1
+    shades = ScalarMappable(Normalize(-reach, reach), ramp(cmap, SIGNED))
+    # Over a pale image, white for zero and the hues of the scale both stay true.
+    opacity = between("alpha", alpha, 0, 1) * np.clip(np.abs(values) / reach, 0, 1) ** 0.5
+    ax = axes_for(ax, 5.6, 0.5 + 4.2 * float(np.clip(grey.shape[0] / grey.shape[1], 0.4, 1.6)))
+    ax.imshow(grey, "gray", vmin=-1.3, vmax=1.05)
+    ax.imshow(values, shades.cmap, shades.norm, alpha=opacity, interpolation="nearest")
+    ax.set(xticks=[], yticks=[])
+    ax.spines[:].set_visible(False)
+    if key:
+        color_bar(ax, shades, "")
+    caption(ax, result.label, result.note)
+    return ax
