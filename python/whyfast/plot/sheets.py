@@ -83,7 +83,7 @@ def _decision_set(result: DecisionSet, most: int) -> Sheet:
 @sheet_of.register
 def _counterfactuals(result: Counterfactuals, most: int) -> Sheet:
     head, lines = result[:most], []
-    answers = [(own, own._texts()) for own in (head, *head.alternatives)]
+    answers = [(own, own.edits()) for own in (head, *head.alternatives)]
     for row in range(len(head)):
         for own, edits in answers:
             if not (found := own.found[row]) and own is not head:
@@ -92,8 +92,7 @@ def _counterfactuals(result: Counterfactuals, most: int) -> Sheet:
             lines.append(
                 {
                     "row": _row_label(head.table.index, row) * (own is head),
-                    "change": edits[row].replace("; ", "\n")
-                    or ("none needed" if found else "none found"),
+                    "change": "\n".join(edits[row]) or ("none needed" if found else "none found"),
                     "before": number(own.before[row], span),
                     "after": number(own.after[row], span) if found else "",
                     "cost": number(own.costs[row]) if found else "",

@@ -1,0 +1,135 @@
+"""What a report knows of its model and its rows, and what it may still spend.
+
+Each step of a report has a share of the budget of model rows, and sizes its sample to fit. Samples
+are the first rows of one shuffle, so a smaller one lies within a larger.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from whyfast import _core
+from whyfast.errors import InputError
+from whyfast.models import adapt, read_rows
+from whyfast.models.recognition import recognise
+from whyfast.results.importance import rows_used
+from whyfast.results.result import Result
+from whyfast.tables import Table, read_like
+from whyfast.typing import Data, Floats, Integers
+
+_Found = TypeVar("_Found", bound=Result)
+
+READ_MODEL_ROWS = 30_000_000
+"""What stands in for the budget where the model is read, and a row costs about a microsecond."""
+
+_PROBES = 4
+"""The rows on which a method tries a model before it starts, which it may leave uncounted."""
+
+
+@dataclass
+class Study:
+    """A model with its rows, and the record of what has been found out about it.
+
+    Attributes:
+        model: The user's model.
+        table: All rows.
+        background: The rows that stand in for absent features, if they are not those of `table`.
+        max_rows: The most rows in a sample.
+        budget: The model rows for the whole report; 0 for the default.
+        seed: The seed of the samples and of every method.
+        effort: `threads` and `progress`, for every method.
+    """
+
+    model: Any
+    table: Table
+    background: Table | None
+    max_rows: int
+    budget: int
+    seed: int
+    effort: dict[str, Any]
+    results: dict[str, Result] = field(default_factory=dict)
+    samples: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, model: Any, X: Data, background: Data, **settings: Any) -> "Study":
+        """Read the tables. A bound method such as `model.predict` stands for its model."""
+        estimator, bound = recognise(model)
+        model = model if bound is None else estimator.model
+        table = read_rows(model, X)
+        reference = (
+            None if background is None else read_like(table.schema, background, "background")
+        )
+        if len(table) < 10:
+            raise InputError(f"A report needs at least 10 rows, but X has {len(table)}.")
+        if reference is not None and not len(reference):
+            raise InputError("background has no rows. Pass at least one.")
+        return cls(model, table, reference, **settings)
+
+    def __post_init__(self) -> None:
+        """Find out what kind of model it is, and what it says on a sample."""
+        job = _core.Job(self.effort["threads"])
+        summed = adapt(self.model, [self.table], job, additive=True)
+        usual = adapt(self.model, [self.table], job)
+        self.kind = summed.kind if summed.additive else "callback"
+        self.unread = summed.unread
+        self.additive_output, self.output = summed.output, usual.output
+        self.output_names = usual.output_names
+        self.budget = self.budget or max(2_000_000, 4000 * self.table.width)
+        if self.kind != "callback":
+            self.budget = READ_MODEL_ROWS
+        self._turns = np.random.default_rng(self.seed).permutation(len(self.table))
+        self.pool = self.positions(self.affordable(0.02, 1))
+        self.outputs: Floats = usual.core.predict(self.table.matrix(self.pool), job)
+        self.spent = len(self.pool) + 2 * _PROBES
+        estimator = recognise(self.model)[0]
+        self.classes: list[Any] = (
+            list(estimator.classes() or []) if estimator.is_classifier() else []
+        )
+        if self.classes and isinstance(self.classes[0], list):
+            # Several labels for a row have no one class, so each label is an amount.
+            self.classes = []
+        elif not self.classes and _are_probabilities(self.outputs):
+            self.output = self.additive_output = "probability"
+            self.classes = list(range(self.outputs.shape[1]))
+            if len(self.classes) == 2:
+                self.outputs, self.output_names = self.outputs[:, 1:], (1,)
+
+    def affordable(self, share: float, cost: float) -> int:
+        """How many rows a share of the budget pays for, at `cost` model rows each."""
+        return int(min(share * self.budget // cost, self.max_rows, len(self.table)))
+
+    def positions(self, count: int) -> Integers:
+        """The positions of a random sample of the rows."""
+        return np.sort(self._turns[:count])
+
+    def rows(self, positions: Any) -> Data:
+        """Some rows, as the model takes them."""
+        return self.table.take(np.asarray(positions)).native()
+
+    def reference(self, most: int) -> Data:
+        """A random sample of the background."""
+        if self.background is None:
+            return self.rows(self.positions(most))
+        turns = np.random.default_rng(self.seed).permutation(len(self.background))
+        return self.background.take(np.sort(turns[:most])).native()
+
+    def sampled(self, count: int) -> str:
+        """A sample of the rows, in words."""
+        return rows_used(count, len(self.table))
+
+    def keep(self, name: str, result: _Found, sample: str) -> _Found:
+        """Put a result on the record, with what it was computed on."""
+        self.results[name], self.samples[name] = result, sample
+        self.spent += result.model_rows
+        return result
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """What every method that samples is given."""
+        return {"seed": self.seed, **self.effort}
+
+
+def _are_probabilities(outputs: Floats) -> bool:
+    adds_up = np.allclose(outputs.sum(axis=1), 1, atol=1e-4)
+    return outputs.shape[1] > 1 and adds_up and bool((outputs >= 0).all())
