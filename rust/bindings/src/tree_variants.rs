@@ -2,4 +2,92 @@
 
 /// Other readings of a tree ensemble.
 #[pyo3::pymodule(submodule)]
-pub mod tree_variants {}
+pub mod tree_variants {
+    use numpy::PyArray1;
+    use numpy::prelude::*;
+    use pyo3::prelude::*;
+    use whyfast_core::Result;
+    use whyfast_core::matrix::Matrix;
+    use whyfast_core::tree_variants as variants;
+    use whyfast_core::trees::{Ensemble, Node, Test, Tree, TreeModel};
+
+    use crate::arrays::{Block, Table, block, rows};
+    use crate::errors::{InputError, raise};
+    use crate::job::PyJob;
+    use crate::model::PyModel;
+
+    /// The number of a model's trees.
+    #[pyfunction]
+    fn count(model: &PyModel) -> PyResult<usize> {
+        Ok(trees(model)?.ensemble().trees().len())
+    }
+
+    /// The model of the first trees alone.
+    #[pyfunction]
+    fn first(model: &PyModel, count: usize) -> PyResult<PyModel> {
+        rebuilt(model, |ensemble| variants::first(ensemble, count))
+    }
+
+    /// The model with its covers counted on a table.
+    #[pyfunction]
+    fn recounted(model: &PyModel, table: Table<'_>, job: &PyJob) -> PyResult<PyModel> {
+        let (rows, ensemble) = (rows(&table)?, trees(model)?.ensemble());
+        let recounted = job.run(table.py(), |job| variants::recounted(ensemble, rows, job))?;
+        rebuilt(model, |_| Ok(recounted))
+    }
+
+    /// The credits along each row's paths, flat, and the base values.
+    #[pyfunction]
+    fn path_credits<'py>(
+        model: &PyModel,
+        table: Table<'py>,
+        job: &PyJob,
+    ) -> PyResult<[Bound<'py, PyArray1<f64>>; 2]> {
+        let (py, rows, ensemble) = (table.py(), rows(&table)?, trees(model)?.ensemble());
+        let found = job.run(py, |job| variants::path_credits(ensemble, rows, job))?;
+        Ok(found.map(|numbers| numbers.into_pyarray(py)))
+    }
+
+    /// The intercepts, and for each tree a row for each node: its left, right and default child,
+    /// feature, threshold and cover, and then its mean for each output.
+    #[pyfunction]
+    fn nodes<'py>(py: Python<'py>, model: &PyModel) -> PyResult<(Vec<f64>, Vec<Block<'py>>)> {
+        let ensemble = trees(model)?.ensemble();
+        let blocks =
+            ensemble.trees().iter().map(|tree| block(py, listed(tree, ensemble.outputs())));
+        Ok((ensemble.intercepts().to_vec(), blocks.collect::<PyResult<_>>()?))
+    }
+
+    fn listed(tree: &Tree, outputs: usize) -> Matrix {
+        let (mut listed, means) =
+            (Matrix::zeros(tree.nodes.len(), 6 + outputs), variants::node_means(tree));
+        for (at, means) in means.chunks_exact(tree.outputs.len()).enumerate() {
+            let row = listed.row_mut(at);
+            row[..5].copy_from_slice(&match &tree.nodes[at] {
+                Node::Leaf(_) => [-1.0, -1.0, -1.0, -1.0, 0.0],
+                Node::Branch { split, children } => {
+                    let [left, right] = children.map(f64::from);
+                    let threshold = if let Test::AtMost(at) = split.test { at } else { f64::NAN };
+                    let default = if split.missing_left { left } else { right };
+                    [left, right, default, split.feature.into(), threshold]
+                }
+            });
+            row[5] = tree.covers[at];
+            row[6..][tree.outputs.clone()].copy_from_slice(means);
+        }
+        listed
+    }
+
+    fn trees(model: &PyModel) -> PyResult<&TreeModel> {
+        model.get().trees().ok_or_else(|| InputError::new_err("The model is not made of trees."))
+    }
+
+    fn rebuilt(
+        model: &PyModel,
+        edit: impl FnOnce(&Ensemble) -> Result<Ensemble>,
+    ) -> PyResult<PyModel> {
+        let trees = trees(model)?;
+        let edited = edit(trees.ensemble()).map_err(raise)?;
+        TreeModel::new(edited.into(), trees.head().clone()).map(PyModel::new).map_err(raise)
+    }
+}
