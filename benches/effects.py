@@ -1,7 +1,7 @@
 """Global effects.
 
 All rows of each table, with the import of the model in whyfast's time. Partial dependence uses
-scikit-learn's grid of 100 points, or woodelf's. Slow peers run on a part of the work, which is named.
+grids of 100 points. Slow peers run on a part of the work, which is named.
 """
 
 import copy
@@ -47,7 +47,9 @@ def importance_line(work: str, model: Any, X: Any, y: Any, target: float) -> Lin
     seconds = {}
     for jobs in (1, 2):
         # Starting workers and sending them the model is paid once, not for each repeat.
-        (first, _), (third, theirs) = (once(partial(peer, n_repeats=n, n_jobs=jobs)) for n in (1, 3))
+        (first, _), (third, theirs) = (
+            once(partial(peer, n_repeats=n, n_jobs=jobs)) for n in (1, 3)
+        )
         if third < 1:
             seconds[f"n_jobs={jobs}"] = once(partial(peer, n_repeats=REPEATS, n_jobs=jobs))[0]
         else:
@@ -90,7 +92,9 @@ def ale_line(work: str, model: Any, X: Any, target: float) -> Line:
     ours = measure(partial(wf.ale, model, X))
     frame = pd.DataFrame(X, columns=list(ours.result))
     options = {"feature_type": "continuous", "plot": False}
-    seconds, curves = once(lambda: [PyALE.ale(frame, Scoring(model), [c], **options) for c in frame])
+    seconds, curves = once(
+        lambda: [PyALE.ale(frame, Scoring(model), [c], **options) for c in frame]
+    )
     # PyALE takes other quantiles. Where it has a bin for each value, the edges are the same.
     at = int(np.argmax([len(curve) for curve in curves]))
     edges = curves[at].index.to_numpy(float)
@@ -143,7 +147,7 @@ def bench_interactions() -> Iterator[Line]:
         codes = [np.unique(column, return_inverse=True)[1] for column in X.T]
         pairs = [first * len(X) + second for first, second in itertools.combinations(codes, 2)]
         points = sum(len(np.unique(keys)) for keys in codes + pairs)
-        # The callback's part is the joint dependence of one pair, at as many points as take a second.
+        # The callback's part is the joint dependence of one pair at 16 × 16 points.
         grid = {at: np.unique(X[:, at])[:16] for at in np.argsort([-c.max() for c in codes])[:2]}
         part = partial(wf.partial_dependence, X=X, features=[tuple(grid)], grid=grid)
         seconds, theirs = once(partial(part, data.scoring(model)))
@@ -166,7 +170,9 @@ def bench_callback() -> Iterator[Line]:
             "Deletion": partial(wf.feature_deletion, X=X[:3000], background=X[:50]),
             "H": partial(wf.interaction_strength, X=few, pairs=5),
         }.items():
-            yield limit_line(f"{title}, {work}: time outside the model", outside(method, model), 15, "%")
+            yield limit_line(
+                f"{title}, {work}: time outside the model", outside(method, model), 15, "%"
+            )
 
 
 def outside(method: Callable[[Any], Any], model: Any) -> float:
@@ -178,7 +184,8 @@ def outside(method: Callable[[Any], Any], model: Any) -> float:
         inside.append(seconds)
         return outputs
 
-    return 100 * (1 - (lambda total: sum(inside) / total)(once(partial(method, timed))[0]))
+    total, _ = once(partial(method, timed))
+    return 100 * (1 - sum(inside) / total)
 
 
 def bench_memory() -> Iterator[Line]:

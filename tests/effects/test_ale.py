@@ -94,3 +94,14 @@ def test_standard_errors_match_the_spread_over_fresh_rows(feature):
 def test_a_binned_feature_costs_two_model_rows_for_a_row():
     X = np.random.default_rng(0).normal(size=(500, 3))
     assert wf.ale(lambda X: X[:, 0], X).model_rows <= 2 * X.size + 2
+
+
+def test_given_edges_cover_the_rows_without_empty_bins_and_given_levels_keep_their_order():
+    X = np.array([[0, 1, 2, 7, 8, 9], [0, 1, 2, 0, 1, 2]]).T
+    grid = {0: [-5, 2.5, 4, 8, 20], 1: [2, 0, 5, 1]}
+    result = wf.ale(lambda X: X[:, 0] ** 2 + X[:, 1], X, grid=grid, categorical=1)
+    assert result[0].grid.tolist() == [0, 2.5, 8, 9]
+    assert_allclose(result[0].values - result[0].values[0], result[0].grid ** 2)
+    assert_allclose(result[1].values, [1, -1, 0])
+    with pytest.raises(wf.InputError, match="lacks 2"):
+        wf.ale(lambda X: X[:, 0], X, features=1, grid=[0, 1], categorical=1)

@@ -141,7 +141,7 @@ def test_frames_have_a_row_for_each_point_and_output():
         ({"features": [(0, 1, 2)]}, "pair of different"),
         ({"grid_size": 1}, "grid_size"),
         ({"grid": [1, 2]}, "several features"),
-        ({"features": 0, "grid": 5}, "grid_size"),
+        ({"features": 0, "grid": 5}, "list of values"),
         ({"features": 0, "grid": ["high"]}, "holds 'high'"),
         ({"features": 0, "grid": {1: [1]}}, "not among"),
         ({"sample_weight": [1]}, "sample_weight"),

@@ -217,3 +217,24 @@ def test_a_feature_of_two_values_costs_one_model_row_for_a_row():
 def test_bad_outcomes_and_metrics_are_named(name, y, options, message):
     with pytest.raises(wf.InputError, match=message):
         wf.permutation_importance(zoo.model(name), zoo.rows(6), y, **options)
+
+
+def test_votes_that_tie_in_a_forest_tie_here_and_the_forest_is_still_read():
+    X = zoo.rows(400, seed=3)
+    y = zoo.outcomes("binary", X)
+    model = RandomForestClassifier(20, random_state=0, max_features=1).fit(zoo.rows(400), y)
+    assert (model.predict_proba(X) == 0.5).sum() > 20
+    ours = under(scikit_learns_shuffles(400, 1, 0), model, X, y, "accuracy")
+    theirs = inspection.permutation_importance(model, X, y, n_repeats=1, random_state=0)
+    assert ours.method == "tree"
+    assert_allclose(ours.per_repeat, theirs.importances, atol=1e-12)
+
+
+def test_several_labels_for_a_row_are_scored_on_the_table():
+    X = zoo.rows(60)
+    y = (X[:, :2] > 0).astype(int)
+    model = RandomForestClassifier(3, random_state=0).fit(X, y)
+    metric = {"named": "accuracy", "function": metrics.zero_one_loss}
+    result = wf.permutation_importance(model, X, y, metric=metric, repeats=2)
+    assert result.baseline[0] == model.score(X, y)
+    assert_allclose(result["named"].values, result["function"].values, atol=1e-12)

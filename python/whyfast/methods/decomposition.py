@@ -58,7 +58,8 @@ def interaction_strength(
         target: The class or output. By default, a binary classifier's second class, and all
             outputs of other models.
         max_rows: Use a random sample of this many rows. By default all rows count, and work that
-            would not finish is refused: it grows with their square, unless trees add up.
+            would not finish is refused: it grows with their square, unless the model is read
+            and adds up.
         seed: The seed of that sample.
         threads: The threads of whyfast's own work; all cores by default.
         progress: Whether to show a bar. By default, after two seconds in a terminal or notebook.
@@ -198,7 +199,7 @@ class _Terms:
         """Refuse work that would not finish."""
         count, levels = len(self._rows), self._levels
         check_size(64 * wanted.terms, "Name fewer pairs.")
-        if self._model.kind == "tree" and self._model.additive:
+        if self._model.additive:
             return
         pairs = wanted.pairs(np.array(levels, np.float64)[:, None])
         points = sum(levels) + sum(min(levels[a] * levels[b], count) for a, b in pairs)
@@ -241,6 +242,9 @@ class _Terms:
     def _swept(self, terms: list[Any]) -> Iterator[tuple[Floats, Floats]]:
         """Each term's centred effect; for one feature, also the mean change by replacing it."""
         weights = None if self._survey.weights is None else self.shares
+        # The terms of a linear model are the same whatever the rest of the row holds.
+        is_linear = self._model.kind == "linear" and self._model.additive
+        rows, weights = (self._rows[:1], None) if is_linear else (self._rows, weights)
         for first in range(0, len(terms), self._batch):
             sweeps, places = [], []
             for columns in terms[first : first + self._batch]:
@@ -248,12 +252,12 @@ class _Terms:
                 masses = np.bincount(place, self.shares) if len(columns) == 1 else None
                 sweeps.append((columns, points, masses))
                 places.append(place)
-            core = self._model.core
-            swept = _core.effects.sweep(core, self._rows, sweeps, self._job, weights=weights)
+            swept = _core.effects.sweep(self._model.core, rows, sweeps, self._job, weights=weights)
             for place, (means, changes, _) in zip(places, swept, strict=True):
                 means = means.reshape(-1, self.centred.shape[1])
                 effect = (means - means[0])[place]
-                yield effect - self.shares @ effect, changes
+                effect -= self.shares @ effect
+                yield effect, -effect if is_linear else changes
 
     def _points(self, columns: tuple[int, ...]) -> tuple[Floats, Integers]:
         """The distinct values of one column or two, and each row's place among them."""

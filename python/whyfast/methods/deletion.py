@@ -4,6 +4,7 @@ A called model is asked for rows × the feature's distinct values in the backgro
 output adds up give the same numbers from one walk for each row.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -69,11 +70,10 @@ def feature_deletion(
         rows = table.matrix()
         predictions = adapted.core.predict(rows, job)
         values = np.empty((len(table), len(features), predictions.shape[1]))
-        step = max(2**23 // max(predictions.size, 1), 1)
-        for first in range(0, len(features), step):
-            swept = _core.effects.sweep(adapted.core, rows, maskings[first : first + step], job)
-            for at, (_, changes, _) in enumerate(swept, first):
-                values[:, at] = 0.0 - changes.reshape(predictions.shape)
+        is_linear = adapted.kind == "linear" and adapted.additive and len(rows) > 0
+        losses = (_linear_losses if is_linear else _losses)(adapted, rows, maskings, job)
+        for at, loss in enumerate(losses):
+            values[:, at] = loss.reshape(predictions.shape)
         base = sum(shares[at] @ adapted.core.predict(own, job) for at, own in reference.chunks())
     return Deletion(
         values=values,
@@ -87,6 +87,28 @@ def feature_deletion(
     ).squeezed()
 
 
+def _losses(
+    model: Model, rows: Floats, maskings: list[Masking], job: _core.Job
+) -> Iterator[Floats]:
+    """What the rows lose by each masking, a few of which are worked on at a time."""
+    step = max(2**23 // max(len(rows) * len(model.output_names), 1), 1)
+    for first in range(0, len(maskings), step):
+        for _, changes, _ in _core.effects.sweep(model.core, rows, maskings[first:][:step], job):
+            yield 0.0 - changes
+
+
+def _linear_losses(
+    model: Model, rows: Floats, maskings: list[Masking], job: _core.Job
+) -> Iterator[Floats]:
+    """The same for a sum of terms, which one row shows as well as any other."""
+    for columns, points, weights in maskings:
+        every = np.ascontiguousarray(np.vstack([points, rows[:, columns]]))
+        [(outputs, _, _)] = _core.effects.sweep(model.core, rows[:1], [(columns, every, None)], job)
+        outputs = outputs.reshape(len(every), -1)
+        terms = outputs - outputs[0]
+        yield terms[len(points) :] - weights @ terms[: len(points)]
+
+
 def _masking(background: Table, feature: Feature, shares: Floats) -> Masking:
     """A feature's columns, its distinct values in the background, and their weights."""
     counted = shares > 0
@@ -98,6 +120,6 @@ def _masking(background: Table, feature: Feature, shares: Floats) -> Masking:
 
 
 def _check_cost(model: Model, rows: int, maskings: list[Masking]) -> None:
-    is_free = model.kind == "tree" and model.additive
-    points = sum(len(own) for columns, own, _ in maskings if not is_free or len(columns) > 1)
+    free_columns = 0 if not model.additive else 1 if model.kind == "tree" else np.inf
+    points = sum(len(own) for columns, own, _ in maskings if len(columns) > free_columns)
     check_cost(model, rows * points, "Pass fewer rows as X or as background.")

@@ -5,23 +5,24 @@ asked for rows × points; trees give the same numbers from one walk for each row
 """
 
 import math
-from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from whyfast import _core
-from whyfast.errors import InputError, InputTypeError
 from whyfast.job import running
-from whyfast.methods.grids import Spread, categorical_columns, chosen_features, gathered
+from whyfast.methods.grids import (
+    Spread,
+    categorical_columns,
+    chosen_features,
+    gathered,
+    given_points,
+)
 from whyfast.methods.survey import Survey, averaged_model, check_size, squeezed
 from whyfast.models import read_rows
 from whyfast.options import whole
 from whyfast.results.effects import Axis, Effects
-from whyfast.tables import Column, Table, find_column
-from whyfast.tables.values import read_values
-from whyfast.tables.widening import widened
+from whyfast.tables import Table
 from whyfast.typing import Data, Floats
 
 _POINTS = {1: 50, 2: 20}
@@ -80,7 +81,7 @@ def partial_dependence(
     """
     table = read_rows(model, X)
     chosen = chosen_features(table.schema, features)
-    table, given = _given_points(table, chosen, grid)
+    table, given = given_points(table, chosen, grid)
     survey = Survey.of(table, max_rows=max_rows, seed=seed, sample_weight=sample_weight)
     size = None if grid_size is None else whole("grid_size", grid_size, 2)
     axes = _axes(table, chosen, given, size, categorical_columns(table.schema, categorical))
@@ -145,52 +146,6 @@ def _crossed(axes: tuple[Axis, ...]) -> Floats:
     """A row for each combination of the axes' points."""
     mesh = np.meshgrid(*(axis.numbers for axis in axes), indexing="ij", copy=False)
     return np.column_stack([numbers.ravel() for numbers in mesh])
-
-
-def _given_points(
-    table: Table, chosen: list[tuple[int, ...]], grid: Any
-) -> tuple[Table, dict[int, Floats]]:
-    """The user's points as numbers, and the table under a schema that can hold them."""
-    used = {at for columns in chosen for at in columns}
-    if grid is None:
-        return table, {}
-    if isinstance(grid, Mapping):
-        labels = {find_column(table.schema, name, "grid"): own for name, own in grid.items()}
-    elif len(used) == 1:
-        labels = dict.fromkeys(used, grid)
-    else:
-        raise InputTypeError("For several features, grid maps each to its points: {'age': [20]}.")
-    columns, points = list(table.schema.columns), {}
-    for at, own in labels.items():
-        if at not in used:
-            raise InputError(f"grid names {columns[at].name!r}, which is not among the features.")
-        columns[at], points[at] = _read_points(columns[at], own)
-    return replace(table, schema=replace(table.schema, columns=tuple(columns))), points
-
-
-def _read_points(column: Column, labels: Any) -> tuple[Column, Floats]:
-    if np.ndim(labels) != 1 or not len(labels):
-        raise InputError(
-            f"The grid of {column.name!r} must be a list of values. For a number of points, use "
-            "grid_size."
-        )
-    if column.kind == "date":
-        try:
-            return column, np.array([column.number(label) for label in labels])
-        except (TypeError, ValueError) as error:
-            raise InputError(f"The grid of {column.name!r} must hold dates.") from error
-    values = np.fromiter(labels, object)
-    if column.storage.kind in "iuf" and not column.is_categorical:
-        # Points that the column's own type holds must not change the type that the model gets.
-        try:
-            with np.errstate(invalid="ignore", over="ignore"):
-                stored = (numbers := values.astype(np.float64)).astype(column.storage)
-            if column.storage.kind == "f" or (stored == numbers).all():
-                return column, stored.astype(np.float64)
-        except (TypeError, ValueError):
-            pass
-    wider, cells = widened(column, read_values(column.name, values), "grid")
-    return wider, cells.numbers()
 
 
 def _sampling_errors(survey: Survey, means: Floats, curves: Floats) -> Floats:

@@ -5,8 +5,8 @@ in which no value weighs more than one point's share, so that a column of mostly
 all its points.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -15,6 +15,8 @@ import numpy as np
 from whyfast.errors import InputError, InputTypeError
 from whyfast.results.effects import Axis, Effect, Effects
 from whyfast.tables import Column, Schema, Table, find_column
+from whyfast.tables.values import read_values
+from whyfast.tables.widening import widened
 from whyfast.typing import Floats, Integers
 
 _PERCENTS = np.linspace(0, 1, 101)
@@ -49,6 +51,49 @@ def categorical_columns(schema: Schema, categorical: Any) -> set[int]:
     named = [] if categorical is None else listing("categorical", categorical)
     declared = {find_column(schema, column, "categorical") for column in named}
     return declared | {at for at, column in enumerate(schema.columns) if column.is_categorical}
+
+
+def given_points(
+    table: Table, chosen: list[tuple[int, ...]], grid: Any
+) -> tuple[Table, dict[int, Floats]]:
+    """The user's points as numbers, and the table under a schema that can hold them."""
+    used = {at for columns in chosen for at in columns}
+    if grid is None:
+        return table, {}
+    if isinstance(grid, Mapping):
+        labels = {find_column(table.schema, name, "grid"): own for name, own in grid.items()}
+    elif len(used) == 1:
+        labels = dict.fromkeys(used, grid)
+    else:
+        raise InputTypeError("For several features, grid maps each to its points: {'age': [20]}.")
+    columns, points = list(table.schema.columns), {}
+    for at, own in labels.items():
+        if at not in used:
+            raise InputError(f"grid names {columns[at].name!r}, which is not among the features.")
+        columns[at], points[at] = _read_points(columns[at], own)
+    return replace(table, schema=replace(table.schema, columns=tuple(columns))), points
+
+
+def _read_points(column: Column, labels: Any) -> tuple[Column, Floats]:
+    if np.ndim(labels) != 1 or not len(labels):
+        raise InputError(f"The grid of {column.name!r} must be a list of values.")
+    if column.kind == "date":
+        try:
+            return column, np.array([column.number(label) for label in labels])
+        except (TypeError, ValueError) as error:
+            raise InputError(f"The grid of {column.name!r} must hold dates.") from error
+    values = np.fromiter(labels, object)
+    if column.storage.kind in "iuf" and not column.is_categorical:
+        # Points that the column's own type holds must not change the type that the model gets.
+        try:
+            with np.errstate(invalid="ignore", over="ignore"):
+                stored = (numbers := values.astype(np.float64)).astype(column.storage)
+            if column.storage.kind == "f" or (stored == numbers).all():
+                return column, stored.astype(np.float64)
+        except (TypeError, ValueError):
+            pass
+    wider, cells = widened(column, read_values(column.name, values), "grid")
+    return wider, cells.numbers()
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,13 @@ from whyfast.methods.ale.curves import Moments, binned_curve, level_curve
 from whyfast.methods.ale.ordering import Likeness
 from whyfast.methods.ale.stops import Stops
 from whyfast.methods.ale.surfaces import surface
-from whyfast.methods.grids import Spread, categorical_columns, chosen_features, gathered
+from whyfast.methods.grids import (
+    Spread,
+    categorical_columns,
+    chosen_features,
+    gathered,
+    given_points,
+)
 from whyfast.methods.survey import Survey, averaged_model, squeezed
 from whyfast.models import read_rows
 from whyfast.options import whole
@@ -36,6 +42,7 @@ def ale(
     *,
     features: Any = None,
     bins: int | None = None,
+    grid: Any = None,
     categorical: Any = None,
     output: str | None = None,
     target: Any = None,
@@ -54,6 +61,9 @@ def ale(
         bins: The most bins for a numeric feature: 20 by default, 10 within a pair. They hold about
             equal numbers of rows. A category gets all its levels; unordered ones are put in an
             order in which neighbours have similar rows. Missing values get a point of their own.
+        grid: For some features, the edges of the bins or the order of the levels, as a mapping; or
+            just those, for a lone feature. The outer edges move to the data's extremes, and a bin
+            without rows joins the next.
         categorical: Numeric columns whose values are codes.
         output: "probability", "raw", or "prediction" for a regressor with a link. By default, the
             probability or the prediction.
@@ -74,11 +84,13 @@ def ale(
         >>> wf.ale(lambda X: 3 * X[:, 0] + X[:, 1], X)["x0"].values
         array([-3.,  0.,  3.])
     """
-    survey = Survey.of(read_rows(model, X), max_rows=max_rows, seed=seed)
-    table = survey.table
+    table = read_rows(model, X)
     chosen = chosen_features(table.schema, features)
+    table, given = given_points(table, chosen, grid)
+    survey = Survey.of(table, max_rows=max_rows, seed=seed)
+    table = survey.table
     bins = None if bins is None else whole("bins", bins)
-    stops = _stops(table, chosen, bins, categorical_columns(table.schema, categorical))
+    stops = _stops(table, chosen, given, bins, categorical_columns(table.schema, categorical))
 
     with running("Local effects", len(chosen), threads=threads, progress=progress) as job:
         adapted = averaged_model(model, [table], job, output, target)
@@ -97,15 +109,21 @@ def ale(
 
 
 def _stops(
-    table: Table, chosen: list[tuple[int, ...]], bins: int | None, categorical: set[int]
+    table: Table,
+    chosen: list[tuple[int, ...]],
+    given: dict[int, Floats],
+    bins: int | None,
+    categorical: set[int],
 ) -> dict[tuple[int, ...], list[Stops]]:
     likeness = Likeness(table, categorical)
 
     def stops(at: int, order: int) -> Stops:
         spread = Spread.of(table, at, is_categorical=at in categorical)
+        if at in given:
+            return Stops.given(spread, given[at])
         if spread.is_categorical:
             return Stops.of_levels(spread, likeness.order(at, spread))
-        return Stops.of_amounts(spread, bins or _BINS[order])
+        return Stops.of_amounts(spread, spread.points((bins or _BINS[order]) + 1, with_ends=True))
 
     found = {columns: [stops(at, len(columns)) for at in columns] for columns in chosen}
     for own in found.values():

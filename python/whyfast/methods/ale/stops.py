@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from whyfast.errors import InputError
 from whyfast.methods.grids import Spread
+from whyfast.options import listed
 from whyfast.results.effects import Axis
 from whyfast.typing import Floats, Integers
 
@@ -36,16 +38,28 @@ class Stops:
         return cls(spread.axis(points), spread.values[:-1], places, is_exact=True)
 
     @classmethod
-    def of_amounts(cls, spread: Spread, bins: int) -> "Stops":
-        """The edges of bins; or all values, if there are no more."""
-        edges = spread.points(bins + 1, with_ends=True)
-        points, is_exact = spread.with_missing(edges), len(edges) == len(spread.values)
+    def of_amounts(cls, spread: Spread, edges: Floats) -> "Stops":
+        """Ascending edges, from the least value to the greatest, with rows in each bin."""
+        points, is_exact = spread.with_missing(edges), np.array_equal(edges, spread.values)
         if len(edges) < 2 or (is_exact and not spread.missing):
             return cls.of_levels(spread, points)
         places = np.minimum(np.arange(len(edges) + 1), len(points) - 1)
         median = spread.values[np.searchsorted(spread.reached, spread.reached[-1] / 2)]
         anchor = int(np.searchsorted(edges, median)) if spread.missing else None
         return cls(spread.axis(points), edges[:-1], places, is_exact=False, anchor=anchor)
+
+    @classmethod
+    def given(cls, spread: Spread, points: Floats) -> "Stops":
+        """The user's own order of levels, or edges."""
+        values = spread.values
+        if spread.is_categorical:
+            levels = [at for at in dict.fromkeys(points.tolist()) if at in values]
+            if lacking := [spread.column.label(at) for at in np.setdiff1d(values, levels)]:
+                raise InputError(f"The grid of {spread.column.name!r} lacks {listed(lacking)}.")
+            return cls.of_levels(spread, spread.with_missing(np.array(levels)))
+        inner = np.unique(points[(points > values[:1].sum()) & (points < values[-1:].sum())])
+        _, filled = np.unique(np.searchsorted(values, inner, "right"), return_index=True)
+        return cls.of_amounts(spread, np.unique([*values[:1], *inner[filled], *values[-1:]]))
 
     @property
     def points(self) -> Floats:

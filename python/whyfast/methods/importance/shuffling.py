@@ -11,7 +11,7 @@ import numpy as np
 
 from whyfast import _core
 from whyfast.errors import InputError
-from whyfast.methods.importance.metrics import Metric
+from whyfast.methods.importance.judges import Metric
 from whyfast.methods.importance.outcomes import Outcomes
 from whyfast.methods.importance.tallies import Batch, JudgedTally, NativeTally, Tally
 from whyfast.methods.survey import Survey, squeezed

@@ -8,6 +8,8 @@ pub mod local;
 mod margins;
 pub mod swaps;
 pub mod sweep;
+#[cfg(test)]
+mod tests;
 
 use crate::matrix::Rows;
 use crate::model::Model;

@@ -1,10 +1,12 @@
 //! The outputs of rows in which one player at a time takes its values from a donor.
 //!
 //! Each row has a few donors of its own, so it has players × donors variants. Any model is
-//! [asked](asking) for the distinct ones. Trees are read along the variants' [detours].
+//! [asked](asking) for the distinct ones. Trees are [read](reading).
 
 mod asking;
 mod detours;
+mod reading;
+mod walkers;
 
 use crate::job::Job;
 use crate::matrix::{Matrix, Rows};
@@ -34,7 +36,6 @@ pub struct Swaps<'a> {
 }
 
 /// The outputs of a run of rows.
-#[derive(Default)]
 pub struct Swapped {
     /// The number of its first row.
     pub first: usize,
@@ -61,7 +62,7 @@ impl Swaps<'_> {
         );
         let units_per_row = units / self.rows.len().max(1) as f64;
         match model.trees() {
-            Some(trees) => detours::run(self, trees, units_per_row, job, take),
+            Some(trees) => reading::run(self, trees, units_per_row, job, take),
             None => asking::run(self, model, units_per_row, job, take),
         }
     }

@@ -22,7 +22,7 @@ use crate::trees::{Ensemble, Node, Split, Tree, TreeModel};
 /// The most pairs of a row and a tree, or cells of rows, in a block.
 const BLOCK_PAIRS: usize = 1 << 22;
 /// The margins of a sweep that a block aims at, where each row keeps its own.
-const BLOCK_MARGINS: usize = 1 << 17;
+const BLOCK_MARGINS: usize = 3 << 17;
 /// The most results of blocks that wait to be added.
 const WAVE_CELLS: usize = 1 << 22;
 /// Beyond this many nodes, looking for points that no split tells apart takes longer than it saves.

@@ -110,11 +110,12 @@ impl Visits {
             let rank = |list: &&mut &[Entry]| (list[0].start, list[0].node);
             lists.iter_mut().filter(|list| !list.is_empty()).min_by_key(rank)?.split_off_first()
         });
-        merged.filter_map(move |&Entry { node, start, end, .. }| {
-            (start >= covered).then(|| {
-                covered = end;
-                (node, &self.order[usize::from(start)..usize::from(end)])
-            })
-        })
+        let is_outermost = move |entry: &&Entry| {
+            let is_outside = entry.start >= covered;
+            covered = covered.max(entry.end);
+            is_outside
+        };
+        let rows = |entry: &Entry| &self.order[usize::from(entry.start)..usize::from(entry.end)];
+        merged.filter(is_outermost).map(move |entry| (entry.node, rows(entry)))
     }
 }

@@ -1,0 +1,166 @@
+//! Many walkers going down a tree together, one level at a time, without branches.
+//!
+//! A level is taken in groups. Each step's results go to fixed places, and vector comparisons then
+//! sort them out. So no address depends on a step's outcome, and no step waits for the one before.
+
+use fearless_simd::{i64x8, prelude::*};
+
+use crate::trees::routes::Target;
+
+/// The walkers that are sorted out together.
+const GROUP: usize = 64;
+
+/// A row, or some of its variants, at a node. As a number it is positive at a split, negative at a
+/// leaf, and zero without donors.
+#[derive(Clone, Copy, Default)]
+pub struct Walker(i64);
+
+impl Walker {
+    /// A walker with a bit for each of its donors.
+    #[inline(always)]
+    pub fn new(target: Target, slot: u16, donors: u16) -> Self {
+        let packed = i64::from(target) << 32 | i64::from(slot) << 16 | i64::from(donors);
+        Self(std::hint::select_unpredictable(donors == 0, 0, packed))
+    }
+
+    /// The same walker at another node.
+    #[inline(always)]
+    pub fn at(self, target: Target) -> Self {
+        Self(i64::from(target) << 32 | self.0 & 0xFFFF_FFFF)
+    }
+
+    /// Its node.
+    #[inline(always)]
+    pub fn target(self) -> Target {
+        (self.0 >> 32) as Target
+    }
+
+    /// The number of its node, if that is a leaf.
+    #[inline(always)]
+    pub fn leaf(self) -> u32 {
+        !self.target() as u32
+    }
+
+    /// Its player times the rows in a block, plus its row.
+    #[inline(always)]
+    pub fn slot(self) -> u16 {
+        (self.0 >> 16) as u16
+    }
+
+    /// Its donors.
+    #[inline(always)]
+    pub fn donors(self) -> u16 {
+        self.0 as u16
+    }
+}
+
+/// The walkers in one tree.
+#[derive(Default)]
+pub struct Walkers {
+    moving: Vec<Walker>,
+    next: Vec<Walker>,
+    ended: Vec<Walker>,
+}
+
+impl Walkers {
+    /// Starts over with the walkers that it takes from a list.
+    #[inline(always)]
+    pub fn start<S: Simd>(&mut self, simd: S, walkers: &mut Vec<Walker>) {
+        self.moving.clear();
+        self.ended.clear();
+        walkers.resize(walkers.len().next_multiple_of(GROUP), Walker(0));
+        for group in walkers.as_chunks().0 {
+            let [moving, ended] = signs(simd, group);
+            keep(group, moving, &mut self.moving);
+            keep(group, ended, &mut self.ended);
+        }
+        walkers.clear();
+    }
+
+    /// Replaces each moving walker by what `step` makes of it; or, where `step` also says that it
+    /// divides, by the two of `fork`. Says whether any still move.
+    #[inline(always)]
+    pub fn advance<S: Simd>(
+        &mut self,
+        simd: S,
+        step: impl Fn(Walker) -> (Walker, bool),
+        fork: impl Fn(Walker) -> [Walker; 2],
+    ) -> bool {
+        for walkers in self.moving.chunks(GROUP) {
+            let (mut firsts, mut dividing) = ([Walker(0); GROUP], 0u64);
+            for (&walker, first) in walkers.iter().zip(&mut firsts).rev() {
+                let (moved, divides) = step(walker);
+                (*first, dividing) = (moved, dividing << 1 | u64::from(divides));
+            }
+            let mut seconds = [Walker(0); GROUP];
+            for second in &mut seconds[..dividing.count_ones() as usize] {
+                let place = dividing.trailing_zeros() as usize % GROUP;
+                [firsts[place], *second] = fork(walkers[place]);
+                dividing &= dividing.wrapping_sub(1);
+            }
+            for group in [&firsts, &seconds] {
+                let [moving, ended] = signs(simd, group);
+                keep(group, moving, &mut self.next);
+                keep(group, ended, &mut self.ended);
+            }
+        }
+        self.turn_over()
+    }
+
+    /// Likewise, where `step` always makes two walkers, of which the second is set `aside`.
+    #[inline(always)]
+    pub fn advance_apart<S: Simd>(
+        &mut self,
+        simd: S,
+        aside: &mut Vec<Walker>,
+        step: impl Fn(Walker) -> [Walker; 2],
+    ) -> bool {
+        for walkers in self.moving.chunks(GROUP) {
+            let (firsts, seconds) = (&mut [Walker(0); GROUP], &mut [Walker(0); GROUP]);
+            for ((&walker, first), second) in walkers.iter().zip(&mut *firsts).zip(&mut *seconds) {
+                [*first, *second] = step(walker);
+            }
+            let ([moving, ended], [inner, outer]) = (signs(simd, firsts), signs(simd, seconds));
+            keep(firsts, moving, &mut self.next);
+            keep(firsts, ended, &mut self.ended);
+            keep(seconds, inner | outer, aside);
+        }
+        self.turn_over()
+    }
+
+    /// Those that have reached their leaves.
+    pub fn ended(&self) -> &[Walker] {
+        &self.ended
+    }
+
+    fn turn_over(&mut self) -> bool {
+        std::mem::swap(&mut self.moving, &mut self.next);
+        self.next.clear();
+        !self.moving.is_empty()
+    }
+}
+
+/// A bit for each walker that is at a split, and for each that is at a leaf.
+#[inline(always)]
+fn signs<S: Simd>(simd: S, group: &[Walker; GROUP]) -> [u64; 2] {
+    let (mut positive, mut negative) = (0, 0);
+    for (walkers, place) in group.as_chunks::<8>().0.iter().zip((0..).step_by(8)) {
+        let numbers = i64x8::load_array(simd, walkers.map(|walker| walker.0));
+        positive |= numbers.simd_gt(0).to_bitmask() << place;
+        negative |= numbers.simd_lt(0).to_bitmask() << place;
+    }
+    [positive, negative]
+}
+
+/// Appends the `chosen` walkers to a list.
+#[inline(always)]
+fn keep(group: &[Walker; GROUP], mut chosen: u64, list: &mut Vec<Walker>) {
+    let count = chosen.count_ones() as usize;
+    list.reserve(count);
+    for place in &mut list.spare_capacity_mut()[..count] {
+        place.write(group[chosen.trailing_zeros() as usize % GROUP]);
+        chosen &= chosen.wrapping_sub(1);
+    }
+    // SAFETY: the loop has written that many more walkers. Zeroing them first took as long again.
+    unsafe { list.set_len(list.len() + count) };
+}

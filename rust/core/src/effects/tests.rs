@@ -1,0 +1,98 @@
+//! What is read from trees against a plain walk, on ensembles full of ties, sets and missing
+//! values.
+
+use std::sync::Arc;
+
+use super::swaps::Swaps;
+use super::sweep::{Subjects, Sweep};
+use crate::job::{Job, Workers};
+use crate::link::Head;
+use crate::matrix::Matrix;
+use crate::trees::TreeModel;
+use crate::trees::random::Kind;
+
+const ROWS: usize = 70;
+
+/// Models with rows, and with as many values to write into them.
+fn cases() -> impl Iterator<Item = (TreeModel, Matrix, Matrix)> {
+    let base = Kind {
+        features: 4,
+        outputs: 2,
+        trees: 6,
+        depth: 5,
+        stops: 0.1,
+        symmetric: false,
+        levels: 9,
+    };
+    let kinds = [
+        base,
+        Kind { trees: 0, ..base },
+        Kind { depth: 1, stops: 0.5, ..base },
+        Kind { depth: 11, stops: 0.02, levels: 200, outputs: 1, ..base },
+    ];
+    kinds.into_iter().zip(0..).map(|(kind, seed)| {
+        let rng = &mut crate::rng::stream(seed, &[]);
+        let model = TreeModel::new(Arc::new(kind.ensemble(rng)), Head::identity(kind.outputs));
+        (model.unwrap(), kind.rows(ROWS, rng), kind.rows(ROWS, rng))
+    })
+}
+
+fn edited(model: &TreeModel, row: &[f64], columns: &[usize], values: &[f64]) -> Vec<f64> {
+    let mut row = row.to_vec();
+    columns.iter().for_each(|&column| row[column] = values[column]);
+    model.ensemble().margins(&row)
+}
+
+fn assert_close(found: &[f64], expected: &[f64]) {
+    assert_eq!(found.len(), expected.len());
+    assert!(found.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-11));
+}
+
+#[test]
+fn swaps_equal_a_walk_of_each_variant_at_every_level_of_vector_instructions() {
+    let players = [vec![3], vec![0, 2]];
+    for (model, rows, pool) in cases() {
+        for donors in [1, 7, 16] {
+            let donor = |row: usize, donor: usize| pool.row((row + 3 * donor) % ROWS);
+            let write_donors = &|row: usize, cells: &mut [f64]| {
+                cells.chunks_mut(4).zip(0..).for_each(|(c, at)| c.copy_from_slice(donor(row, at)));
+            };
+            let mut expected = Vec::new();
+            for (row, columns) in (0..ROWS).flat_map(|row| players.iter().map(move |p| (row, p))) {
+                let variant = |at| edited(&model, rows.row(row), columns, donor(row, at));
+                expected.extend((0..donors).flat_map(variant));
+            }
+            let (rows, players) = (rows.view(), &players[..]);
+            let swaps =
+                Swaps { rows, players, donors, write_donors, wants_own: true, keeps_ties: false };
+            for (_, simd) in crate::simd::available() {
+                let job = Job::quiet(Workers::new(Some(2)).unwrap().with_simd(simd));
+                let mut found: Vec<f64> = Vec::new();
+                swaps.run(&model, 0.0, &job, &mut |block| found.extend(&block.variants)).unwrap();
+                assert_close(&found, &expected);
+            }
+        }
+    }
+}
+
+#[test]
+fn sweeps_equal_a_walk_of_each_row_at_each_point() {
+    let job = Job::quiet(Workers::new(Some(2)).unwrap());
+    for (model, rows, pool) in cases() {
+        for columns in [&[1][..], &[2, 0]] {
+            let cells = pool.view().iter().flat_map(|row| columns.iter().map(|&c| row[c]));
+            let points = Matrix::new(cells.collect(), columns.len());
+            let sweeps = [Sweep { columns, points: points.view(), weights: None }];
+            let [pooled, each] = [false, true].map(|individual| {
+                let subjects = Subjects { rows: rows.view(), weights: None, individual };
+                subjects.sweep(&model, &sweeps, &job).unwrap().remove(0)
+            });
+            let mut expected = Vec::new();
+            for row in rows.view().iter() {
+                expected.extend(pool.view().iter().flat_map(|at| edited(&model, row, columns, at)));
+            }
+            assert_close(&each.individual, &expected);
+            assert_close(&pooled.means, &each.means);
+        }
+    }
+}
