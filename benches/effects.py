@@ -4,7 +4,6 @@ All rows of each table, with the import of the model in whyfast's time. Partial 
 grids of 100 points. Slow peers run on a part of the work, which is named.
 """
 
-import copy
 import itertools
 import time
 from collections.abc import Callable, Iterator
@@ -116,23 +115,15 @@ def bench_dependence() -> Iterator[Line]:
 def bench_woodelf() -> Iterator[Line]:
     from woodelf.pdp import woodelf_pdp
 
-    for work, kind, model, X, _ in cases(TREES):
-        if kind == "forest" and len(X) > 10_000:
-            X, work = X[:5000], f"{work}, 5,000 rows"
-        part, share = model, 1.0
-        if kind == "forest":
-            part, share = copy.copy(model), 1 / len(model.estimators_)
-            part.estimators_ = model.estimators_[:1]
+    # woodelf does not finish a single unpruned tree, so forests are left out.
+    for work, _, model, X, _ in cases(("xgboost", "lightgbm")):
         frame = pd.DataFrame(X, columns=[f"x{at}" for at in range(X.shape[1])])
-        seconds, (curves, points) = once(partial(woodelf_pdp, part, frame, verbose=False))
-        # woodelf explains a booster's margin, and a forest's first class.
-        options = {"grid": dict(enumerate(points.to_numpy().T)), "output": "raw"}
-        found = wf.partial_dependence(part, X, **options)
+        seconds, (curves, points) = once(partial(woodelf_pdp, model, frame, verbose=False))
+        grid = dict(enumerate(points.to_numpy().T))
+        ours = measure(partial(wf.partial_dependence, model, X, grid=grid, output="raw"))
         for name, curve in curves.items():
-            assert_allclose(abs(np.diff(found[name].values)), abs(np.diff(curve)), atol=1e-3)
-        ours = measure(partial(wf.partial_dependence, model, X, **options))
-        peer = "woodelf-explainer" + ("" if share == 1 else ", scaled from one tree")
-        yield ratio_line(f"Dependence of the margin, {work}", ours, peer, seconds / share, 5)
+            assert_allclose(np.diff(ours.result[name].values), np.diff(curve), atol=1e-3)
+        yield ratio_line(f"Dependence of the margin, {work}", ours, "woodelf-explainer", seconds, 5)
 
 
 def bench_ale() -> Iterator[Line]:
