@@ -12,7 +12,7 @@ from whyfast.plot.choice import Lineup, Order, RowOrder, attributions, sampling_
 from whyfast.plot.palette import FAINT, INK, MUTED, OTHER, SIGNS, Color, cycled
 from whyfast.plot.scale import Link, Scale
 from whyfast.plot.steps import Steps
-from whyfast.plot.wording import folded, number
+from whyfast.plot.wording import folded, number, shortened
 from whyfast.results.attribution import Attribution
 
 
@@ -42,7 +42,7 @@ def force(
     found = attributions(result, target, "force")
     steps, scale = Steps.of(found, max_features, order), Scale(found, link)
     if len(found) == 1:
-        return _one_row(axes_for(ax, 10, 2.7), found, steps, scale, cycled(colors or SIGNS, 2))
+        return _one_row(axes_for(ax, 10, 2.9), found, steps, scale, cycled(colors or SIGNS, 2))
     lineup = Lineup.of(found, steps.values, row_order, 160)
     fills = [*cycled(colors, steps.named), OTHER, FAINT]
     ax = axes_for(ax, 9, 4.2)
@@ -84,7 +84,10 @@ def _one_row(ax: Axes, row: Attribution, steps: Steps, scale: Scale, colors: lis
         amount = number(values[at], signed=True)
         amount += f" ± {number(steps.margins[at])}" if steps.margins[at] else ""
         write(ax, amount, (middle, -0.75), (0, -8), ha="center", color=color, weight="bold")
+        name, equals, value = steps.labels[at].rpartition(" = ")
         label = folded(steps.labels[at], letters)
+        if equals and len(steps.labels[at]) > letters:
+            label = f"{folded(name, letters)}\n= {shortened(value, letters - 2)}"
         write(ax, label, (middle, -0.75), (0, -15), ha="center", va="top", fontsize=8.5)
     ax.vlines([prediction, base], [0, 1], [1.25, 2.05], colors=[INK, MUTED], linewidth=1, zorder=1)
     behind = {"facecolor": "white", "edgecolor": "none", "pad": 1}
@@ -92,7 +95,7 @@ def _one_row(ax: Axes, row: Attribution, steps: Steps, scale: Scale, colors: lis
     write(ax, text, (prediction, 1.25), (0, 7), ha="center", weight="bold", bbox=behind)
     text = f"base value {scale.text(base, right - left)}"
     write(ax, text, (base, 2.05), (0, 6), ha="center", color=MUTED)
-    ax.set(xlim=(left, right), ylim=(-2.5, 2.6), yticks=[])
+    ax.set(xlim=(left, right), ylim=(-2.8, 2.6), yticks=[])
     ax.spines["left"].set_visible(False)
     scale.mark(ax.xaxis)
     caption(ax, "± gives 95% intervals" * bool(steps.margins.any()))

@@ -104,7 +104,8 @@ def waterfall(
     write(ax, f"base value {scale.text(path[0], span)}", (path[0], -0.7), (0, 7), **ends)
     prediction = f"prediction {scale.text(row.predictions[0], span)}"
     write(ax, prediction, (path[-1], count - 0.3), (0, -8), weight="bold", **ends)
-    ax.set(xlim=padded(reach.min(), reach.max(), 0.22, 0.22), ylim=(count + 0.5, -1.4))
+    room = 0.035 * max(6, *(len(number(value, signed=True)) for value in values))
+    ax.set(xlim=padded(reach.min(), reach.max(), room, room), ylim=(count + 0.5, -1.4))
     scale.mark(ax.xaxis)
     caption(ax, INTERVAL_NOTE * bool(steps.margins.any()), fit_note(row))
     return ax

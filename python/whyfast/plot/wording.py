@@ -1,6 +1,7 @@
 """Names and numbers as they are written on a plot."""
 
 import math
+import re
 import textwrap
 from dataclasses import replace
 from typing import Any
@@ -71,12 +72,9 @@ def output_of(result: Result, target: Any = None) -> str:
     """The explained output, or the one of several that `target` names, and its scale."""
     if target is not None:
         result = replace(result, output_names=(target,))
-    label, target = result.output_label, result.target
-    if target is not None and not isinstance(target, str):
-        # "Probability of 1" would read as an amount.
-        named = f" of class {target}" if result.output == "probability" else f" (target {target})"
-        label = label.replace(f" of {target!r}", named)
-    return shortened(label, 60)
+    # "Probability of 1" would read as an amount.
+    named = r" of class \1" if result.output == "probability" else r" (target \1)"
+    return shortened(re.sub(r" of (-?[\d.]+|True|False)$", named, result.output_label), 60)
 
 
 def value_text(result: Sliceable, feature: int, row: int = 0) -> str:

@@ -115,7 +115,8 @@ class _Explainer:
                 "Counterfactual",
                 self._counterfactual,
                 "Counterfactual: the smallest change that was found to alter the answer. It "
-                f"describes the model, and need not be possible in life.{kept}",
+                "describes the model, and need not be possible in life. Its cost counts typical "
+                f"deviations; plausibility is the share of real rows that are as unusual.{kept}",
             ),
         ]
 

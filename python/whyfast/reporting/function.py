@@ -158,7 +158,11 @@ def _model_name(model: Any) -> str:
 
 def _facts(study: Study, values: Attribution, ranked: list[int]) -> dict[str, str]:
     table = study.table
-    task = f"chooses among {listed(study.classes)}" if study.classes else "predicts amounts"
+    task = (
+        f"chooses among the classes {listed(study.classes)}"
+        if study.classes
+        else "predicts amounts"
+    )
     facts = {
         "Model": f"{_model_name(study.model)}, which {task}",
         "Data": f"{counted(len(table), 'row')} of {counted(table.width, 'feature')}",

@@ -136,8 +136,8 @@ def effects(study: Study, ranked: list[int], target: Any) -> Section:
     thin = " Thin lines follow single rows." * is_lone
     reading = (
         f"Each panel sets one feature to the values along its axis, in all rows, and shows the "
-        f"mean {output_of(found)}.{thin} Grey bars show where the data lie: trust a curve least where "
-        "they are low, or where the feature is tied to others."
+        f"mean {output_of(found)}.{thin} Grey bars show where the data lie: trust a curve least "
+        "where they are low, or where the feature is tied to others."
     )
     body = drawn(plot.effects, found, individual=40)
     return Section("effects", "Effects: how the main features act", [Block(reading, body)])
