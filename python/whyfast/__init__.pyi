@@ -61,3 +61,7 @@ from .results.pick import Pick as Pick
 from .results.reasons import Reason as Reason, Reasons as Reasons
 from .results.rules import Condition as Condition, Rule as Rule
 from .results.surrogate_tree import SurrogateTree as SurrogateTree, TreeNode as TreeNode
+from .errors import OutputError as OutputError
+from .storage import load as load
+from .batch.job import BatchSummary as BatchSummary, explain_files as explain_files
+from .batch.explainer import BatchExplainer as BatchExplainer

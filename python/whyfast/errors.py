@@ -25,5 +25,9 @@ class CostError(WhyfastError, ValueError):
     """Work that would not finish or not fit in memory, refused before it starts."""
 
 
+class OutputError(WhyfastError):
+    """An output that is another job's, or in use, and so is left as it is."""
+
+
 class MissingExtraError(WhyfastError, ImportError):
     """A feature whose optional packages are not installed."""

@@ -1,5 +1,7 @@
 """Results whose arrays run along rows, features and outputs, and are sliced together."""
 
+import importlib
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from numbers import Integral
@@ -66,6 +68,11 @@ class Sliceable(Result):
             for name, own, array in self._arrays()
         }
         return replace(self, axes=tuple(axes), **arrays)
+
+    def to_parquet(self, path: str | os.PathLike[str]) -> None:
+        """Write the result and its rows to a Parquet file, from which `load` brings it back."""
+        # Results lie below their storage, so they reach it by name.
+        importlib.import_module("whyfast.storage").to_parquet(self, path)
 
     def __len__(self) -> int:
         """The length of the first axis."""

@@ -1,0 +1,6 @@
+"""Explaining tables that are larger than memory: files in, a Parquet data set out."""
+
+from whyfast.extras import require
+
+for _package in ("duckdb", "filelock", "pandas", "pyarrow"):
+    require(_package, "batch")

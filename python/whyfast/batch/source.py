@@ -1,0 +1,132 @@
+"""The rows of a job: matched to the model's columns, typed, and cut into parts of one size."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from whyfast.batch.files import READ_ERRORS, File, opened, unreadable
+from whyfast.batch.inputs import Inputs, as_arrow, feature_names, fitted_names, matched
+from whyfast.batch.text import BadValue
+from whyfast.errors import InputError
+
+
+class Part(NamedTuple):
+    """Consecutive rows: their number among the parts, the kept columns and the model's."""
+
+    number: int
+    kept: Any
+    features: Any
+
+
+class Source:
+    """A file or a folder, as a model reads it.
+
+    Args:
+        path: The file or the folder.
+        model: The model.
+        keep: Columns to pass through as they are.
+        names: The model's columns, if it does not know them. By default, all that are not kept.
+        inputs: The types of another source of the same job, which this one must follow.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        model: Any,
+        keep: Sequence[str] = (),
+        *,
+        names: Sequence[str] | None = None,
+        inputs: Inputs | None = None,
+    ) -> None:
+        names = inputs.names if inputs else fitted_names(model) or names
+        self.files = opened(Path(path), [*(names or ()), *keep])
+        first = self.files[0]
+        self.keep = [first.header[at] for at in matched(keep, first.header, str(first.path))]
+        self._names = list(names or feature_names(first.header, self.keep))
+        if not self._names:
+            raise InputError(f"{first.path} has no columns besides those that are kept.")
+        head = next(self._batches(first))
+        self._kept_types = [cells.type for cells in head[: len(self.keep)]]
+        sample = pa.table(head[len(self.keep) :], names=self._names)
+        self.inputs = inputs or Inputs(model, self._names, sample, first.spelling)
+        self._sizes: list[int] = []
+
+    def survey(self) -> int:
+        """Read and convert every row, so that a bad one stops the job at its start; count them."""
+        self._sizes = [sum(len(features) for _, features in self._typed(f)) for f in self.files]
+        return sum(self._sizes)
+
+    def parts(self, size: int) -> Iterator[Part]:
+        """All rows in parts of `size`, and the rest; at least one part."""
+        number, held = 0, None
+        for file in self.files:
+            for tables in self._typed(file):
+                held = (
+                    tables
+                    if held is None
+                    else tuple(map(pa.concat_tables, zip(held, tables, strict=True)))
+                )
+                while len(held[1]) >= size:
+                    yield Part(number, held[0][:size], held[1][:size])
+                    number, held = number + 1, (held[0][size:], held[1][size:])
+        if held is not None and (len(held[1]) or not number):
+            yield Part(number, *held)
+
+    def whole(self) -> Part:
+        """All rows at once."""
+        return next(self.parts(2**62))
+
+    def blame(self, bad: BadValue, first: int) -> InputError:
+        """The error for a bad value among the rows from number `first` on, after a survey."""
+        row = first + bad.row
+        for file, size in zip(self.files, self._sizes, strict=True):
+            if row < size:
+                return bad.at(str(file.path), row)
+            row -= size
+        raise AssertionError("the row lies in a file")
+
+    def _batches(self, file: File) -> Iterator[list[Any]]:
+        where = str(file.path)
+        positions = matched(self.keep, file.header, where) + matched(
+            self._names, file.header, where
+        )
+        try:
+            yield from file.batches(positions)
+        except (*READ_ERRORS, OSError) as error:
+            raise unreadable(file.path, error) from error
+
+    def _typed(self, file: File) -> Iterator[tuple[Any, ...]]:
+        first = 0
+        for columns in self._batches(file):
+            kept, features = columns[: len(self.keep)], columns[len(self.keep) :]
+            for name, cells, dtype in zip(self.keep, kept, self._kept_types, strict=True):
+                if cells.type != dtype:
+                    raise InputError(
+                        f"{name!r} is {cells.type} in {file.path}, but {dtype} before it."
+                    )
+            try:
+                typed = self.inputs.typed(features, file.spelling)
+            except BadValue as bad:
+                raise bad.at(str(file.path), first + bad.row) from None
+            yield pa.table(kept, names=self.keep), pa.table(typed, names=self._names)
+            first += len(features[0])
+
+
+def read_tables(
+    model: Any, data: str | os.PathLike[str], background: Any, keep: Sequence[str]
+) -> tuple[Source, Any]:
+    """The data as a source, and a background file or table as an Arrow table of the same types.
+
+    For a model without column names, the background's columns are the features.
+    """
+    if background is None:
+        return Source(data, model, keep), None
+    if not isinstance(background, str | os.PathLike):
+        table = as_arrow(background)
+        return Source(data, model, keep, names=feature_names(table.column_names, keep)), table
+    header = opened(Path(background), ())[0].header
+    source = Source(data, model, keep, names=feature_names(header, keep))
+    return source, Source(background, model, inputs=source.inputs).whole().features

@@ -1,0 +1,177 @@
+"""The `whyfast` command. It imports the library only once a command runs, so help is instant."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from whyfast.errors import OutputError, WhyfastError
+
+_EPILOG = """\b
+MODEL is an XGBoost, LightGBM or CatBoost file, a .skops file, module:attribute,
+or with --trust-pickle a pickle or joblib file.
+DATA is a Parquet, Arrow or CSV file, or a folder of them.
+
+\b
+Exit codes: 0 done; 1 failed, as on a full disk; 2 bad arguments, data or model;
+3 the output is in use or is another job's; 130 interrupted."""
+
+Command = Callable[..., None]
+
+
+class _Commands(click.Group):
+    """Turns the errors that a user can mend into one line and an exit code."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (WhyfastError, OSError, ImportError) as error:
+            click.echo(f"Error: {error}", err=True)
+            ctx.exit(
+                3 if isinstance(error, OutputError) else 2 if isinstance(error, WhyfastError) else 1
+            )
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(130)
+
+
+@click.group(
+    cls=_Commands, epilog=_EPILOG, context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(package_name="whyfast", prog_name="whyfast")
+def main() -> None:
+    """Explain machine-learning models on tables of any size."""
+
+
+def _command(function: Command) -> click.Command:
+    """A command with the arguments and options that all of them take."""
+    command = main.command(epilog=_EPILOG)(function)
+    command.params[:0] = [click.Argument(["model"]), click.Argument(["data"], type=Path)]
+    command.params += [
+        click.Option(
+            ["--seed"], type=int, default=0, show_default=True, help="Seed of all sampling."
+        ),
+        click.Option(["--threads"], type=int, help="Threads to use.  [default: all cores]"),
+        click.Option(["--trust-pickle"], is_flag=True, help="Allow a model file that runs code."),
+        click.Option(
+            ["--progress/--no-progress"], default=None, help="Show a bar.  [default: in a terminal]"
+        ),
+    ]
+    return command
+
+
+def _names(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str]:
+    return [name.strip() for value in values for name in value.split(",")]
+
+
+def _columns(flag: str, name: str, meaning: str) -> Any:
+    text = f"{meaning} Repeat it, or separate names by commas."
+    return click.option(flag, name, multiple=True, metavar="COLUMN", callback=_names, help=text)
+
+
+_target = click.option("--target", metavar="CLASS", help="The class or output to explain.")
+_scale = click.option(
+    "--scale",
+    "output",
+    type=click.Choice(["raw", "probability", "prediction"]),
+    help="The scale of the model's output.",
+)
+_ignore = _columns("--ignore", "ignore", "Columns that are no features, for a model without names.")
+_overwrite = click.option("--overwrite", is_flag=True, help="Replace the output file if it exists.")
+_table_out = click.option(
+    "--out", type=Path, metavar="FILE", help="Also write a .parquet table or a .png picture."
+)
+
+
+@_command
+@click.option(
+    "--out", required=True, type=Path, metavar="DIR", help="Folder for the Parquet output."
+)
+@click.option(
+    "--method",
+    type=click.Choice(["shapley", "lime", "anchors", "counterfactuals"]),
+    default="shapley",
+    show_default=True,
+)
+@click.option(
+    "--background",
+    type=Path,
+    metavar="FILE",
+    help="Reference rows. Only Shapley values of trees can do without.",
+)
+@_columns("--keep", "keep", "Columns to pass through, such as an id.")
+@click.option(
+    "--top", type=int, metavar="K", help="Write the K strongest reasons, not every feature."
+)
+@_target
+@_scale
+@click.option("--budget", type=int, help="Model rows for each explained row.")
+@click.option("--precision", type=float, help="For anchors: the precision to certify.")
+@click.option(
+    "--desired", metavar="CLASS|LOW:HIGH", help="For counterfactuals: the outcome to reach."
+)
+@_columns("--fixed", "fixed", "For counterfactuals: columns that must not change.")
+@click.option("--part-rows", type=int, help="Rows in each output file.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
+def explain(**options: Any) -> None:
+    """Explain every row of DATA into a Parquet data set.
+
+    After a crash or an interrupt, the same command resumes.
+    """
+    from whyfast.batch import commands
+
+    click.echo(commands.explain(**_given(options)))
+
+
+@_command
+@click.option("--label", required=True, metavar="COLUMN", help="The column of true outcomes.")
+@click.option("--metric", help="A metric, such as r2 or roc_auc.")
+@click.option("--repeats", type=int, default=5, show_default=True, help="Shuffles of each feature.")
+@_ignore
+@_table_out
+@_overwrite
+def importance(**options: Any) -> None:
+    """Rank the features by permutation importance."""
+    from whyfast.batch import commands
+
+    click.echo(commands.importance(**_given(options)))
+
+
+@_command
+@_columns("--feature", "features", "Features to show.  [default: all]")
+@click.option(
+    "--method",
+    type=click.Choice(["pdp", "ale"]),
+    default="pdp",
+    show_default=True,
+    help="Partial dependence, or accumulated local effects.",
+)
+@_target
+@_scale
+@_ignore
+@_table_out
+@_overwrite
+def effects(**options: Any) -> None:
+    """Show how the output changes with each feature, on average."""
+    from whyfast.batch import commands
+
+    click.echo(commands.effects(**_given(options)))
+
+
+@_command
+@click.option("--out", required=True, type=Path, metavar="FILE", help="The HTML file to write.")
+@click.option("--label", metavar="COLUMN", help="The column of true outcomes, to score the model.")
+@click.option("--title", help="The report's title.")
+@_target
+@_ignore
+@_overwrite
+def report(**options: Any) -> None:
+    """Write a self-contained HTML report on the model."""
+    from whyfast.batch import commands
+
+    click.echo(commands.report(**_given(options)))
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None and value != []}
