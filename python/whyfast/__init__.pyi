@@ -22,7 +22,7 @@ from .methods.importance import permutation_importance as permutation_importance
 from .methods.lime import lime as lime, lime_image as lime_image, lime_text as lime_text
 from .methods.lore import lore as lore
 from .methods.muse import muse as muse
-from .methods.owen import owen as owen
+from .methods.owen import owen as owen, owen_image as owen_image, owen_text as owen_text
 from .methods.pick import submodular_pick as submodular_pick
 from .methods.shapley.explainer import ShapleyExplainer as ShapleyExplainer
 from .methods.shapley.functions import (
