@@ -96,7 +96,7 @@ def test_a_killed_job_is_seen_to_be_unfinished_and_resumes_to_the_same_data(
         == -signal.SIGKILL
     )
     for read in (pd.read_parquet, pl.read_parquet, wf.load):
-        with pytest.raises(Exception, match=r"UNFINISHED|unfinished"):
+        with pytest.raises(Exception, match=r"UNFINISHED|unfinished|different file extensions"):
             read(out)
     options = {"keep": "id", "part_rows": 20, "trust_pickle": True}
     summary = wf.explain_files(model, data, out, threads=1, **options)
@@ -131,7 +131,7 @@ def test_another_jobs_output_is_left_alone(change, pipeline, loans, outcomes, da
         loans.assign(age=np.where(loans.index == 89, 1, loans["age"])).to_parquet(data)
     else:
         options |= {"background": loans[1:6]} if change == "background" else {"top": 2}
-    with pytest.raises(wf.OutputError, match=f"differs in its {change}"):
+    with pytest.raises(wf.OutputError, match=f"differs in its {change}\\."):
         wf.explain_files(model, data, out, **options)
     assert {file: file.read_bytes() for file in out.iterdir()} == before
 

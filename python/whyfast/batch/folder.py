@@ -78,8 +78,8 @@ def _check_owner(path: Path, job: dict[str, Any]) -> None:
         raise OutputError(
             f"{path} holds other files, such as {names[0]}. Choose an empty folder."
         ) from None
-    if changed := [key for key in job if earlier.get(key) != job[key]]:
+    if changed := next((key for key in job if earlier.get(key) != job[key]), None):
         raise OutputError(
-            f"{path} holds the output of a job that differs in its {' and '.join(changed)}. "
+            f"{path} holds the output of a job that differs in its {changed}. "
             "Choose another folder, or delete this one to start afresh."
         )

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from whyfast.batch.text import Spelling, converted, is_text, looks_numeric
+from whyfast.batch.text import MISSING, Spelling, converted, is_text, looks_numeric
 from whyfast.errors import InputError, InputTypeError
 from whyfast.models import Expected, expected_columns
 from whyfast.options import listed
@@ -113,7 +113,8 @@ def _settled(name: str, need: Expected, cells: Any, spelling: Spelling) -> _Inpu
     if len({type(level) for level in levels}) == 1 and isinstance(levels[0], str | int | float):
         dtype = pa.array(levels[:1]).type
     elif need.kind == "text":
-        dtype = pa.string()
+        # Such a model takes no missing values, so a cell that reads "NA" is that text.
+        dtype, levels = pa.string(), MISSING[1:]
     elif is_text(dtype):
         is_number = need.kind == "number" or (spelling.all_text and looks_numeric(cells, spelling))
         dtype = pa.float64() if is_number else pa.string()

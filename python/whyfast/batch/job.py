@@ -113,8 +113,8 @@ def explain_files(
     size = usual if part_rows is None else whole("part_rows", part_rows)
     chosen = {name: value for name, value in options.items() if name != "threads"}
     recipe.facts["job"] = job = {
-        "model": _fingerprint(digest(model_files), behaviour),
         "input": digest([file.path for file in source.files]),
+        "model": _fingerprint(digest(model_files), behaviour),
         "background": _fingerprint(recipe.background),
         "options": _fingerprint(
             method, source.keep, top, size, sorted(({"seed": 0} | chosen).items())

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from whyfast.errors import InputError
 
-_MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None")
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None")
 """What CSV files write for a missing value."""
 
 _TRUTHS = {"true": "1", "false": "0"}
@@ -122,5 +122,5 @@ def _labels(cells: Any, levels: Sequence[Any]) -> Any:
         cells = pc.if_else(
             pc.and_not(pc.is_in(trimmed, known), pc.is_in(cells, known)), trimmed, cells
         )
-    markers = pa.array([marker for marker in _MISSING if marker not in levels], pa.string())
+    markers = pa.array([marker for marker in MISSING if marker not in levels], pa.string())
     return pc.if_else(pc.is_in(cells, markers), None, cells).cast(pa.string())
