@@ -14,7 +14,8 @@ test: $(VENV)/has-test develop-quick
 	cargo test --profile quick -p whyfast-core
 	$(BIN)/python -m pytest -q
 
-test-all: $(VENV)/has-wide develop-quick
+# Also takes Java 17+ for Spark, and chromium. Comparisons with shap need Python 3.12+.
+test-all: $(VENV)/has-wide test
 	$(BIN)/python -m pytest -q tests/wide
 
 lint: $(VENV)/has-lint

@@ -1,11 +1,14 @@
-from . import plot as plot
+from . import glassbox as glassbox, plot as plot
 from ._core import __version__ as __version__
+from .batch.explainer import BatchExplainer as BatchExplainer
+from .batch.job import BatchSummary as BatchSummary, explain_files as explain_files
 from .errors import (
     CostError as CostError,
     InputError as InputError,
     InputTypeError as InputTypeError,
     MissingExtraError as MissingExtraError,
     ModelError as ModelError,
+    OutputError as OutputError,
     UnreadableModelError as UnreadableModelError,
     WhyfastError as WhyfastError,
 )
@@ -19,11 +22,13 @@ from .methods.decomposition import (
 from .methods.deletion import feature_deletion as feature_deletion
 from .methods.dependence import partial_dependence as partial_dependence
 from .methods.importance import permutation_importance as permutation_importance
+from .methods.influence import influence as influence
 from .methods.lime import lime as lime, lime_image as lime_image, lime_text as lime_text
 from .methods.lore import lore as lore
 from .methods.muse import muse as muse
 from .methods.owen import owen as owen, owen_image as owen_image, owen_text as owen_text
 from .methods.pick import submodular_pick as submodular_pick
+from .methods.prototypes import prototypes as prototypes
 from .methods.shapley.explainer import ShapleyExplainer as ShapleyExplainer
 from .methods.shapley.functions import (
     shapley as shapley,
@@ -46,6 +51,7 @@ from .results.importance import (
     Importance as Importance,
     PermutationImportance as PermutationImportance,
 )
+from .results.influence import Influence as Influence
 from .results.lime import LimeAttribution as LimeAttribution
 from .results.local_rules import (
     CounterfactualRule as CounterfactualRule,
@@ -58,10 +64,8 @@ from .results.parts import (
     TextAttribution as TextAttribution,
 )
 from .results.pick import Pick as Pick
+from .results.prototypes import Prototypes as Prototypes
 from .results.reasons import Reason as Reason, Reasons as Reasons
 from .results.rules import Condition as Condition, Rule as Rule
 from .results.surrogate_tree import SurrogateTree as SurrogateTree, TreeNode as TreeNode
-from .errors import OutputError as OutputError
 from .storage import load as load
-from .batch.job import BatchSummary as BatchSummary, explain_files as explain_files
-from .batch.explainer import BatchExplainer as BatchExplainer

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from whyfast.errors import MissingExtraError
 from whyfast.typing import Frame
 
 
@@ -57,6 +58,14 @@ class Result(ABC):
         """Draw the result with the fitting function of `whyfast.plot`, and return its axes."""
         # Results lie below plots, so they reach them by name.
         return importlib.import_module("whyfast.plot").draw(self, **options)
+
+    def _repr_html_(self) -> str | None:
+        """A table or a highlighted text for a notebook; None leaves it to show the `repr`."""
+        try:
+            html: str | None = importlib.import_module("whyfast.plot").notebook_html(self)
+        except MissingExtraError:
+            return None
+        return html
 
     @abstractmethod
     def to_frame(self) -> Frame:
