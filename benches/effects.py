@@ -43,9 +43,11 @@ def assert_close(found: Any, expected: Any) -> None:
 def importance_line(work: str, model: Any, X: Any, y: Any, target: float) -> Line:
     ours = measure(partial(wf.permutation_importance, model, X, y, repeats=REPEATS))
     peer = partial(inspection.permutation_importance, model, X, y, random_state=0)
+    # Workers are started beforehand, as they are kept between calls.
+    inspection.permutation_importance(model, X[:50], y[:50], n_repeats=1, n_jobs=2)
     seconds = {}
     for jobs in (1, 2):
-        # Starting workers and sending them the model is paid once, not for each repeat.
+        # Sending the model to the workers is paid once, not for each repeat.
         (first, _), (third, theirs) = (
             once(partial(peer, n_repeats=n, n_jobs=jobs)) for n in (1, 3)
         )

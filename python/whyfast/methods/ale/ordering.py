@@ -42,7 +42,8 @@ class Likeness:
         squares -= squares.mean(axis=0)
         line = np.linalg.eigh(squares.mean(axis=1, keepdims=True) - squares)[1][:, -1].round(9)
         # Either direction fits as well. This one does not depend on the linear algebra library.
-        return points.take(np.argsort(line * -np.sign(line[line != 0][0]), kind="stable"))
+        ordered: Floats = points[np.argsort(line * -np.sign(line[line != 0][0]), kind="stable")]
+        return ordered
 
     def _distances(self, position: int, points: Floats) -> Floats:
         count, width = len(points), self._table.width
