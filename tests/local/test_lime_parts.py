@@ -43,6 +43,11 @@ def test_a_short_text_gets_the_exact_fit_from_one_call_for_each_mask():
     assert result.model_rows <= 2**9 + 2
 
 
+def test_a_tree_fits_negation_in_a_short_text():
+    result = wf.lime_text(mood, "this is not bad", tree_depth=2)
+    assert_allclose([result.fidelity, result.local_predictions], [1, 0.9])
+
+
 def test_sampled_values_are_within_their_errors_of_the_exact_fit():
     words = ["not", "bad", "long", *"abcdefghij"]
     masks, weights = expected_masks(13, 2000, coins=False)

@@ -87,7 +87,7 @@ def lime(
             adapted.core, reference.matrix(), columns, parts, sampling, fitting, job
         )
         arrays: dict[str, Any] = {}
-        for rows, matrix in table.chunks(16 * table.width * adapted.core.outputs):
+        for rows, matrix in table.chunks(64 * table.width * adapted.core.outputs):
             flat = explainer.explain(matrix, table.schema.keys(matrix), job)
             for name, part in shaped(flat, table.width, adapted.core).items():
                 if name not in arrays:

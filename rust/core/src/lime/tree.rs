@@ -29,7 +29,7 @@ impl<C: Octet> Neighbourhood<C> {
         let binned = Binned::new(rows.view(), &kinds, BINS, None);
         let targets = Targets::new(Outcomes::Amounts(Rows::new(outputs, 1)), Some(&self.weights));
         // Where every mask occurs once, one sample can stand for hundreds.
-        let min_leaf = if self.weights[0] > 1.0 { 1 } else { MIN_LEAF };
+        let min_leaf = if self.weights.iter().any(|&w| w > 1.0) { 1 } else { MIN_LEAF };
         let weighty = (0..samples as u32).filter(|&sample| self.weights[sample as usize] > 0.0);
         let tree = fit(&binned, &targets, weighty, Growth { max_depth, min_leaf }, None);
 
