@@ -6,7 +6,8 @@ drop-in's own module objects, so that a class is the same class under either nam
 
 import importlib
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
@@ -44,13 +45,30 @@ def uninstall() -> None:
     """Let later imports reach the libraries themselves again."""
     if _FINDER in sys.meta_path:
         sys.meta_path.remove(_FINDER)
-    while _FINDER.displaced:
-        library, modules = _FINDER.displaced.popitem()
-        _evict(library)
-        sys.modules.update(modules)
-        package, _, attribute = library.rpartition(".")
-        if package in sys.modules and library in modules:
-            setattr(sys.modules[package], attribute, modules[library])
+    for library in [*_FINDER.displaced]:
+        _restore(library)
+
+
+@contextmanager
+def suspended(library: str) -> Iterator[None]:
+    """Inside this block, imports of a library reach the library itself."""
+    is_served = library in _FINDER.displaced
+    if is_served:
+        _restore(library)
+    try:
+        yield
+    finally:
+        if is_served:
+            install(library)
+
+
+def _restore(library: str) -> None:
+    modules = _FINDER.displaced.pop(library)
+    _evict(library)
+    sys.modules.update(modules)
+    package, _, attribute = library.rpartition(".")
+    if package in sys.modules and library in modules:
+        setattr(sys.modules[package], attribute, modules[library])
 
 
 def _evict(library: str) -> dict[str, ModuleType]:

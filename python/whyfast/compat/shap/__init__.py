@@ -1,1 +1,93 @@
-"""The interface of shap 0.54."""
+"""The interface of shap 0.54. Modules keep shap's paths, since programs import from them."""
+
+import importlib
+from typing import Any
+
+from whyfast.compat.shap import actions, datasets, explainers, links, maskers, models, utils
+from whyfast.compat.shap._cohorts import Cohorts
+from whyfast.compat.shap._explanation import Explanation
+from whyfast.compat.shap.actions import ActionOptimizer
+from whyfast.compat.shap.explainers import (
+    AdditiveExplainer,
+    CoalitionExplainer,
+    ExactExplainer,
+    KernelExplainer,
+    LinearExplainer,
+    PartitionExplainer,
+    PermutationExplainer,
+    SamplingExplainer,
+    TreeExplainer,
+    other,
+)
+from whyfast.compat.shap.explainers._explainer import Explainer
+from whyfast.compat.shap.utils import sample
+from whyfast.compat.shap.utils._legacy import kmeans
+
+__version__ = "0.54.1"
+"""The release whose interface this follows. Programs branch on it."""
+
+__all__ = [
+    "ActionOptimizer",
+    "AdditiveExplainer",
+    "CoalitionExplainer",
+    "Cohorts",
+    "ExactExplainer",
+    "Explainer",
+    "Explanation",
+    "KernelExplainer",
+    "LinearExplainer",
+    "PartitionExplainer",
+    "PermutationExplainer",
+    "SamplingExplainer",
+    "TreeExplainer",
+    "actions",
+    "datasets",
+    "explainers",
+    "kmeans",
+    "links",
+    "maskers",
+    "models",
+    "other",
+    "sample",
+    "utils",
+]
+
+# The names that need matplotlib, with their module in `plots` and their name there.
+_PLOTS = {
+    "approximate_interactions": ("_scatter", "approximate_interactions"),
+    "bar_plot": ("_bar", "bar_legacy"),
+    "decision_plot": ("_decision", "decision"),
+    "dependence_plot": ("_scatter", "dependence_legacy"),
+    "embedding_plot": ("_scatter", "embedding"),
+    "force_plot": ("_force", "force"),
+    "getjs": ("_force", "getjs"),
+    "group_difference_plot": ("_bar", "group_difference"),
+    "heatmap_plot": ("_beeswarm", "heatmap"),
+    "image_plot": ("_image", "image"),
+    "initjs": ("_force", "initjs"),
+    "monitoring_plot": ("_scatter", "monitoring"),
+    "multioutput_decision_plot": ("_decision", "multioutput_decision"),
+    "partial_dependence_plot": ("_partial_dependence", "partial_dependence"),
+    "save_html": ("_force", "save_html"),
+    "summary_plot": ("_beeswarm", "summary_legacy"),
+    "text_plot": ("_text", "text"),
+    "violin_plot": ("_beeswarm", "violin"),
+    "waterfall_plot": ("_waterfall", "waterfall"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    """A plot, which is imported when it is first used."""
+    if name == "plots":
+        return importlib.import_module(f"{__name__}.plots")
+    if name not in _PLOTS:
+        raise AttributeError(
+            f"whyfast's shap has no {name!r}. docs/shap-dropin.md lists what it has."
+        )
+    module, own = _PLOTS[name]
+    return getattr(importlib.import_module(f"{__name__}.plots.{module}"), own)
+
+
+def __dir__() -> list[str]:
+    """All names, with the plots."""
+    return [*globals(), *_PLOTS, "plots"]

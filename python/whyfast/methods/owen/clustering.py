@@ -48,7 +48,7 @@ def by_redundancy(matrix: Floats, target: Floats, linkage: str, seed: int | None
         # One made-up row at the overall mean steadies small bins and fills empty ones.
         sums = np.bincount(own, seen, _MOST_BINS + 1) + seen.mean()
         means: Floats = sums / (np.bincount(own, minlength=_MOST_BINS + 1) + 1)
-        return means[bins[column]]
+        return np.asarray(means[bins[column]])
 
     distances = np.ones((width, width))
     for first in range(width):
@@ -57,8 +57,8 @@ def by_redundancy(matrix: Floats, target: Floats, linkage: str, seed: int | None
             lost = np.mean((signal - fitted(second, signal))[held] ** 2)
             distances[first, second] = min(lost / variance, 1)
     both = np.array([side[np.triu_indices(width, 1)] for side in (distances, distances.T)])
-    choose = {"single": both.min, "complete": both.max}.get(linkage, both.mean)
-    return _linked(choose(axis=0), linkage)
+    share = {"single": 0, "complete": 1}.get(linkage, 0.5)
+    return _linked(np.quantile(both, share, axis=0), linkage)
 
 
 def _linked(distances: Floats, linkage: str) -> Floats:

@@ -1,0 +1,50 @@
+"""Shapes and indexing of the things that an `Explanation` holds.
+
+These are arrays, frames, sparse matrices, lists of names, and lists of rows of different lengths.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from whyfast.compat.shap.utils._general import is_sparse
+
+
+def is_nested(value: Any) -> bool:
+    """Whether it is a sequence of rows rather than one array."""
+    is_list = isinstance(value, list | tuple) or (
+        isinstance(value, np.ndarray) and value.dtype == object and value.ndim == 1
+    )
+    return is_list and len(value) > 0 and isinstance(value[0], list | tuple | np.ndarray)
+
+
+def shape_of(value: Any) -> tuple[Any, ...]:
+    """The shape, with None for an axis whose length differs between rows."""
+    if is_nested(value):
+        sizes = zip(*map(shape_of, value), strict=False)
+        return (len(value), *(own[0] if len(set(own)) == 1 else None for own in sizes))
+    return (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())
+
+
+def packed(rows: Sequence[Any]) -> Any:
+    """Rows as one array, or as an array of objects if their shapes differ."""
+    if len({np.shape(row) for row in rows}) < 2:
+        return np.array(rows)
+    array = np.empty(len(rows), object)
+    for at, row in enumerate(rows):
+        array[at] = np.asarray(row)
+    return array
+
+
+def take(value: Any, axis: int, index: Any) -> Any:
+    """Index one axis by a position, a slice or an array of positions."""
+    if axis and is_nested(value):
+        rows = [take(row, axis - 1, index) for row in value]
+        return packed(rows) if isinstance(value, np.ndarray) else rows
+    if isinstance(value, list | tuple):
+        return [value[at] for at in index] if isinstance(index, np.ndarray) else value[index]
+    if is_sparse(value) and isinstance(index, int):
+        return take(value, axis, np.array([index])).toarray().ravel()
+    source = value.tocsr() if is_sparse(value) else getattr(value, "iloc", value)
+    return source[(slice(None),) * axis + (index,) if axis else index]

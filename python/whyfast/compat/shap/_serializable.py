@@ -1,0 +1,40 @@
+"""Saving maskers, models and explainers to a stream: versioned pickles, so load only your own."""
+
+import pickle
+from typing import IO, Any, Self
+
+import cloudpickle
+
+from whyfast.errors import InputError
+
+_HEADER = b"whyfast.compat.shap 1\n"
+
+
+def write(stream: IO[bytes], value: Any) -> None:
+    """Append a value, which may hold lambdas and local functions."""
+    stream.write(_HEADER)
+    cloudpickle.dump(value, stream)
+
+
+def read(stream: IO[bytes], kind: type) -> Any:
+    """The next value, which must be of this kind."""
+    if stream.read(len(_HEADER)) != _HEADER:
+        raise InputError("The file was not saved by this version of the drop-in. Save it again.")
+    value = pickle.load(stream)
+    if not isinstance(value, kind):
+        raise InputError(f"The file holds a {type(value).__name__}, not a {kind.__name__}.")
+    return value
+
+
+class Serializable:
+    """An object that saves itself whole."""
+
+    def save(self, out_file: IO[bytes]) -> None:
+        """Write it to a binary stream."""
+        write(out_file, self)
+
+    @classmethod
+    def load(cls, in_file: IO[bytes]) -> Self:
+        """Read what `save` wrote."""
+        loaded: Self = read(in_file, cls)
+        return loaded

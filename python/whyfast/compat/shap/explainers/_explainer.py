@@ -1,0 +1,161 @@
+"""`Explainer`, which becomes the explainer that suits its model and masker."""
+
+import inspect
+from collections.abc import Callable
+from typing import IO, Any, Self
+
+import numpy as np
+
+from whyfast.compat.refusal import UnsupportedError
+from whyfast.compat.shap import _serializable, links, maskers, models
+from whyfast.compat.shap._explanation import Explanation as Explanation
+from whyfast.compat.shap.utils._exceptions import InvalidAlgorithmError
+from whyfast.compat.shap.utils._general import safe_isinstance
+from whyfast.errors import InputError, InputTypeError
+from whyfast.options import listed
+
+ALGORITHMS = ("auto", "exact", "permutation", "partition", "tree", "linear", "additive")
+_MOST_EXACT_FEATURES, _MOST_EXACT_CLUSTERED = 10, 32
+
+
+class Explainer:
+    """The explainer for a model: tree, linear, exact, permutation or partition, as shap chooses.
+
+    Args:
+        model: A fitted tree or linear model, a function, or a Hugging Face classification pipeline.
+        masker: A background table, a masker, a tokenizer, or a function `(mask, x) -> rows`.
+        link: The scale on which the values add up.
+        algorithm: The explainer, by name.
+        output_names: The names of the model's outputs.
+        feature_names: The names of an array's columns.
+        linearize_link: Whether the link applies to each background row's output, reweighted.
+        seed: The seed of sampled masks; 0 by default.
+    """
+
+    _given: dict[str, Any]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        """Keep the arguments, from which `save` and `load` work."""
+        self = super().__new__(cls)
+        if args or kwargs:
+            bound = inspect.signature(cls.__init__).bind(self, *args, **kwargs).arguments
+            extra = bound.pop("kwargs", {})
+            self._given = {"kind": cls, "arguments": dict([*bound.items()][1:]) | extra}
+        return self
+
+    def __init__(
+        self,
+        model: Any,
+        masker: Any = None,
+        link: Callable[[Any], Any] = links.identity,
+        algorithm: str = "auto",
+        output_names: Any = None,
+        feature_names: Any = None,
+        linearize_link: bool = True,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if not callable(link):
+            raise InputTypeError("link must be a function, such as shap.links.logit.")
+        if safe_isinstance(model, "transformers.pipelines.Pipeline"):
+            model = models.TransformersPipeline(model)
+        if masker is None and isinstance(model, models.TransformersPipeline):
+            masker = model.inner_model.tokenizer
+        if hasattr(model, "can_generate") and model.can_generate():
+            raise UnsupportedError("Models that generate text are not covered. Pass a function.")
+        self.model, self.masker = model, as_masker(masker, clustered=algorithm == "partition")
+        self.link, self.linearize_link, self.seed = link, linearize_link, seed
+        self.output_names, self.feature_names = output_names, feature_names
+        if type(self) is Explainer:
+            self._become(algorithm, kwargs)
+        elif kwargs:
+            raise InputTypeError(f"{type(self).__name__} has no option {listed(kwargs)}.")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """The `Explanation` of some inputs."""
+        raise NotImplementedError(f"{type(self).__name__} must define __call__.")
+
+    @staticmethod
+    def supports_model_with_masker(model: Any, masker: Any) -> bool:
+        """Whether `Explainer` may choose this explainer for its structure."""
+        return False
+
+    def save(
+        self, out_file: IO[bytes], model_saver: Any = ".save", masker_saver: Any = ".save"
+    ) -> None:
+        """Write what it was made from. A saver is a function `(object, file)`, or None to skip."""
+        arguments = dict(self._given["arguments"])
+        parts = {
+            name: arguments.pop(name) for name in ("model", "masker", "data") if name in arguments
+        }
+        savers = {name: model_saver if name == "model" else masker_saver for name in parts}
+        arguments |= {name: parts[name] for name, own in savers.items() if isinstance(own, str)}
+        apart = [name for name in parts if name not in arguments]
+        _serializable.write(out_file, (self._given["kind"], arguments, apart))
+        for name, saver in savers.items():
+            if callable(saver):
+                saver(parts[name], out_file)
+
+    @classmethod
+    def load(cls, in_file: IO[bytes], model_loader: Any = None, masker_loader: Any = None) -> Any:
+        """Read what `save` wrote. A loader is a function of the file, for a part saved apart."""
+        kind, arguments, apart = _serializable.read(in_file, tuple)
+        for name in apart:
+            loader = model_loader if name == "model" else masker_loader
+            if not callable(loader):
+                raise InputError(f"The {name} was not saved with the explainer. Pass its loader.")
+            arguments[name] = loader(in_file)
+        return kind(**arguments)
+
+    def _become(self, algorithm: str, options: dict[str, Any]) -> None:
+        from whyfast.compat.shap import explainers
+
+        if algorithm not in ALGORITHMS:
+            raise InvalidAlgorithmError(
+                f"algorithm is {algorithm!r}; use one of {listed(ALGORITHMS)}."
+            )
+        chosen = _suited(self.model, self.masker) if algorithm == "auto" else algorithm
+        self.__class__ = getattr(explainers, chosen.title())
+        kept = {
+            "output_names": self.output_names,
+            "seed": self.seed,
+            "_is_chosen": algorithm != "auto",
+        }
+        shared = {name: getattr(self, name) for name in ("link", "linearize_link", "feature_names")}
+        type(self).__init__(self, self.model, self.masker, **shared, **options)
+        vars(self).update(kept)
+
+
+def as_masker(masker: Any, *, clustered: bool = False) -> Any:
+    """The masker that a table, a tokenizer or a list of maskers stands for."""
+    if isinstance(masker, maskers.Masker | None):
+        return masker
+    if safe_isinstance(masker, "transformers.tokenization_utils_base.PreTrainedTokenizerBase"):
+        return maskers.Text(masker)
+    if callable(masker):
+        return masker
+    if isinstance(masker, list | tuple) and all(map(callable, masker)):
+        return maskers.Composite(*masker)
+    if hasattr(masker, "group_names"):
+        raise InputTypeError("Only KernelExplainer takes weighted rows. Pass their `.data`.")
+    table = np.atleast_2d(masker) if np.ndim(masker) == 1 else masker
+    return maskers.Partition(table) if clustered else maskers.Independent(table)
+
+
+def _suited(model: Any, masker: Any) -> str:
+    from whyfast.compat.shap.explainers import Linear, Tree
+
+    if Linear.supports_model_with_masker(model, masker):
+        return "linear"
+    if Tree.supports_model_with_masker(model, masker):
+        return "tree"
+    if not callable(model):
+        raise InputTypeError(
+            f"A {type(model).__name__} is not callable, nor readable with this masker. Pass a "
+            "function such as model.predict, and a background."
+        )
+    if isinstance(masker, maskers.Independent | maskers.Partition):
+        most = _MOST_EXACT_FEATURES if masker.clustering is None else _MOST_EXACT_CLUSTERED
+        return "exact" if masker.shape[1] <= most else "permutation"
+    has_parts = getattr(masker, "text_data", False) or getattr(masker, "image_data", False)
+    return "partition" if has_parts and "clustering" in dir(masker) else "permutation"

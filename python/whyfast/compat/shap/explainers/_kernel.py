@@ -1,0 +1,213 @@
+"""`KernelExplainer` and `SamplingExplainer`: any function, against a weighted background."""
+
+import math
+import re
+import time
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from whyfast.compat.refusal import refuse
+from whyfast.compat.shap import links
+from whyfast.compat.shap._explanation import Explanation
+from whyfast.compat.shap.explainers._explainer import Explainer
+from whyfast.compat.shap.explainers._request import Request
+from whyfast.compat.shap.explainers._rows import Found, Rows
+from whyfast.compat.shap.explainers._table_game import TableGame, fitted_names
+from whyfast.compat.shap.models import Model
+from whyfast.compat.shap.utils._general import is_frame, is_sparse, safe_isinstance
+from whyfast.compat.shap.utils._legacy import DenseData
+from whyfast.errors import InputError, InputTypeError
+from whyfast.extras import require
+from whyfast.methods.shapley.selection import sparsest
+from whyfast.options import checked_seed, listed, whole
+from whyfast.tables.column import is_missing
+
+_CALL_OPTIONS: dict[str, Any] = {
+    "nsamples": "auto",
+    "l1_reg": False,
+    "silent": False,
+    "gc_collect": False,
+}
+_EDGE = 1e-15
+
+
+class KernelExplainer(Explainer):
+    """Shapley values of a function: exact if it is a tree or linear model's own method.
+
+    Args:
+        model: The function. It gets arrays; or frames, with `keep_index=True` or if it is a method
+            of an estimator that was fitted on one.
+        data: The background: a table, one row, or what `kmeans` gives.
+        feature_names: The names of an array's columns.
+        link: "identity" or "logit", which applies to the mean output.
+        kwargs: `keep_index`, `random_state`, and defaults for the options of `shap_values`.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        data: Any,
+        feature_names: Any = None,
+        link: Any = "identity",
+        **kwargs: Any,
+    ) -> None:
+        if str(link) not in ("identity", "logit") or not callable(model):
+            raise InputTypeError('model must be a function, and link "identity" or "logit".')
+        refuse(type(self).__name__, keep_index_ordered=kwargs.pop("keep_index_ordered", None))
+        self.keep_index = kwargs.pop("keep_index", False)
+        self.seed = checked_seed(kwargs.pop("random_state", None) or 0)
+        self._defaults = _CALL_OPTIONS | self._checked(kwargs)
+        data = data.to_frame().T.infer_objects() if safe_isinstance(data, "pandas.Series") else data
+        self._columns = list(data.columns) if is_frame(data) else None
+        if self._columns and not data.columns.is_unique:
+            raise InputError(
+                "Background data must have unique column names; rename the repeated ones."
+            )
+        self.data = data if isinstance(data, DenseData) else _weighted(data, self._columns)
+        self.N, self.P = self.data.data.shape
+        self.model, self.link = Model(model), getattr(links, str(link))
+        self.feature_names = self.data_feature_names = (
+            self._columns if feature_names is None else feature_names
+        )
+        known, table = fitted_names(model), data if is_frame(data) else self.data.data
+        if (
+            known
+            and sorted(known) == sorted(map(str, self.data.group_names))
+            and not is_frame(table)
+        ):
+            table = require("pandas", "pandas").DataFrame(table, columns=self.data.group_names)
+        self._takes_frames = is_frame(table) and (self.keep_index or known is not None)
+        self._game = TableGame(
+            model,
+            table if self._takes_frames else self.data.data,
+            weights=self.data.weights,
+            link=links.identity if self.link is links.identity else _finite_logit,
+            rows_per_mask=self._rows_per_mask(),
+        )
+        self.vector_out, base_values = bool(self._game.output_shape), self._game.base_values()
+        self.expected_value = base_values if self.vector_out else float(base_values[0])
+        self.fnull, self.D = self.link.inverse(base_values), len(base_values)
+
+    def __call__(self, X: Any, **kwargs: Any) -> Explanation:
+        """The `Explanation` of the rows, with the options of `shap_values`."""
+        started, values, rows = time.perf_counter(), self.shap_values(X, **kwargs), Rows.of(X)
+        is_grouped = self.data.groups_size != self.P
+        return Explanation(
+            values,
+            np.tile(self.expected_value, (len(values), 1) if self.vector_out else len(values)),
+            None if is_grouped else rows.data,
+            feature_names=self.data.group_names if is_grouped else rows.names or self.feature_names,
+            compute_time=time.perf_counter() - started,
+        )
+
+    def shap_values(self, X: Any, **kwargs: Any) -> Any:
+        """The values, (n, p) or (n, p, k); without the first axis for one row.
+
+        Args:
+            X: The rows.
+            kwargs: `nsamples`, the masks for a row. `l1_reg`, to keep only "num_features(k)", those
+                that pass "aic" or "bic", or those above a lasso's threshold; by default all stay.
+                `silent`, to show no progress.
+        """
+        options, rows = self._defaults | self._checked(kwargs), Rows.of(X)
+        order = self._order(rows)
+        if self._takes_frames:
+            rows = Rows.of(rows.given, self._game.names)
+        elif rows.names is not None:
+            rows = Rows.of(np.asarray(rows.given)[..., np.argsort(order)])
+        request = self._request(options["nsamples"], silent=options["silent"])
+        values = _regularised(self._game.explain(rows, request), options["l1_reg"], request.masks)
+        if not self._takes_frames and request.groups is None and order != sorted(order):
+            values = values[:, order]
+        values = values if self.vector_out else values[..., 0]
+        return values[0] if rows.is_lone else values
+
+    def explain(self, incoming_instance: Any, **kwargs: Any) -> Any:
+        """The values of a table's one row, (p,) or (p, k)."""
+        return self.shap_values(incoming_instance, **kwargs)[0]
+
+    @staticmethod
+    def not_equal(i: Any, j: Any) -> int:
+        """1 if two cells differ for a model, and 0 if they are equal or both missing."""
+        return int(not (is_missing(i) and is_missing(j)) and bool(np.any(i != j)))
+
+    def _rows_per_mask(self) -> int:
+        return int(self.N)
+
+    def _masks(self) -> int:
+        return int(2 * self.P + 2048)
+
+    def _request(self, nsamples: Any, *, silent: bool) -> Request:
+        is_chosen, groups = nsamples != "auto", None
+        if self.data.groups_size != self.P:
+            pairs = zip(self.data.group_names, self.data.groups, strict=True)
+            groups = {f"{name} ": [int(at) for at in own] for name, own in pairs}
+            if (firsts := [min(own) for own in groups.values()]) != sorted(firsts):
+                raise InputError("List the groups in the order of their first columns.")
+        masks = whole("nsamples", nsamples) if is_chosen else self._masks()
+        return Request(masks, chosen=is_chosen, groups=groups, seed=self.seed or 0, silent=silent)
+
+    def _order(self, rows: Rows) -> list[int]:
+        """The place of each of X's columns in the background."""
+        names = rows.names or []
+        if len(set(names)) < len(names):
+            raise InputError("X must have unique column names; rename the repeated ones.")
+        if self._columns is None or not names or (rows.is_lone and names == [*range(self.P)]):
+            return list(range(rows.given.shape[-1]))
+        if set(names) != set(self._columns):
+            raise InputError(
+                f"X and the background need the same column names. X has {listed(names)}, and the "
+                f"background {listed(self._columns)}."
+            )
+        places = {name: at for at, name in enumerate(self._columns)}
+        return [places[name] for name in names]
+
+    def _checked(self, options: dict[str, Any]) -> dict[str, Any]:
+        if unknown := set(options) - set(_CALL_OPTIONS):
+            raise InputTypeError(f"{type(self).__name__} has no option {listed(sorted(unknown))}.")
+        refuse(type(self).__name__, gc_collect=options.get("gc_collect"))
+        return options
+
+
+class SamplingExplainer(KernelExplainer):
+    """The same values, where `nsamples` counts model rows however large the background is."""
+
+    def __call__(self, X: Any, y: Any = None, nsamples: Any = 2000) -> Explanation:  # type: ignore[override]
+        """The `Explanation` of the rows."""
+        refuse("SamplingExplainer", y=y)
+        return super().__call__(X, nsamples=nsamples)
+
+    def _rows_per_mask(self) -> int:
+        return 1
+
+    def _masks(self) -> int:
+        return int(1000 * self.P)
+
+
+def _weighted(data: Any, columns: list[Any] | None) -> DenseData:
+    array = data if is_sparse(data) else np.atleast_2d(np.asarray(data))
+    return DenseData(array, columns or [str(at) for at in range(array.shape[1])])
+
+
+def _finite_logit(probabilities: Any) -> Any:
+    """Forests give probabilities of exactly 0 and 1."""
+    return links.logit(np.clip(probabilities, _EDGE, 1 - _EDGE))
+
+
+def _regularised(found: Found, l1_reg: Any, masks: int) -> Any:
+    values, width = found.values, found.values.shape[1]
+    if not l1_reg:
+        return values
+    if l1_reg in ("auto", "aic", "bic") and found.errors is not None:
+        return sparsest(
+            values, above=found.errors * math.sqrt(math.log(masks) if l1_reg == "bic" else 2)
+        )
+    if count := re.fullmatch(r"(?:num_features|rank)\(([1-9]\d*)\)", str(l1_reg)):
+        return sparsest(values, most=int(count[1]))
+    if not isinstance(l1_reg, Real) or l1_reg < 0:
+        raise InputError(f'l1_reg is {l1_reg!r}; use "num_features(k)", "aic", "bic" or a number.')
+    # The lasso's threshold, when the masks' kernel weights sum to 1 and each mask counts twice.
+    weights = sum(1 / (size * (width - size)) for size in range(1, width))
+    return sparsest(values, above=2 * min(masks, 2**width - 2) * weights * float(l1_reg))

@@ -1,0 +1,235 @@
+"""What the explainers that work through a masker share: from inputs to an `Explanation`."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from whyfast.compat.shap import links
+from whyfast.compat.shap._explanation import Explanation
+from whyfast.compat.shap._nesting import packed
+from whyfast.compat.shap.explainers._explainer import Explainer
+from whyfast.compat.shap.explainers._mask_game import MaskGame, chosen_outputs
+from whyfast.compat.shap.explainers._request import Request
+from whyfast.compat.shap.explainers._rows import Found, Rows, without_lone_output
+from whyfast.compat.shap.explainers._table_game import TableGame
+from whyfast.compat.shap.maskers import Image, Independent, Partition
+from whyfast.compat.shap.maskers._masker import described
+from whyfast.compat.shap.models import Model
+from whyfast.compat.shap.utils._general import is_frame
+from whyfast.errors import InputError, InputTypeError
+from whyfast.job import running
+from whyfast.options import checked_seed, listed, whole
+
+SHAP_BACKGROUND_ROWS = 100
+"""The rows to which shap cuts a background. Budgets stop growing there; the background does not."""
+
+
+class Extras(NamedTuple):
+    """The options of a call that do not change the values."""
+
+    main_effects: bool = False
+    error_bounds: bool = False
+    batch_size: Any = "auto"
+    outputs: Any = None
+    silent: bool = False
+
+
+class MaskingExplainer(Explainer):
+    """An explainer of any function. Options of `__call__` may be given here, as its defaults."""
+
+    _options: tuple[str, ...] = ("max_evals",)
+    _is_chosen = True
+    """False if `Explainer` chose this algorithm, and not the program."""
+
+    def __init__(
+        self,
+        model: Any,
+        masker: Any,
+        link: Callable[[Any], Any] = links.identity,
+        feature_names: Any = None,
+        linearize_link: bool = True,
+        seed: int | None = None,
+        output_names: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        algorithm = "partition" if "fixed_context" in self._options else "auto"
+        super().__init__(
+            model, masker, link, algorithm, output_names, feature_names, linearize_link, seed
+        )
+        if self.masker is None:
+            raise InputError(
+                "For a function, masker cannot be None: pass a background or a masker."
+            )
+        if not callable(self.model):
+            raise InputTypeError("model must be a function, such as an estimator's predict.")
+        self.model = self.model if isinstance(self.model, Model) else Model(self.model)
+        self.expected_value: Any = None
+        self._defaults = self._checked(kwargs)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """The `Explanation` of the inputs; a list of them for a model of several arguments.
+
+        Every explainer takes `max_evals`, `main_effects`, `error_bounds`, `batch_size`, `outputs`
+        and `silent`.
+        """
+        started, options = time.perf_counter(), self._defaults | self._checked(kwargs)
+        extras = Extras(**{name: options.pop(name) for name in Extras._fields if name in options})
+        size = None if extras.batch_size == "auto" else whole("batch_size", extras.batch_size)
+        masks = options.pop("max_evals", "auto")
+        request = self._request(
+            None if masks in ("auto", None) else whole("max_evals", masks), **options
+        )
+        request = replace(request, seed=checked_seed(self.seed or 0), silent=extras.silent)
+        is_table = type(self.masker) in (Independent, Partition) and len(args) == 1
+        explain = self._of_table if is_table else self._of_inputs
+        found = explain(args, request, extras._replace(batch_size=size))
+        for explanation in found:
+            explanation.compute_time = time.perf_counter() - started
+        return found[0] if len(found) == 1 else found
+
+    def _request(self, masks: int | None, **options: Any) -> Request:
+        """What is asked for, given `max_evals` and the explainer's own options."""
+        raise NotImplementedError
+
+    def _checked(self, options: dict[str, Any]) -> dict[str, Any]:
+        if unknown := set(options) - {*self._options, *Extras._fields}:
+            raise InputTypeError(f"{type(self).__name__} has no option {listed(sorted(unknown))}.")
+        return options
+
+    def _table_game(self, model: Any, *, exact: bool) -> TableGame:
+        count = self.masker.shape[0]
+        return TableGame(
+            model,
+            self.masker.table,
+            link=self.link,
+            linearise=self.linearize_link,
+            rows_per_mask=count if exact else min(count, SHAP_BACKGROUND_ROWS),
+        )
+
+    @cached_property
+    def _games(self) -> dict[bool, TableGame]:
+        return {exact: self._table_game(self.model, exact=exact) for exact in (False, True)}
+
+    def _of_table(
+        self, args: tuple[Any, ...], request: Request, extras: Extras
+    ) -> list[Explanation]:
+        game, clustering = self._games[request.exact], self.masker.clustering
+        if extras.batch_size is not None:
+            size = extras.batch_size * min(self.masker.shape[0], SHAP_BACKGROUND_ROWS)
+            game = self._table_game(_in_batches(self.model, size), exact=request.exact)
+        rows = Rows.of(args[0], game.names)
+        if request.hierarchy is None and clustering is not None:
+            request = replace(request, hierarchy=game.in_model_order(clustering))
+        found = game.explain(rows, request)
+        arrays = {"values": found.values, "base_values": found.base_values}
+        if extras.main_effects:
+            arrays["main_effects"] = game.main_effects(rows)
+        if extras.error_bounds:
+            arrays["error_std"] = np.array(found.errors)
+        count, chosen = len(found.values), [np.arange(found.values.shape[-1])]
+        if extras.outputs is not None:
+            predictions = found.base_values + found.values.sum(axis=1)
+            chosen = [chosen_outputs(extras.outputs, own) for own in predictions]
+            arrays = {
+                name: np.array([row[..., own] for row, own in zip(array, chosen, strict=True)])
+                for name, array in arrays.items()
+            }
+        fields = {name: without_lone_output(array) for name, array in arrays.items()}
+        if game.output_shape == (1,):
+            fields["base_values"] = arrays["base_values"]
+        names = rows.names or self.feature_names
+        explanation = Explanation(
+            data=np.atleast_2d(rows.data) if rows.is_lone else rows.data,
+            feature_names=_numbered(found.values.shape[1]) if names is None else names,
+            output_names=self._output_names(chosen) if found.values.shape[-1] > 1 else None,
+            clustering=None if clustering is None else np.tile(clustering, (count, 1, 1)),
+            **fields,
+        )
+        return [explanation[0] if rows.is_lone else explanation]
+
+    def _of_inputs(
+        self, args: tuple[Any, ...], request: Request, extras: Extras
+    ) -> list[Explanation]:
+        columns = [_inputs(own) for own in args]
+        inputs, each, chosen = list(zip(*columns, strict=True)), [], []
+        if not inputs:
+            raise InputError("There are no inputs to explain.")
+        progress = False if extras.silent else None
+        with running(type(self).__name__, len(inputs), threads=None, progress=progress) as job:
+            for own in inputs:
+                game = MaskGame(self, own, extras.batch_size, extras.outputs)
+                each.append(self._of_input(game, own, replace(request, silent=True), extras))
+                chosen.append(game.outputs)
+                job.advance(1)
+        explanations = []
+        for at, given in enumerate(args):
+            fields = {name: packed([row[at][name] for row in each]) for name in each[0][at]}
+            names = [described(self.masker, "feature_names", own) for own in inputs]
+            if callable(getattr(self.masker, "feature_names", None)):
+                names = [own[at] for own in names]
+            elif is_frame(given) or self.feature_names is None:
+                shape = np.shape(each[0][at]["data"]) or (0,)
+                names = list(given.columns) if is_frame(given) else _numbered(shape[0])
+            else:
+                names = self.feature_names if len(args) == 1 else self.feature_names[at]
+            outputs = self._output_names(chosen) if game.has_outputs else None
+            explanations.append(Explanation(feature_names=names, output_names=outputs, **fields))
+        return explanations
+
+    def _of_input(
+        self, game: MaskGame, args: tuple[Any, ...], request: Request, extras: Extras
+    ) -> list[dict[str, Any]]:
+        """For each argument, the fields of one input's explanation."""
+        if request.hierarchy is None and game.clustering is not None:
+            request = replace(request, hierarchy=game.clustering, refined=not request.exact)
+        width = game.nobody.size
+        found = Found.of(request.explainer(game, game.nobody, None, 1)(np.ones((1, width))))
+        arrays = {"values": found.values[0]}
+        if extras.error_bounds and found.errors is not None:
+            arrays["error_std"] = found.errors[0]
+        if extras.main_effects:
+            arrays["main_effects"] = game(np.eye(width)) - found.base_values
+        outputs = slice(None) if game.has_outputs else 0
+        shared = {"base_values": found.base_values[0, outputs]}
+        if game.clustering is not None and type(self.masker) is not Image:
+            groups = np.zeros((len(game.clustering), len(game.outputs)))
+            shared["clustering"] = game.clustering
+            shared["hierarchical_values"] = np.vstack([found.values[0], groups])[:, outputs]
+        parts = {
+            name: [array] if request.interactions else game.spread(array)
+            for name, array in arrays.items()
+        }
+        return [
+            shared | {"data": data} | {name: own[at][..., outputs] for name, own in parts.items()}
+            for at, data in enumerate(described(self.masker, "data_transform", args) or args)
+        ]
+
+    def _output_names(self, chosen: list[Any]) -> Any:
+        """The names of the chosen outputs: for each row, if rows differ in them."""
+        names = self.output_names
+        names = getattr(self.model, "output_names", None) if names is None else names
+        if names is None:
+            names = [f"Output {at}" for at in range(max(own.max() for own in chosen) + 1)]
+        each = np.asarray(names)[np.array(chosen)]
+        return each[0] if (each == each[0]).all() else each
+
+
+def _inputs(given: Any) -> Any:
+    """An argument as a sequence of inputs."""
+    if isinstance(given, str):
+        raise InputTypeError("Pass a list of texts, not one text.")
+    if hasattr(given, "detach") or hasattr(given, "to_numpy"):
+        return np.asarray(given.detach().cpu() if hasattr(given, "detach") else given)
+    return given["text"] if isinstance(given, dict) or hasattr(given, "column_names") else given
+
+
+def _numbered(count: int) -> list[str]:
+    return [f"Feature {at}" for at in range(count)]
+
+
+def _in_batches(model: Model, size: int) -> Callable[[Any], Any]:
+    return lambda X: np.concatenate([model(X[at : at + size]) for at in range(0, X.shape[0], size)])

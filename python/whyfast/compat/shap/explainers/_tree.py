@@ -1,0 +1,295 @@
+"""`TreeExplainer`: the native values of tree models, in the shapes that shap gives each library."""
+
+import time
+import warnings
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+import whyfast as wf
+from whyfast.compat.refusal import refuse
+from whyfast.compat.shap import links
+from whyfast.compat.shap._explanation import Explanation
+from whyfast.compat.shap.explainers._ensemble import (
+    SingleTree as SingleTree,
+    TreeEnsemble as TreeEnsemble,
+    tree_estimator,
+    unnamed_rows,
+)
+from whyfast.compat.shap.explainers._explainer import Explainer
+from whyfast.compat.shap.explainers._masking import SHAP_BACKGROUND_ROWS
+from whyfast.compat.shap.explainers._rows import Found, Rows, relabelled, without_lone_output
+from whyfast.compat.shap.maskers import Independent
+from whyfast.compat.shap.utils._exceptions import (
+    ExplainerError,
+    InvalidFeaturePerturbationError,
+    InvalidMaskerError,
+)
+from whyfast.compat.shap.utils._general import is_frame, safe_isinstance
+from whyfast.errors import InputError
+from whyfast.methods.shapley.trees import PlainTrees
+from whyfast.methods.shapley.worths import Mixer, loss
+
+_ORDERS, _LEAST_BUDGET = 2, 4096
+"""A scale on which the trees do not add up is sampled: so many orders for each background row."""
+
+
+class TreeExplainer(Explainer):
+    """Shapley values of a tree model.
+
+    Args:
+        model: A tree model, a Pipeline that ends in one, or shap's dictionary of trees.
+        data: The background, all of which counts. Without it the values are path-dependent.
+        model_output: "raw", "probability", "predict_proba", "predict" or "log_loss". All but the
+            first need a background, and are sampled where the trees do not add up on that scale.
+        feature_perturbation: "interventional", or "tree_path_dependent" to take only the nodes'
+            covers from the background.
+        feature_names: The names of an array's columns.
+        approximate: The default of `shap_values`.
+        link: Only the identity.
+        linearize_link: Has no meaning for the identity.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        data: Any = None,
+        model_output: str = "raw",
+        feature_perturbation: str = "auto",
+        feature_names: Any = None,
+        approximate: bool = False,
+        link: Callable[[Any], Any] | None = None,
+        linearize_link: bool | None = None,
+    ) -> None:
+        refuse("TreeExplainer", link=link not in (None, links.identity))
+        super().__init__(model, data, feature_names=feature_names)
+        if not isinstance(self.masker, Independent | None):
+            raise InvalidMaskerError("TreeExplainer takes a background, or maskers.Independent.")
+        self.feature_perturbation = _perturbation(feature_perturbation, data is not None)
+        table: Any = None if self.masker is None else self.masker.table
+        self.model = (
+            model
+            if isinstance(model, TreeEnsemble)
+            else TreeEnsemble(model, table, None, model_output)
+        )
+        if self.model.scale is not None and self.feature_perturbation != "interventional":
+            raise InputError(f"model_output={model_output!r} needs a background, as `data`.")
+        self._background = self.model.data = relabelled(table, self.model.names)
+        self.data = None if self.masker is None else self.masker.data
+        self.model_output, self._approximate, self._names = (
+            model_output,
+            approximate,
+            self.model.names,
+        )
+        if is_frame(table):
+            self._names = self._names or [str(name) for name in table.columns]
+            feature_names = list(table.columns) if feature_names is None else feature_names
+        self.data_feature_names = feature_names
+
+    @cached_property
+    def expected_value(self) -> Any:
+        """The base value. For "log_loss", a function of the label."""
+        if self.model.model_output == "log_loss":
+            return self._expected_loss
+        with unnamed_rows():
+            base = self._found(Rows.of(self.model.any_row()), fresh=True).base_values[0]
+        return base if self.data is None or len(base) > 1 else base[0]
+
+    def __call__(
+        self,
+        X: Any,
+        y: Any = None,
+        interactions: bool = False,
+        check_additivity: bool = True,
+        approximate: bool = False,
+    ) -> Explanation:
+        """The `Explanation` of the rows."""
+        started, rows = time.perf_counter(), self._rows(X)
+        found = self._explained(rows, y, None, interactions=interactions, approximate=approximate)
+        values, bases = without_lone_output(found.values), without_lone_output(found.base_values)
+        return Explanation(
+            values[0] if rows.is_lone else values,
+            # shap repeats a lone row's base value for each feature, and programs index into that.
+            bases.repeat(values.shape[1], axis=0) if rows.is_lone else bases,
+            None if _is_opaque(X) else rows.data,
+            feature_names=rows.names or self.data_feature_names,
+            output_names=self.output_names,
+            compute_time=time.perf_counter() - started,
+        )
+
+    def shap_values(
+        self,
+        X: Any,
+        y: Any = None,
+        tree_limit: int | None = None,
+        approximate: bool = False,
+        check_additivity: bool = True,
+    ) -> Any:
+        """The values, (n, p) or (n, p, k); without the first axis for one row.
+
+        Args:
+            X: The rows.
+            y: Their labels, for "log_loss".
+            tree_limit: How many of the first trees count.
+            approximate: Credit the splits on each row's own paths, which is Saabas's method.
+            check_additivity: The trees are always checked against the model's own predictions.
+        """
+        rows = self._rows(X)
+        found = self._explained(rows, y, tree_limit, approximate=approximate)
+        return without_lone_output(found.values)[0 if rows.is_lone else slice(None)]
+
+    def shap_interaction_values(self, X: Any, y: Any = None, tree_limit: int | None = None) -> Any:
+        """The interaction values, (n, p, p) or (n, p, p, k); without the first axis for one row."""
+        rows = self._rows(X)
+        found = self._explained(rows, y, tree_limit, interactions=True)
+        return without_lone_output(found.values)[0 if rows.is_lone else slice(None)]
+
+    def assert_additivity(self, phi: Any, model_output: Any) -> None:
+        """Raise unless the values, or a list of each output's, add up to the output within 1%."""
+        values = np.stack(phi, axis=-1) if isinstance(phi, list) else phi
+        if not np.allclose(self.expected_value + values.sum(axis=1), model_output, 0.01, 0.01):
+            raise ExplainerError("The values and the base value do not add up to this output.")
+
+    @staticmethod
+    def supports_model_with_masker(model: Any, masker: Any) -> bool:
+        """Whether the model is made of trees, and the masker is a plain background or absent."""
+        is_trees = (isinstance(model, dict) and "trees" in model) or tree_estimator(model)
+        return isinstance(masker, Independent | None) and bool(is_trees)
+
+    def _rows(self, X: Any) -> Rows:
+        if self.data is None and _is_opaque(X):
+            return Rows(X, X, X.get_feature_names())
+        return Rows.of(X, self._names)
+
+    def _explained(
+        self,
+        rows: Rows,
+        y: Any,
+        tree_limit: int | None,
+        *,
+        interactions: bool = False,
+        approximate: bool = False,
+    ) -> Found:
+        limit = None if tree_limit is None or tree_limit < 0 else tree_limit
+        approximate = approximate or self._approximate
+        if interactions:
+            refuse("interaction values", approximate=approximate)
+        if self.model.scale is not None:
+            where = f"TreeExplainer with model_output={self.model_output!r}"
+            refuse(where, approximate=approximate, tree_limit=limit)
+            if self.model.model_output == "log_loss":
+                refuse(where, interactions=interactions)
+                return self._losses(rows, y)
+        found = self._found(rows, limit, interactions=interactions, approximate=approximate)
+        if len(found.base_values):
+            base = found.base_values[0].copy()
+            if self.data is None and self.model.model_type != "internal":
+                self.expected_value = base[0] if len(base) == 1 else list(base)
+            else:
+                self.expected_value = base if self.data is None or len(base) > 1 else base[0]
+        return found
+
+    def _found(
+        self,
+        rows: Rows,
+        tree_limit: int | None = None,
+        *,
+        interactions: bool = False,
+        approximate: bool = False,
+        fresh: bool = False,
+    ) -> Found:
+        if _is_opaque(rows.table):
+            refuse(
+                "TreeExplainer, for a Pool with categories,",
+                approximate=approximate,
+                tree_limit=tree_limit,
+            )
+            return _catboosts_own(self.model.native, rows.table, interactions=interactions)
+        recounts = self.data is not None and (
+            approximate or self.feature_perturbation != "interventional"
+        )
+        result: Any
+        if (
+            recounts
+            or approximate
+            or tree_limit is not None
+            or isinstance(self.model.native, PlainTrees)
+        ):
+            trees = self.model.read(rows.table, self._background, tree_limit)
+            trees = trees.recounted() if recounts else trees
+            result = (
+                trees.path_credits() if approximate else trees.shapley(interactions=interactions)
+            )
+        else:
+            # Without a background, the first rows settle the columns, which a made-up row must not.
+            explainer = self._explainer() if fresh and self.data is None else self._native
+            result = explainer.interactions(rows.table) if interactions else explainer(rows.table)
+        found = rows.arranged(result)
+        return found.both_classes() if self.model.has_both_classes else found
+
+    @cached_property
+    def _native(self) -> wf.ShapleyExplainer:
+        return self._explainer()
+
+    def _explainer(self) -> wf.ShapleyExplainer:
+        sampling = {} if self.model.scale is None else self._sampling()
+        return wf.ShapleyExplainer(
+            self.model.native, self._background, output=self.model.scale, **sampling
+        )
+
+    def _sampling(self) -> dict[str, Any]:
+        count, width = self.masker.shape
+        budget = 2 * width * _ORDERS * max(min(count, SHAP_BACKGROUND_ROWS), 2)
+        return {"budget": max(budget, _LEAST_BUDGET), "tolerance": 0.01, "seed": self.seed or 0}
+
+    def _losses(self, rows: Rows, y: Any) -> Found:
+        mixer = Mixer.of(self.model.native, rows.table, self._background, output=self.model.scale)
+        labels, matrix = self.model.labels(y, len(mixer.table)), mixer.table.matrix()
+        values, bases = np.empty((*matrix.shape, 1)), np.empty((len(matrix), 1))
+        for label in np.unique(labels):
+            result = wf.shapley(
+                lambda X, label=label: loss(
+                    mixer.outputs(X), label, classifies=self.model.classifies
+                ),
+                matrix[labels == label],
+                background=mixer.background,
+                **self._sampling(),
+            ).full()
+            values[labels == label], bases[labels == label] = result.values, result.base_values
+        return rows.reordered(Found(values, bases), mixer.table.schema.names)
+
+    def _expected_loss(self, y: Any) -> float:
+        return float(self.model.predict(self._background, np.full(self.masker.shape[0], y)).mean())
+
+
+def _is_opaque(X: Any) -> bool:
+    """Whether it is a Pool with categories, whose rows only CatBoost can see."""
+    return safe_isinstance(X, "catboost.Pool") and bool(X.get_cat_feature_indices())
+
+
+def _catboosts_own(model: Any, pool: Any, *, interactions: bool) -> Found:
+    """CatBoost's path-dependent values, in which the base value follows the last feature."""
+    found = model.get_feature_importance(
+        pool, "ShapInteractionValues" if interactions else "ShapValues"
+    )
+    found = np.moveaxis(found, 1, -1) if found.ndim > 2 + interactions else found[..., None]
+    if interactions:
+        return Found(found[:, :-1, :-1], found[:, -1, -1])
+    return Found(found[:, :-1], found[:, -1])
+
+
+def _perturbation(asked: str, has_background: bool) -> str:
+    if asked not in ("auto", "interventional", "tree_path_dependent"):
+        raise InvalidFeaturePerturbationError(
+            'feature_perturbation must be "auto", "interventional" or "tree_path_dependent".'
+        )
+    if asked == "interventional" and not has_background:
+        message = "Interventional values need a background, as `data`. These are path-dependent."
+        warnings.warn(message, FutureWarning, stacklevel=3)
+    return (
+        "interventional"
+        if has_background and asked != "tree_path_dependent"
+        else "tree_path_dependent"
+    )

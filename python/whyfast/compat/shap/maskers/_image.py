@@ -1,0 +1,98 @@
+"""The masker of images."""
+
+import math
+import re
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from whyfast.compat.shap.maskers._masker import Masker
+from whyfast.compat.shap.utils._exceptions import DimensionError
+from whyfast.errors import InputError, InputTypeError
+from whyfast.methods.owen.hierarchies import halves
+from whyfast.parts import Superpixels
+from whyfast.typing import Floats
+
+_MOST_TILES = 4096
+_INPAINTING = ("inpaint_telea", "inpaint_ns")
+
+
+class Image(Masker):
+    """Hidden pixels become a number or an image, "blur(w,h)", "inpaint_telea" or "inpaint_ns".
+
+    Inpainting needs OpenCV.
+    """
+
+    image_data = True
+
+    def __init__(self, mask_value: Any, shape: Any = None) -> None:
+        is_named = isinstance(mask_value, str)
+        if shape is None and not np.ndim(mask_value):
+            raise InputTypeError("Pass shape=, the shape of an image, unless mask_value is one.")
+        self.input_shape = tuple(np.shape(mask_value) if shape is None else shape)
+        self.shape, self.fixed_background = (1, math.prod(self.input_shape)), not is_named
+        blur = re.fullmatch(r"blur\(\s*(\d+)\s*,\s*(\d+)\s*\)", mask_value) if is_named else None
+        if is_named and not blur and mask_value not in _INPAINTING:
+            raise InputError(
+                f'mask_value is {mask_value!r}: use "blur(w,h)" or one of {_INPAINTING}.'
+            )
+        self.blur_kernel = tuple(map(int, blur.groups())) if blur else None
+        is_whole = is_named or np.size(mask_value) == self.shape[1]
+        paint = mask_value if is_whole else np.broadcast_to(mask_value, self.input_shape)
+        self.mask_value: Any = paint if is_named else np.ravel(paint)
+
+    @cached_property
+    def clustering(self) -> Floats:
+        """The linkage of all values of an image. Explainers use the coarser one of `tiled`."""
+        height, count = self.input_shape[0], self.shape[1]
+        tiles, linkage = halves((height, count // height), count)
+        pairs, places = linkage[:, :2], tiles.ravel().argsort()
+        pairs[pairs < count] = places[pairs[pairs < count].astype(np.intp)]
+        return linkage
+
+    def __call__(self, mask: Any, x: Any) -> Any:
+        """A batch of one image. A mask of None hides everything."""
+        image = self._image(x)
+        shown = np.asarray(self._standardize_mask(False if mask is None else mask), bool)
+        shown = shown.reshape(image.shape)
+        return (np.where(shown, image, self._paint(image, shown)).reshape(1, *np.shape(x)),)
+
+    def tiled(self, x: Any) -> tuple[Callable[[Floats], Any], Any, Floats]:
+        """The function from masks of tiles to images, each value's tile, and the tiles' linkage."""
+        image = self._image(x)
+        first = image.ndim == 3 and image.shape[0] <= 4 < image.shape[2]
+        tiles, linkage = halves(image.shape[first:], _MOST_TILES)
+        owners = np.broadcast_to(
+            tiles[..., None] if image.ndim == 3 and not first else tiles, image.shape
+        )
+        if isinstance(self.mask_value, str) and self.blur_kernel is None:
+            return lambda masks: np.vstack([self(m[owners], x)[0] for m in masks]), owners, linkage
+        fill = self._paint(image, None)
+        build = Superpixels.of(image, tiles, fill=fill, channels_first=first).builder()
+        return lambda masks: build(masks).reshape(-1, *np.shape(x)), owners, linkage
+
+    def _image(self, x: Any) -> Any:
+        image = np.asarray(x.detach().cpu() if hasattr(x, "detach") else x)
+        if image.size != self.shape[1]:
+            raise DimensionError(f"The masker is for shape {self.input_shape}, not {image.shape}.")
+        return image.reshape(self.input_shape)
+
+    def _paint(self, image: Any, shown: Any) -> Any:
+        """The image that hidden values are taken from."""
+        if not isinstance(self.mask_value, str):
+            return self.mask_value.reshape(image.shape).astype(image.dtype)
+        if self.blur_kernel is not None:
+            from scipy.ndimage import uniform_filter
+
+            blurred = uniform_filter(image, self.blur_kernel[::-1], float, "mirror", axes=(0, 1))
+            return (blurred if image.dtype.kind == "f" else blurred.round()).astype(image.dtype)
+        holes = ~np.atleast_3d(shown).all(axis=2)
+        if holes.all():
+            return image.mean(axis=(0, 1)).astype(image.dtype)
+        import cv2
+
+        method = getattr(cv2, self.mask_value.upper())
+        filled = cv2.inpaint(image.astype(np.uint8), holes.astype(np.uint8), 3, method)
+        return filled.reshape(image.shape).astype(image.dtype)

@@ -1,0 +1,133 @@
+"""Force plots, as self-contained HTML or on matplotlib. They need no JavaScript."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.colors import is_color_like
+
+from whyfast import plot
+from whyfast.compat.refusal import refuse
+from whyfast.compat.shap._explanation import Explanation
+from whyfast.compat.shap.plots._figure import finished, grid
+from whyfast.compat.shap.plots._results import assembled, attribution
+from whyfast.compat.shap.plots._style import get_style
+from whyfast.errors import InputError, InputTypeError
+from whyfast.results.attribution import Attribution
+
+_MOST_FEATURES, _STACKED_FEATURES, _SIZE = 10, 7, (10, 3)
+_PAIRS = {
+    "GnPR": ("seagreen", "purple"),
+    "CyPU": ("darkcyan", "rebeccapurple"),
+    "PkYg": ("hotpink", "yellowgreen"),
+    "DrDb": ("darkred", "darkblue"),
+    "LpLb": ("lightpink", "lightskyblue"),
+    "YlDp": ("goldenrod", "deeppink"),
+    "OrId": ("orange", "indigo"),
+}
+
+
+@dataclass
+class Visualizer:
+    """A force plot that notebooks display, and that is drawn only when it is asked for."""
+
+    result: Attribution
+    options: dict[str, Any]
+
+    def html(self) -> str:
+        """The plot as a piece of HTML."""
+        return str(plot.to_html(self.result, "force", **self.options))
+
+    _repr_html_ = html
+
+    def matplotlib(self, figsize: Any = _SIZE, show: bool = True, text_rotation: float = 0) -> Any:
+        """Draw it on a new figure, which is returned unless it is shown."""
+        ax = plot.force(self.result, ax=grid(1, 1, figsize)[0, 0], **self.options)
+        for text in ax.texts if text_rotation else ():
+            if text.get_verticalalignment() == "top" and text.get_gid() is None:
+                text.set_rotation(text_rotation)
+        return finished(ax.figure, show)
+
+
+def force(
+    base_value: Any,
+    shap_values: Any = None,
+    features: Any = None,
+    feature_names: Any = None,
+    out_names: Any = None,
+    link: Any = "identity",
+    plot_cmap: Any = "RdBu",
+    matplotlib: bool = False,
+    show: bool = True,
+    figsize: Any = _SIZE,
+    ordering_keys: Any = None,
+    ordering_keys_time_format: str | None = None,
+    text_rotation: float = 0,
+    contribution_threshold: float = 0.05,
+) -> Any:
+    """The forces on one row or on many, from an explanation, or a base value and values."""
+    refuse("force plot", ordering_keys_time_format=ordering_keys_time_format)
+    if isinstance(base_value, Explanation):
+        given = assembled(base_value, features, feature_names)
+    elif (
+        shap_values is None
+        or np.ptp(base_value) > 0
+        or np.size(base_value) not in (1, len(shap_values))
+    ):
+        raise InputTypeError("Pass an Explanation, or one output's base value and then its values.")
+    else:
+        given = assembled(getattr(shap_values, "values", shap_values), features, feature_names)
+        given.base_values = float(np.ravel(base_value)[0])
+    if out_names is not None:
+        given.output_names = str(np.ravel(out_names)[0])
+    result, signs = attribution(given), verify_valid_cmap(plot_cmap)
+    if len(result.output_names) > 1:
+        raise InputTypeError("A force plot shows one output. Choose it: values[..., 0].")
+    options: dict[str, Any] = {"link": link, "max_features": _STACKED_FEATURES}
+    if len(result) == 1:
+        sizes = np.abs(result.values)
+        named = int((sizes >= contribution_threshold * sizes.sum()).sum())
+        options |= {"colors": signs, "max_features": min(max(named, 1), _MOST_FEATURES)}
+    else:
+        rows = "similarity" if ordering_keys is None else np.argsort(ordering_keys, kind="stable")
+        options |= {"row_order": rows, "colors": None if plot_cmap == "RdBu" else signs}
+    visualizer = Visualizer(result, options)
+    return visualizer.matplotlib(figsize, show, text_rotation) if matplotlib else visualizer
+
+
+def verify_valid_cmap(cmap: Any) -> list[Any]:
+    """The colours of a rise and of a fall, from a list, a colormap's name or one of shap's."""
+    if isinstance(cmap, str):
+        if cmap == "RdBu" or cmap in _PAIRS:
+            return list(_PAIRS.get(cmap, get_style().signs))
+        return [colormaps[cmap](end) for end in (0.0, 1.0)]
+    if not isinstance(cmap, list):
+        raise InputTypeError(f"plot_cmap must be a name or a list of colours, not {cmap!r}.")
+    if len(cmap) < 2 or not all(map(is_color_like, cmap)):
+        raise InputError(f"plot_cmap must list two colours or more, not {cmap!r}.")
+    return cmap
+
+
+def save_html(out_file: Any, plot: Any, full_html: bool = True) -> None:
+    """Write a force plot to a path or to an open file, as a page or as a piece of one."""
+    if not isinstance(plot, Visualizer):
+        raise InputTypeError("save_html takes what a force plot returns without matplotlib=True.")
+    text = plot.html()
+    if full_html:
+        text = f'<!DOCTYPE html>\n<html><meta charset="utf-8"><body>{text}</body></html>\n'
+    if isinstance(out_file, str | os.PathLike):
+        Path(out_file).write_text(text, encoding="utf-8")
+    else:
+        out_file.write(text)
+
+
+def initjs() -> None:
+    """Nothing: the plots need no JavaScript."""
+
+
+def getjs() -> str:
+    """The scripts that a page needs for a force plot, which are none."""
+    return ""

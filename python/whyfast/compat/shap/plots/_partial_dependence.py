@@ -1,0 +1,110 @@
+"""A function's mean along one feature, or two."""
+
+from typing import Any
+
+import numpy as np
+
+import whyfast as wf
+from whyfast import plot
+from whyfast.compat.shap.explainers._table_game import native
+from whyfast.compat.shap.models import Model
+from whyfast.compat.shap.plots import colors
+from whyfast.compat.shap.plots._figure import current, finished
+from whyfast.compat.shap.plots._results import assembled, names_of
+from whyfast.compat.shap.plots._utils import limit
+from whyfast.compat.shap.utils._general import convert_name
+
+
+def partial_dependence(
+    ind: Any,
+    model: Any,
+    data: Any,
+    xmin: Any = "percentile(0)",
+    xmax: Any = "percentile(100)",
+    npoints: int | None = None,
+    feature_names: Any = None,
+    hist: bool = True,
+    model_expected_value: Any = False,
+    feature_expected_value: bool = False,
+    shap_values: Any = None,
+    ylabel: str | None = None,
+    ice: bool = True,
+    ace_opacity: float = 1,
+    pd_opacity: float = 1,
+    pd_linewidth: float = 2,
+    ace_linewidth: Any = "auto",
+    ax: Any = None,
+    show: bool = True,
+) -> Any:
+    """The curve of a feature, or the map of a pair. It gives the figure and the axes.
+
+    The expected values are marked by lines, and `shap_values` by a stem for each of its rows.
+    """
+    if hasattr(data, "base_values"):
+        data, shap_values, feature_names = data.data, data, data.feature_names
+    matrix = np.asarray(data)
+    names = names_of(assembled(np.zeros(matrix.shape), data, feature_names), matrix.shape[1])
+    chosen = [
+        int(convert_name(own, None, names)) for own in (ind if isinstance(ind, tuple) else [ind])
+    ]
+    keys = [data.columns[at] if hasattr(data, "columns") else at for at in chosen]
+    grids = {}
+    for side, (key, at) in enumerate(zip(keys, chosen, strict=True)):
+        ends = (end[side] if isinstance(end, tuple) else end for end in (xmin, xmax))
+        low, high = (limit(end, matrix[:, at], "data") for end in ends)
+        grids[key] = np.linspace(low, high, npoints or (100 if len(chosen) == 1 else 20))
+    floats = (
+        data.astype(dict.fromkeys(keys, float))
+        if hasattr(data, "columns")
+        else matrix.astype(float)
+    )
+    is_curve = len(keys) == 1
+    features = keys if is_curve else [tuple(keys)]
+    effects = wf.partial_dependence(
+        native(model), floats, features=features, grid=grids, individual=ice and is_curve
+    )
+    (effect,), ax = effects.values(), current(ax)
+    plot.effect(
+        effect,
+        individual=ice and is_curve,
+        distribution="histogram" if hist else None,
+        color=tuple(colors.blue_rgb),
+        ax=ax,
+    )
+    if is_curve:
+        _restyle(ax, (pd_opacity, pd_linewidth), (ace_opacity, ace_linewidth))
+        base = model_expected_value
+        if base is True or (base is False and shap_values is not None):
+            base = Model(model)(data).mean()
+        _mark(
+            ax,
+            matrix[:, chosen[0]] if feature_expected_value else None,
+            base,
+            shap_values,
+            chosen[0],
+        )
+    ax.set_xlabel(names[chosen[0]], parse_math=False)
+    if ylabel is not None:
+        ax.set_ylabel(ylabel)
+    return finished((ax.figure, ax), show)
+
+
+def _restyle(ax: Any, mean: tuple[float, float], rows: tuple[float, Any]) -> None:
+    for line in ax.lines:
+        line.set(alpha=mean[0], linewidth=mean[1])
+    for lines in (own for own in ax.collections if hasattr(own, "get_segments")):
+        lines.set_alpha(rows[0] * (lines.get_alpha() or 1))
+        if rows[1] != "auto":
+            lines.set_linewidth(rows[1])
+
+
+def _mark(ax: Any, column: Any, base: Any, explanation: Any, at: int) -> None:
+    dashed = {"color": colors.gray_rgb, "linestyle": "--", "linewidth": 1}
+    if column is not None:
+        ax.axvline(np.nanmean(column.astype(float)), **dashed)
+    if base is not False:
+        ax.axhline(base, **dashed)
+    if explanation is not None:
+        x, gains = (np.atleast_2d(own)[:, at] for own in (explanation.data, explanation.values))
+        ends = np.ravel(explanation.base_values) + gains
+        ax.stem(x, ends, linefmt="C3-", markerfmt="ko", basefmt=" ", bottom=base)

@@ -1,0 +1,141 @@
+"""Explanations and bare arrays as the native results that `wf.plot` draws."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from whyfast.compat.shap._explanation import Explanation
+from whyfast.compat.shap.utils._exceptions import DimensionError
+from whyfast.compat.shap.utils._general import is_frame, safe_isinstance
+from whyfast.errors import InputTypeError
+from whyfast.results.attribution import Attribution
+from whyfast.tables import Feature, Table, read_table
+
+
+def expected(given: Any, plot: str) -> Explanation:
+    """Refuse anything but an explanation."""
+    if not isinstance(given, Explanation):
+        raise InputTypeError(
+            f"The {plot} plot requires an `Explanation` object, not a {type(given).__name__}. "
+            "explainer(X) gives one."
+        )
+    return given
+
+
+def assembled(
+    values: Any, features: Any = None, names: Any = None, base: Any = None
+) -> Explanation:
+    """The arguments of the older plots as an explanation. A list holds each output's values."""
+    if isinstance(features, list | np.ndarray) and np.ndim(features) == 1 and names is None:
+        is_names = all(isinstance(own, str) for own in features)
+        features, names = (None, features) if is_names else (np.asarray(features), None)
+    if names is None and (is_frame(features) or safe_isinstance(features, "pandas.Series")):
+        names = features.axes[-1]
+    if isinstance(values, Explanation):
+        return Explanation(
+            values.values,
+            values.base_values,
+            values.data if features is None else features,
+            values.display_data if features is None else None,
+            feature_names=values.feature_names if names is None else names,
+            output_names=values.output_names,
+        )
+    outputs = None
+    if isinstance(values, list) and np.ndim(values[0]) > 1:
+        values, outputs = np.stack(values, axis=-1), [f"Class {at}" for at in range(len(values))]
+    return Explanation(
+        np.asarray(values), base, features, feature_names=names, output_names=outputs
+    )
+
+
+def names_of(explanation: Explanation, count: int) -> list[str]:
+    """The names of `count` features."""
+    names = explanation.feature_names
+    if names is None:
+        return [f"Feature {at}" for at in range(count)]
+    names = [names] if isinstance(names, str) else [str(name) for name in names]
+    if len(names) != count:
+        raise DimensionError(f"There are {len(names)} names for {count} features.")
+    return names
+
+
+def attribution(explanation: Explanation, *, displayed: bool = True) -> Attribution:
+    """An explanation of rows or of one row, with or without outputs, as (n, p, k) attributions."""
+    values, (_, row, feature, _) = np.asarray(explanation.values, float), explanation.layout
+    for axis, own in enumerate((row, feature)):
+        values = np.expand_dims(values, axis) if own is None else values
+    if not values.size or values.ndim > 3:
+        raise DimensionError(
+            f"The passed Explanation is empty or has too many axes: {explanation.shape}."
+        )
+    values = np.atleast_3d(values)
+    count, width, outputs = values.shape
+    names, shown = names_of(explanation, width), explanation.display_data if displayed else None
+    bases = np.asarray(0.0 if explanation.base_values is None else explanation.base_values, float)
+    bases = np.broadcast_to(
+        bases.reshape(-1, outputs if bases.size > 1 else 1)[:count], (count, outputs)
+    )
+    errors = explanation.error_std
+    if explanation.lower_bounds is not None and explanation.upper_bounds is not None:
+        errors = (np.asarray(explanation.upper_bounds) - explanation.lower_bounds) / (2 * 1.96)
+    labels = explanation.output_names
+    if not isinstance(labels, list) or len(labels) != outputs:
+        labels = range(outputs) if outputs > 1 else [labels if isinstance(labels, str) else None]
+    return Attribution(
+        values=values,
+        standard_errors=np.broadcast_to(0.0, values.shape)
+        if errors is None
+        else np.reshape(errors, values.shape),
+        base_values=bases,
+        predictions=bases + values.sum(axis=1),
+        converged=np.ones(count, bool),
+        table=table_of(explanation.data if shown is None else shown, count, names),
+        features=tuple(Feature(name, (at,)) for at, name in enumerate(names)),
+        method="given",
+        output="model_output",
+        output_names=tuple(labels),
+    ).squeezed()
+
+
+def table_of(data: Any, count: int, names: list[str]) -> Table:
+    """The data under these names, or a table of missing values if there are none."""
+    if data is None:
+        data = np.broadcast_to(np.nan, (count, len(names)))
+    elif np.ndim(data) < 2:
+        cells = np.asarray(data, object if isinstance(data, list) else None)
+        data = cells.reshape(-1, 1) if len(names) == 1 else cells.reshape(1, -1)
+    if np.shape(data) != (count, len(names)):
+        has_base = np.shape(data) == (count, len(names) - 1)
+        raise DimensionError(
+            f"The values have shape {(count, len(names))}, but the data {np.shape(data)}."
+            + " If the last column holds base values, pass values[:, :-1]." * has_base
+        )
+    table = read_table(data)
+    columns = zip(table.schema.columns, names, strict=True)
+    schema = replace(
+        table.schema,
+        columns=tuple(replace(column, name=name) for column, name in columns),
+        labels=tuple(range(len(names))),
+    )
+    return replace(table, schema=schema)
+
+
+def by_pair(explanation: Explanation) -> Explanation:
+    """Interaction values, (n, p, p), with a column for each feature and for each pair, whole."""
+    names = names_of(explanation, explanation.shape[1])
+    first, second = np.triu_indices(len(names))
+    return Explanation(
+        explanation.values[:, first, second] * np.where(first == second, 1, 2),
+        explanation.base_values,
+        None if explanation.data is None else np.asarray(explanation.data)[:, first],
+        feature_names=[
+            names[a] if a == b else f"{names[a]} × {names[b]}"
+            for a, b in zip(first, second, strict=True)
+        ],
+    )
+
+
+def with_rest(max_display: int | None, count: int) -> int | None:
+    """The features to name, where `max_display` also counts the row that sums the others."""
+    return None if max_display is None or count <= max_display else max(max_display - 1, 1)

@@ -1,0 +1,56 @@
+"""Texts with their tokens highlighted, as HTML."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from whyfast import plot
+from whyfast.compat.refusal import refuse
+from whyfast.compat.shap._explanation import Explanation
+from whyfast.compat.shap._nesting import shape_of
+from whyfast.compat.shap.plots import colors
+from whyfast.compat.shap.plots._results import expected
+from whyfast.plot.highlight import Passage
+
+
+def text(
+    shap_values: Any,
+    num_starting_labels: int = 0,
+    grouping_threshold: float | None = None,
+    separator: str = "",
+    xmin: float | None = None,
+    xmax: float | None = None,
+    cmax: float | None = None,
+    display: bool = True,
+) -> str | None:
+    """Show each text once for each output; or, without `display`, give the HTML."""
+    refuse(
+        "text plot",
+        num_starting_labels=num_starting_labels or None,
+        grouping_threshold=grouping_threshold,
+        xmin=xmin,
+        xmax=xmax,
+        cmax=cmax,
+    )
+    html = "\n".join(_passages(expected(shap_values, "text"), separator))
+    if display and "IPython" in sys.modules:
+        from IPython.display import display_html
+
+        display_html(html, raw=True)
+    return None if display else html
+
+
+def _passages(given: Explanation, separator: str) -> Iterator[str]:
+    has_rows = len(shape_of(given.data)) > 1
+    names = given.output_names
+    each = zip(given.values, given.data, strict=True) if has_rows else [(given.values, given.data)]
+    for row, (values, tokens) in enumerate(each):
+        columns = np.reshape(values, (len(tokens), -1)).T if len(tokens) else ()
+        own = names[row] if len(shape_of(names)) > 1 else names
+        for at, column in enumerate(columns):
+            name = "the model output" if own is None else own if isinstance(own, str) else own[at]
+            pieces = [f"{token}{separator}" for token in tokens]
+            passage = Passage(pieces, column.tolist(), f"contribution to {name}")
+            yield str(plot.to_html(passage, cmap=colors.red_white_blue))

@@ -1,0 +1,49 @@
+"""One row's way from the base value to its prediction."""
+
+from typing import Any
+
+from whyfast import plot
+from whyfast.compat.shap.plots._figure import current, finished
+from whyfast.compat.shap.plots._results import assembled, attribution, expected, with_rest
+from whyfast.compat.shap.plots._style import get_style
+from whyfast.compat.shap.utils._exceptions import DimensionError
+
+
+def waterfall(shap_values: Any, max_display: int | None = 10, show: bool = True) -> Any:
+    """The steps of one row's explanation."""
+    shape, style = expected(shap_values, "waterfall").shape, get_style()
+    if len(shape) != 1:
+        raise DimensionError(
+            f"A waterfall shows one row and one output, not shape {shape}. Choose them, as in "
+            "values[0] or values[0, :, 1]."
+        )
+    ax = plot.waterfall(
+        attribution(shap_values),
+        max_features=with_rest(max_display, shape[0]),
+        colors=style.signs,
+        ax=current(None, 0.5, min(shape[0], max_display or shape[0])),
+    )
+    if style.hlines_color is not None:
+        ax.grid(axis="y", color=style.hlines_color, linestyle=":")
+    for color, artists in (
+        (style.vlines_color, ax.collections),
+        (style.text_color, ax.texts),
+        (style.tick_labels_color, ax.get_yticklabels()),
+    ):
+        for artist in () if color is None else artists:
+            artist.set_color(color)
+    return finished(ax, show)
+
+
+def waterfall_legacy(
+    expected_value: Any,
+    shap_values: Any = None,
+    features: Any = None,
+    feature_names: Any = None,
+    max_display: int | None = 10,
+    show: bool = True,
+) -> Any:
+    """The same from a base value and an array. It gives the figure."""
+    values = expected_value if shap_values is None else shap_values
+    ax = waterfall(assembled(values, features, feature_names, expected_value), max_display, show)
+    return None if ax is None else ax.figure

@@ -1,0 +1,55 @@
+"""Clusterings of features and orderings of rows, as linkage matrices and positions."""
+
+from typing import Any
+
+import numpy as np
+
+from whyfast.compat.shap.utils._exceptions import DimensionError
+from whyfast.errors import InputError
+from whyfast.methods.owen.clustering import by_distance, by_redundancy
+from whyfast.tables import read_table
+from whyfast.typing import Floats
+
+
+def hclust(
+    X: Any, y: Any = None, linkage: str = "single", metric: str = "auto", random_state: Any = 0
+) -> Floats:
+    """Cluster X's columns by one of SciPy's metrics or, given y, by their redundancy for it."""
+    if np.ndim(X) != 2:
+        raise DimensionError(f"X must have rows and columns, but its shape is {np.shape(X)}.")
+    if linkage not in ("single", "complete", "average"):
+        raise InputError(f"Unknown linkage type: {linkage!r}. Use single, complete or average.")
+    is_supervised = metric == "xgboost_distances_r2" or (metric == "auto" and y is not None)
+    if is_supervised != (y is not None):
+        raise InputError(
+            'y goes with metric="auto" or "xgboost_distances_r2", and only with those.'
+        )
+    matrix = read_table(X).matrix()
+    if is_supervised:
+        return by_redundancy(
+            matrix, read_table(np.reshape(y, (-1, 1))).column(0), linkage, random_state
+        )
+    return by_distance(matrix, "cosine" if metric == "auto" else metric, linkage)
+
+
+def partition_tree(X: Any, metric: str = "correlation") -> Floats:
+    """The complete linkage of the columns of X."""
+    return hclust(X, linkage="complete", metric=metric)
+
+
+def hclust_ordering(X: Any, metric: str = "sqeuclidean") -> Any:
+    """The rows' positions in an order that puts similar rows side by side."""
+    from scipy.cluster.hierarchy import leaves_list, linkage
+
+    return leaves_list(linkage(np.asarray(X), "complete", metric, optimal_ordering=True))
+
+
+def partition_tree_shuffle(indexes: Any, index_mask: Any, partition_tree: Any) -> None:
+    """Fill `indexes` with the masked-in leaves, in a random order that keeps clusters together."""
+    from scipy.cluster.hierarchy import leaves_list
+
+    turned = np.array(partition_tree, np.float64)
+    # Programs steer this function through NumPy's global seed.
+    swaps = np.random.random(len(turned)) < 0.5  # noqa: NPY002
+    turned[swaps, :2] = turned[swaps, 1::-1]
+    indexes[:] = [leaf for leaf in leaves_list(turned) if index_mask[leaf]]

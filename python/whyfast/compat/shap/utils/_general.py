@@ -1,0 +1,108 @@
+"""The small public functions of `shap.utils`, and chains of operations on an `Explanation`."""
+
+import importlib
+import re
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from whyfast.errors import InputError
+from whyfast.options import listed
+
+
+def sample(X: Any, nsamples: int = 100, random_state: Any = 0) -> Any:
+    """`nsamples` rows without replacement, or X itself if it has no more. The rows are shap's."""
+    from sklearn.utils import shuffle
+
+    count = X.shape[0] if hasattr(X, "shape") else len(X)
+    return X if nsamples >= count else shuffle(X, n_samples=nsamples, random_state=random_state)
+
+
+def safe_isinstance(obj: Any, class_path_str: str | Sequence[str]) -> bool:
+    """Whether an object is of any of the classes with these dotted paths. Nothing is imported."""
+    for path in [class_path_str] if isinstance(class_path_str, str) else class_path_str:
+        module, dot, name = path.rpartition(".")
+        if not dot:
+            raise InputError(f"{path!r} is no full path, such as 'sklearn.svm.SVC'.")
+        own = f"whyfast.compat.{module}" if f"{module}.".startswith("shap.") else module
+        if isinstance(obj, getattr(sys.modules.get(own), name, ())):
+            return True
+    return False
+
+
+def is_frame(data: Any) -> bool:
+    """Whether it is a pandas DataFrame."""
+    return safe_isinstance(data, "pandas.DataFrame")
+
+
+def is_sparse(data: Any) -> bool:
+    """Whether it is one of SciPy's sparse matrices or arrays."""
+    return safe_isinstance(data, ["scipy.sparse.spmatrix", "scipy.sparse.sparray"])
+
+
+def assert_import(package_name: str) -> None:
+    """Raise the ImportError of a package that is missing."""
+    importlib.import_module(package_name)
+
+
+def convert_name(ind: Any, shap_values: Any, input_names: Any) -> Any:
+    """A feature's position from its name, or from "rank(i)" by mean absolute value."""
+    names = [] if input_names is None else list(input_names)
+    if not isinstance(ind, str):
+        return ind
+    if ind in names:
+        return names.index(ind)
+    if rank := re.fullmatch(r"rank\((-?\d+)\)", ind):
+        return int(np.argsort(-np.abs(shap_values).mean(axis=0))[int(rank[1])])
+    if ind == "sum()":
+        return ind
+    raise InputError(f"There is no feature {ind!r} among {listed(names)}.")
+
+
+def format_value(s: Any, format_str: str) -> str:
+    """A number as text, without zeros at the end of its decimals and with a true minus sign."""
+    text = s if isinstance(s, str) else format_str % s
+    if re.fullmatch(r"[-+]?\d*\.\d*", text):
+        text = text.rstrip("0").rstrip(".")
+    return re.sub("^-", "−", text)
+
+
+def ordinal_str(n: int) -> str:
+    """A number as "1st", "12th" or "23rd"."""
+    endings = {} if n % 100 // 10 == 1 else {1: "st", 2: "nd", 3: "rd"}
+    return f"{n}{endings.get(n % 10, 'th')}"
+
+
+class OpChain:
+    """Attribute look-ups, calls and indexing, recorded to be applied to an object later."""
+
+    def __init__(self, root_name: str = "", steps: tuple[tuple[Any, ...], ...] = ()) -> None:
+        self._text, self._steps = root_name, steps
+
+    def apply(self, obj: Any) -> Any:
+        """The outcome of the steps on an object."""
+        for name, args, kwargs in self._steps:
+            obj = obj(*args, **kwargs) if name is None else getattr(obj, name)
+        return obj
+
+    def __getattr__(self, name: str) -> "OpChain":
+        """The chain with a look-up added."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return OpChain(f"{self._text}.{name}", (*self._steps, (name, (), {})))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> "OpChain":
+        """The chain with a call added."""
+        shown = ", ".join([*map(repr, args), *(f"{k}={v!r}" for k, v in kwargs.items())])
+        return OpChain(f"{self._text}({shown})", (*self._steps, (None, args, kwargs)))
+
+    def __getitem__(self, item: Any) -> "OpChain":
+        """The chain with an index added."""
+        steps: tuple[Any, ...] = ("__getitem__", (), {}), (None, (item,), {})
+        return OpChain(f"{self._text}[{item!r}]", (*self._steps, *steps))
+
+    def __repr__(self) -> str:
+        """The chain as it was written."""
+        return self._text

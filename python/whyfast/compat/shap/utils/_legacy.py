@@ -1,0 +1,43 @@
+"""Weighted backgrounds, as `shap.kmeans` makes them and `KernelExplainer` takes them."""
+
+from typing import Any
+
+import numpy as np
+
+from whyfast.compat.shap.utils._general import is_frame, is_sparse
+
+
+class DenseData:
+    """Background rows with their weights, and the columns of each named feature."""
+
+    def __init__(
+        self, data: Any, group_names: Any, groups: Any = None, weights: Any = None
+    ) -> None:
+        self.data, self.group_names = data, group_names
+        self.groups = [np.array([at]) for at in range(data.shape[1])] if groups is None else groups
+        self.groups_size = len(self.groups)
+        weights = np.ones(data.shape[0]) if weights is None else np.asarray(weights, np.float64)
+        self.weights = weights / weights.sum()
+
+
+def kmeans(X: Any, k: int, round_values: bool = True) -> DenseData:
+    """The centres of k clusters, weighted by their sizes. Missing values count as the mean.
+
+    With `round_values`, each coordinate moves to the nearest value that its column holds.
+    """
+    from sklearn.cluster import KMeans
+    from sklearn.impute import SimpleImputer
+
+    names = X.columns if is_frame(X) else [str(at) for at in range(X.shape[1])]
+    filled = (
+        SimpleImputer(keep_empty_features=True).set_output(transform="default").fit_transform(X)
+    )
+    clusters = KMeans(k, random_state=0, n_init=10).fit(filled)
+    centres, columns = (
+        clusters.cluster_centers_,
+        filled.T.tocsr() if is_sparse(filled) else filled.T,
+    )
+    for at, own in enumerate(columns if round_values else ()):
+        column = own.toarray().ravel() if is_sparse(own) else own
+        centres[:, at] = column[np.abs(column - centres[:, [at]]).argmin(axis=1)]
+    return DenseData(centres, names, None, np.bincount(clusters.labels_, minlength=k))
