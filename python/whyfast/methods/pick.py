@@ -81,7 +81,8 @@ def submodular_pick(
 
 def _shown(source: Attribution, most: int | None) -> _Shown:
     rows, features, outputs = source.values.shape
-    numbers, names = np.empty(source.values.shape, np.intp), list[str]()
+    numbers: Integers = np.empty(source.values.shape, np.intp)
+    names: list[str] = []
     for at in range(features):
         for output, label in enumerate(source.output_names):
             own, places = _kinds(source, at, output)

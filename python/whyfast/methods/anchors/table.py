@@ -85,8 +85,12 @@ def anchors(
                 core, rows, ranges, schema.keys(rows), population, columns, parts, demands, job
             )
             found += [
-                Anchor.of(schema, conditions, prediction=answer, **demands.facts(*test))
-                for (answer, _), (conditions, *test) in zip(answers, plain, strict=True)
+                Anchor.of(
+                    schema, conditions, prediction=answer, **demands.facts(path, bound, draws)
+                )
+                for (answer, _), (conditions, path, bound, draws) in zip(
+                    answers, plain, strict=True
+                )
             ]
     labels = demands.labels(adapted.output, job.model_rows)
     return Anchors(items=tuple(found), index=table.index, container=table.origin, **labels)
