@@ -29,7 +29,7 @@ def test_a_pages_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-@pytest.mark.parametrize("source", [s for s in SOURCES if ">>>" in text(s)], ids=lambda s: s.stem)
+@pytest.mark.parametrize("source", [s for s in SOURCES if " >>> " in text(s)], ids=lambda s: s.stem)
 def test_docstring_examples_give_what_they_show(source):
     name = ".".join(source.relative_to(ROOT / "python").with_suffix("").parts)
     outcome = doctest.testmod(importlib.import_module(name.removesuffix(".__init__")))

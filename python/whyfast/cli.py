@@ -65,7 +65,7 @@ def _names(context: click.Context, option: click.Parameter, values: tuple[str, .
     return [name.strip() for value in values for name in value.split(",")]
 
 
-def _columns(flag: str, name: str, meaning: str) -> Any:
+def _columns(flag: str, name: str, meaning: str) -> Callable[[Command], Command]:
     text = f"{meaning} Repeat it, or separate names by commas."
     return click.option(flag, name, multiple=True, metavar="COLUMN", callback=_names, help=text)
 

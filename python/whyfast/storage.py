@@ -264,6 +264,6 @@ def _table(stored: Any, facts: dict[str, Any]) -> Table:
         return replace(table, origin=ArrowFrames(facts["frames"]))
     if not facts["index"]:
         return replace(table, origin=Dense())
-    columns, titles = map(list, zip(*facts["index"], strict=True))
-    index = stored.select(columns).to_pandas().set_index(columns).index.set_names(titles)
+    levels, titles = map(list, zip(*facts["index"], strict=True))
+    index = stored.select(levels).to_pandas().set_index(levels).index.set_names(titles)
     return replace(table, origin=Dense(), index=index)

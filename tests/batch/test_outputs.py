@@ -81,7 +81,8 @@ def test_arrow_batches_give_the_same_columns_after_pickling(pipeline, loans, dat
 KILLED = """
 import os, signal, sys, whyfast as wf
 sync, calls = os.fsync, []
-os.fsync = lambda file: os.kill(os.getpid(), signal.SIGKILL) if len(calls) == 3 else calls.append(sync(file))
+die = lambda: os.kill(os.getpid(), signal.SIGKILL)
+os.fsync = lambda file: die() if len(calls) == 3 else calls.append(sync(file))
 wf.explain_files(*sys.argv[1:], keep="id", part_rows=20, trust_pickle=True)
 """
 
@@ -112,9 +113,10 @@ def test_a_full_disk_leaves_only_whole_parts(pipeline, loans, data, out, monkeyp
         if next(room, None) is None:
             raise OSError(errno.ENOSPC, "No space left on device")
 
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr(os, "fsync", sync)
+    monkeypatch.setattr(os, "fsync", sync)
+    with pytest.raises(OSError, match="No space"):
         wf.explain_files(pipeline, data, out, part_rows=20)
+    monkeypatch.undo()
     assert [len(pq.read_table(part)) for part in sorted(out.glob("*.parquet*"))] == [20, 20]
     wf.explain_files(pipeline, data, out, part_rows=20)
     assert_allclose(wf.load(out).values, wf.shapley(pipeline, loans).values, atol=1e-12)

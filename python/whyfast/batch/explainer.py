@@ -55,7 +55,7 @@ class Recipe:
             raise InputError("top applies to the methods 'shapley' and 'lime'.")
         self._model, self._inputs, self._method = model, inputs, method
         self._top = None if top is None else whole("top", top)
-        self._options = options | {"progress": False, "background": None}
+        self._options: dict[str, Any] = options | {"progress": False, "background": None}
         self.background = None
         if background is not None:
             self.background = background.select(

@@ -141,8 +141,8 @@ def explain_files(
             else:
                 run_on_dask(recipe, parts, store, scheduler)
         except BadPart as error:
-            number, bad = error.args
-            raise source.blame(bad, number * size) from error.__cause__
+            number, cell = error.args
+            raise source.blame(cell, number * size) from error.__cause__
     return BatchSummary(out, rows, count, len(resumed), time.perf_counter() - started)
 
 

@@ -249,7 +249,9 @@ class _Terms:
             sweeps, places = [], []
             for columns in terms[first : first + self._batch]:
                 points, place = self._points(columns)
-                masses = np.bincount(place, self.shares) if len(columns) == 1 else None
+                masses = (
+                    np.bincount(place, self.shares).astype(float) if len(columns) == 1 else None
+                )
                 sweeps.append((columns, points, masses))
                 places.append(place)
             swept = _core.effects.sweep(self._model.core, rows, sweeps, self._job, weights=weights)

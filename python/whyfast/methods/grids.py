@@ -133,7 +133,7 @@ class Spread:
             cap = float(counts[~heavy].sum() / (size - heavy.sum()))
         reached = np.minimum(counts, cap).cumsum()
         shares = np.linspace(0, 1, size) if with_ends else (np.arange(size) + 0.5) / size
-        return self.values[np.unique(np.searchsorted(reached, shares * reached[-1]))]
+        return np.asarray(self.values[np.unique(np.searchsorted(reached, shares * reached[-1]))])
 
     def with_missing(self, points: Floats) -> Floats:
         """The points, and NaN after them if any value is missing."""

@@ -126,7 +126,8 @@ def _merged(numbers: Integers, sizes: Floats) -> Floats:
     """The sizes, with each reason's total in a row at its first place there."""
     keys = numbers + np.arange(len(numbers))[:, None] * (numbers.max(initial=0) + 1)
     _, firsts, places = np.unique(keys.ravel(), return_index=True, return_inverse=True)
-    return np.bincount(firsts[places], sizes.ravel(), sizes.size).reshape(sizes.shape)
+    totals = np.bincount(firsts[places], sizes.ravel(), sizes.size)
+    return np.asarray(totals, np.float64).reshape(sizes.shape)
 
 
 def _greedy(shown: _Shown, count: int) -> tuple[list[int], list[float], list[tuple[str, ...]]]:

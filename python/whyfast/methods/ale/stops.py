@@ -73,12 +73,12 @@ class Stops:
 
     def sides(self) -> Floats:
         """For each cell, the two ends of its step."""
-        return self.points.take(self.steps[:, None] + [0, 1], mode="clip")
+        return self.points.take(np.add.outer(self.steps, [0, 1]), mode="clip")
 
     def corners(self) -> Floats:
         """For each cell, the ends of the step up to its point and of the step from there on."""
         if self.is_exact:
-            return self.points.take(self.places[:, None] + [-1, 0, 0, 1], mode="clip")
+            return self.points.take(np.add.outer(self.places, [-1, 0, 0, 1]), mode="clip")
         sides = self.sides()
         if self.anchor is not None:
             sides[-1, 0] = self.points[self.anchor]

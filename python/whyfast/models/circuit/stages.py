@@ -123,7 +123,7 @@ class Rising(Numeric):
             rows = np.arange(len(columns)) - np.searchsorted(columns, columns)
             block = self.call.block(int(rows.max(initial=0)) + 1)
             block[rows, columns] = points
-            return dense(function(block))[rows, columns]
+            return np.asarray(dense(function(block))[rows, columns])
 
         finite = targets.clip(-self.largest, self.largest)
         found = first_reaching(
