@@ -78,7 +78,7 @@ def test_rules_are_tables_in_figures_and_escaped_in_notebooks(method, verdict, X
     arguments = {} if method == "muse" else {"background": X}
     found = getattr(wf, method)(verdict, X if method == "muse" else X[9:10], **arguments)
     rule = found.rules[0] if method == "muse" else found[0]
-    page = wf.plot.notebook_html(found)
+    page = found._repr_html_()
     assert str(rule.conditions[0]) in words(found.plot())
     assert str(rule.conditions[0]) in html.unescape(page)
     assert "&lt;yes&gt;" in page
@@ -133,7 +133,15 @@ def test_a_force_plot_as_html_is_escaped_and_refers_to_nothing(a):
     assert not pyplot.get_fignums()
 
 
-def test_a_missing_extra_is_named():
-    code = "import sys; sys.modules['matplotlib'] = None; import whyfast; whyfast.plot.bar"
+def test_a_missing_extra_is_named_and_leaves_notebooks_the_text():
+    code = """
+import sys
+sys.modules["matplotlib"] = None
+import whyfast as wf
+reasons = wf.shapley_game({"A": 1}, "A").reasons()
+print(reasons._repr_html_())
+reasons.plot()
+"""
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert 'pip install ".[plot]"' in done.stderr
+    assert done.stdout.strip() == "None"

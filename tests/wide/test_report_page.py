@@ -40,6 +40,15 @@ def test_a_multiclass_row_is_explained_by_its_own_class(as_function):
     assert fitted.predict(report.results["Counterfactual of row 0"].rows) == 1
 
 
+def test_a_function_that_gives_labels_is_a_classifier():
+    X = np.random.default_rng(0).normal(size=(200, 3))
+    model = Counting(lambda X: np.where(X[:, 1] > 0, "high", "low"))
+    report = wf.report(model, X, model.function(X), rows=[0], budget=150_000)
+    assert model.rows <= report.model_rows
+    assert [own.feature for own in report.results["Rule of row 0"][0].conditions] == ["x1"]
+    assert model(report.results["Counterfactual of row 0"].rows) != model(X[:1])
+
+
 def test_500_features_fit_the_default_budget():
     X = np.random.default_rng(0).normal(size=(1000, 500))
     model = Counting(lambda X: np.tanh(X[:, 7] + X[:, 400] * X[:, 7]))

@@ -12,7 +12,9 @@ import numpy as np
 from whyfast import _core
 from whyfast.errors import InputError
 from whyfast.models import adapt, read_rows
+from whyfast.models.estimator import OUTPUT_OF_METHOD, Function
 from whyfast.models.recognition import recognise
+from whyfast.reporting.verdicts import Verdicts, gives_labels
 from whyfast.results.importance import rows_used
 from whyfast.results.result import Result
 from whyfast.tables import Table, read_like
@@ -23,8 +25,8 @@ _Found = TypeVar("_Found", bound=Result)
 READ_MODEL_ROWS = 30_000_000
 """What stands in for the budget where the model is read, and a row costs about a microsecond."""
 
-_PROBES = 4
-"""The rows on which a method tries a model before it starts, which it may leave uncounted."""
+_PROBES = 8
+"""The most rows on which a model is tried, to see what kind it is."""
 
 
 @dataclass
@@ -54,8 +56,8 @@ class Study:
     @classmethod
     def of(cls, model: Any, X: Data, background: Data, **settings: Any) -> "Study":
         """Read the tables. A bound method such as `model.predict` stands for its model."""
-        estimator, bound = recognise(model)
-        model = model if bound is None else estimator.model
+        if getattr(model, "__name__", "") in OUTPUT_OF_METHOD:
+            model = getattr(model, "__self__", model)
         table = read_rows(model, X)
         reference = (
             None if background is None else read_like(table.schema, background, "background")
@@ -69,19 +71,25 @@ class Study:
     def __post_init__(self) -> None:
         """Find out what kind of model it is, and what it says on a sample."""
         job = _core.Job(self.effort["threads"])
+        self._turns = np.random.default_rng(self.seed).permutation(len(self.table))
+        self.budget = self.budget or max(2_000_000, 4000 * self.table.width)
+        self.spent = _PROBES
+        is_function = isinstance(recognise(self.model)[0], Function)
+        if is_function and gives_labels(self.model, self.rows([0, 1])):
+            sample = self.positions(self.affordable(0.01, 1))
+            self.model = Verdicts(self.model, self.rows(sample))
+            self.spent += len(sample)
         summed = adapt(self.model, [self.table], job, additive=True)
         usual = adapt(self.model, [self.table], job)
         self.kind = summed.kind if summed.additive else "callback"
         self.unread = summed.unread
         self.additive_output, self.output = summed.output, usual.output
         self.output_names = usual.output_names
-        self.budget = self.budget or max(2_000_000, 4000 * self.table.width)
         if self.kind != "callback":
             self.budget = READ_MODEL_ROWS
-        self._turns = np.random.default_rng(self.seed).permutation(len(self.table))
         self.pool = self.positions(self.affordable(0.02, 1))
         self.outputs: Floats = usual.core.predict(self.table.matrix(self.pool), job)
-        self.spent = len(self.pool) + 2 * _PROBES
+        self.spent += len(self.pool)
         estimator = recognise(self.model)[0]
         self.classes: list[Any] = (
             list(estimator.classes() or []) if estimator.is_classifier() else []
