@@ -79,11 +79,11 @@ def world() -> dict[str, Any]:
 
 
 def save(figure: Any, name: str, dpi: int = 85) -> None:
-    """Write a figure with 128 colours, which keeps the file small."""
+    """Write a figure with 256 colours, which keeps the file small."""
     file = io.BytesIO()
     figure.savefig(file, dpi=dpi)
     pyplot.close(figure)
-    small = Image.open(file).convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE)
+    small = Image.open(file).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE)
     small.save(DOCS / "images" / name, optimize=True)
 
 

@@ -109,6 +109,12 @@ def test_a_scatter_of_an_additive_feature_is_not_coloured_and_levels_are_labelle
     assert [tick.get_text() for tick in ticks] == ["_$a^$", "own", "rent"]
 
 
+def test_long_levels_that_differ_in_the_middle_keep_different_labels():
+    X = pd.DataFrame({"zone": [f"Residential_{kind}_Density_Area" for kind in ("Low", "High")]})
+    found = wf.shapley(lambda X: X.zone.str.len().to_numpy(), X, background=X)
+    assert len({tick.get_text() for tick in found.plot().get_xticklabels()}) == 2
+
+
 def test_forces_have_their_lengths_and_meet_at_the_prediction(a):
     tips = np.array([arrow.get_xy()[[5, 2], 0] for arrow in wf.plot.force(a[0]).patches])
     assert np.sort(np.diff(tips).ravel()) == pytest.approx(np.sort(a.values[0]))

@@ -48,6 +48,13 @@ def test_panels_share_a_scale_and_levels_keep_their_order(model, X):
     assert marked(home, "mean")[0].get_ydata() == pytest.approx(found["home"].values)
 
 
+def test_long_levels_leave_a_panel_its_height(X):
+    zones = X.assign(home=[f"One_and_Half_Story_{at % 15}_Finished_All_Ages" for at in range(120)])
+    ax = wf.partial_dependence(lambda X: X.small, zones, features=["small", "home"]).plot()[1]
+    ax.figure.draw_without_rendering()
+    assert ax.bbox.height / ax.figure.dpi > 1.5
+
+
 def test_a_map_has_a_cell_around_each_point(model, X):
     found = wf.partial_dependence(model, X, features=[("big", "home")], grid_size=4)["big", "home"]
     mesh = found.plot().collections[0]

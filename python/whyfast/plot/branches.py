@@ -62,6 +62,10 @@ def _question(node: TreeNode) -> str:
     assert node.condition is not None
     name = node.condition.feature
     text = str(node.condition).replace(name, shortened(name, _LETTERS - 3), 1)
+    if len(text) > 2 * _LETTERS and (levels := node.condition.levels) and len(levels) > 1:
+        start, _, end = text.partition(" in {")
+        first = shortened(repr(levels[0]), 16)
+        text = f"{start} in {{{first}, +{len(levels) - 1}}}{end.rpartition('}')[2]}"
     return folded(text.replace(" <= ", " ≤ ").replace(" != ", " ≠ "), _LETTERS)
 
 

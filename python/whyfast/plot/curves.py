@@ -13,8 +13,8 @@ from whyfast.options import between, one_of, whole
 from whyfast.plot.canvas import axes_for, caption, color_bar, legend, name_axis, padded, panels
 from whyfast.plot.choice import expect, output_position, spread
 from whyfast.plot.palette import LEVELS, MUTED, SIGNED, SIZES, Color, Ramp, cycled, ramp
-from whyfast.plot.ruler import FLOOR, Ruler
-from whyfast.plot.wording import output_of
+from whyfast.plot.ruler import FLOOR, LEVEL_WIDTH, Ruler
+from whyfast.plot.wording import output_of, told_apart
 from whyfast.results.effects import Axis, Effect, Effects
 from whyfast.results.importance import rows_used
 from whyfast.typing import Floats
@@ -52,7 +52,10 @@ def effect(
         one_of("distribution", distribution, ("histogram", "rug"))
     if target is not None or len(result.axes) == 2 or len(result.output_names) > len(LEVELS):
         result = result.for_output(result.output_names[output_position(result, target)])
-    result, ax = result.centered() if centered else result, axes_for(ax, 6.4, 4.2)
+    result, ax = (
+        result.centered() if centered else result,
+        axes_for(ax, 6.4, 4 + _label_inches([result])),
+    )
     label = ("effect on the " if result.kind == "ale" or centered else "mean ") + output_of(result)
     notes = [result.title.lower(), rows_used(result.rows, result.total_rows)]
     if len(result.axes) == 2:
@@ -188,7 +191,7 @@ def effects(
         raise InputError("There is nothing to draw: no feature is chosen.")
     if len(chosen) == 1:
         return effect(chosen[0], ax=None if ax is None else np.ravel(ax)[0], **options)
-    grid = panels(ax, len(chosen), whole("columns", columns), 3.5, 2.9)
+    grid = panels(ax, len(chosen), whole("columns", columns), 3.5, 2.6 + _label_inches(chosen))
     for own, panel in zip(chosen, grid, strict=True):
         effect(own, ax=panel, **options)
     curves = [panel for own, panel in zip(chosen, grid, strict=True) if len(own.axes) == 1]
@@ -207,15 +210,22 @@ def _say_once(grid: Sequence[Axes], curves: Sequence[Axes], left_out: str) -> No
         for text in [text for text in panel.texts if text.get_gid() == "caption"]:
             notes |= dict.fromkeys(text.get_text().replace("\n", " ").split("; "))
             text.remove()
-    starts = {}
+    starts: dict[Any, Axes] = {}
     for panel in curves:
         slot = panel.get_subplotspec()
         if starts.setdefault(slot and slot.rowspan.start, panel) is not panel:
             panel.set_ylabel("")
         if (key := panel.get_legend()) is not None and panel is not curves[-1]:
             key.remove()
-    text = "; ".join(filter(None, [*notes, left_out]))
-    grid[0].figure.supxlabel(text, color=MUTED, fontsize=8, wrap=True)
+    summary = "; ".join(filter(None, [*notes, left_out]))
+    grid[0].figure.supxlabel(summary, color=MUTED, fontsize=8, wrap=True)
+
+
+def _label_inches(chosen: Sequence[Effect]) -> float:
+    """The height that levels' labels may take once they are turned."""
+    axes = (own.axes[0] for own in chosen if own.axes[0].is_categorical)
+    labels = (label for axis in axes for label in told_apart(axis.texts, LEVEL_WIDTH))
+    return 0.06 * max(map(len, labels), default=3)
 
 
 def _size(result: Effect) -> float:

@@ -77,7 +77,7 @@ def text(
     shades = passage.shades(cmap)
     room = 72 * (_WIDTH_INCHES - 1.3 if ax is None else 0.85 * inches(axes_for(ax))[0])
     words, is_cut = _typeset(passage, room)
-    lines = max(words[-1].line + 1 if words else 0, 6)
+    lines = max(words[-1].line + 1 if words else 0, 4)
     ax = axes_for(ax, _WIDTH_INCHES, 0.7 + lines * _LINE_POINTS / 72)
     for word in words:
         ink = INK
@@ -105,7 +105,8 @@ class _Word(NamedTuple):
 
 def _typeset(passage: Passage, room: float) -> tuple[list[_Word], bool]:
     """The words on lines of `room` points, and whether some were left over."""
-    words, left, line = [], 0.0, 0
+    words: list[_Word] = []
+    left, line = 0.0, 0
     for piece, value in zip(passage.pieces, passage.values, strict=True):
         for part in re.findall(r"\n|[^\S\n]+|\S{1,40}", piece):
             is_space = part.isspace()

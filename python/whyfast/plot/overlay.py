@@ -63,12 +63,13 @@ def image(
         raise InputError(f"The image has shape {pixels.shape}, but its values {values.shape}.")
     grey, values = Normalize()(pixels[..., :3].mean(axis=2)), values.sum(axis=2)
     reach = (float(np.abs(values).max()) if limit is None else between("limit", limit, 0)) or 1
-    shades = ScalarMappable(Normalize(-reach, reach), ramp(cmap, SIGNED))
+    norm = Normalize(-reach, reach)
+    shades = ScalarMappable(norm, ramp(cmap, SIGNED))
     # Over a pale image, white for zero and the hues of the scale both stay true.
     opacity = between("alpha", alpha, 0, 1) * np.clip(np.abs(values) / reach, 0, 1) ** 0.5
     ax = axes_for(ax, 5.6, 0.5 + 4.2 * float(np.clip(grey.shape[0] / grey.shape[1], 0.4, 1.6)))
     ax.imshow(grey, "gray", vmin=-1.3, vmax=1.05)
-    ax.imshow(values, shades.cmap, shades.norm, alpha=opacity, interpolation="nearest")
+    ax.imshow(values, shades.cmap, norm, alpha=opacity, interpolation="nearest")
     ax.set(xticks=[], yticks=[])
     ax.spines[:].set_visible(False)
     if key:

@@ -38,7 +38,7 @@ def cycled(colors: Sequence[Color] | None, count: int) -> list[Color]:
     return [given[at % len(given)] for at in range(count)]
 
 
-def ink_on(background: Sequence[float]) -> str:
+def ink_on(background: Color) -> str:
     """The colour of text that can be read on an RGB background."""
     red, green, blue = background[:3]
     return INK if 0.3 * red + 0.59 * green + 0.11 * blue > 0.5 else "white"

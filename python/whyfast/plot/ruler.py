@@ -12,13 +12,14 @@ from matplotlib.ticker import MaxNLocator
 
 from whyfast.plot.canvas import SLANTED, SMALL, inches, name_axis, padded
 from whyfast.plot.palette import FAINT, MUTED
-from whyfast.plot.wording import number, shortened
+from whyfast.plot.wording import number, told_apart
 from whyfast.tables import Column
 from whyfast.typing import Booleans, Floats
 
 FLOOR = 0.12
 """The share of the axes' height that the distribution of the rows takes."""
 
+LEVEL_WIDTH = 16
 _MOST_LEVELS = 24
 
 
@@ -82,7 +83,7 @@ class Ruler:
         (ax.set_xlim if is_level else ax.set_ylim)(self.limits())
         name_axis(axis, self.column.name)
         room = inches(ax)[0 if is_level else 1]
-        ticks, labels = self._ticks(int(np.clip(room * 1.2, 5, 7)), int(room * 6))
+        ticks, labels = self._ticks(int(np.clip(room * 1.2, 5, 7)), int(room * 7))
         crowded = is_level and (max(map(len, labels), default=0) + 1) * len(labels) > room * 13
         if self.missing_at is not None:
             if self.levels is None and is_level and ticks:
@@ -93,13 +94,15 @@ class Ruler:
             divider = (self.high + self.missing_at) / 2
             (ax.axvline if is_level else ax.axhline)(divider, color=MUTED, lw=0.6, ls=":")
         slant = SLANTED if crowded else {}
-        axis.set_ticks(ticks, labels, **SMALL, **slant)
+        if crowded and len(labels) > 3.6 * room:
+            slant = {"rotation": 90, "fontsize": 7}
+        axis.set_ticks(ticks, labels, **SMALL | slant)
 
     def _ticks(self, amounts: int, levels: int) -> tuple[list[float], list[str]]:
         """About `amounts` round amounts, or up to `levels` levels."""
         column = self.column
         if self.levels is not None:
-            labels = [shortened(column.text(level), 20) for level in self.levels.tolist()]
+            labels = told_apart([*map(column.text, self.levels.tolist())], LEVEL_WIDTH)
             labels += ["(rest)"] * bool(self.note)
             step = -(-len(labels) // max(levels, _MOST_LEVELS + 1)) or 1
             return list(range(0, len(labels), step)), labels[::step]

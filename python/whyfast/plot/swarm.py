@@ -17,7 +17,7 @@ from whyfast.plot.canvas import PLAIN, caption, name_axis, padded, row_axes, wri
 from whyfast.plot.choice import Order, Ranking, attributions, sampling_note
 from whyfast.plot.dots import Coloring, amount_text, dot_area, scatter_dots, shuffled, visible
 from whyfast.plot.palette import AMOUNTS, MUTED, OTHER, Color, Ramp, ramp
-from whyfast.plot.wording import output_of, shortened
+from whyfast.plot.wording import output_of, told_apart
 from whyfast.results.attribution import Attribution
 from whyfast.results.result import counted
 from whyfast.tables import Column
@@ -170,9 +170,10 @@ class _Rows:
             write(ax, "feature value", (1, 1), (8, 2), xycoords="axes fraction", color=MUTED)
 
     def _add_key(self, ax: Axes, height: int, column: Column, coloring: Coloring) -> None:
+        labels = told_apart([label for _, label in coloring.entries], 13)
         pairs: list[tuple[Any, str]] = [
-            (TextArea("●", textprops=_KEY_TEXT | {"color": color}), shortened(label, 12))
-            for color, label in coloring.entries
+            (TextArea("●", textprops=_KEY_TEXT | {"color": color}), label)
+            for (color, _), label in zip(coloring.entries, labels, strict=True)
         ]
         if coloring.span is not None:
             low, high = coloring.span

@@ -3,6 +3,8 @@
 import math
 import re
 import textwrap
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -27,6 +29,16 @@ def shortened(text: Any, width: int = NAME_WIDTH) -> str:
     return line if len(line) <= width else f"{line[: width // 2]}…{line[1 - (width + 1) // 2 :]}"
 
 
+def told_apart(texts: Sequence[str], width: int) -> list[str]:
+    """Each text shortened, but by less where that would make different ones the same."""
+    labels = [shortened(text, width) for text in texts]
+    for room in range(width + 2, 4 * width, 2):
+        counts = Counter(labels)
+        pairs = zip(texts, labels, strict=True)
+        labels = [shortened(text, room) if counts[label] > 1 else label for text, label in pairs]
+    return labels
+
+
 def folded(text: Any, width: int = NAME_WIDTH) -> str:
     """Text on at most two lines."""
     line = shortened(text, 2 * width)
@@ -36,6 +48,7 @@ def folded(text: Any, width: int = NAME_WIDTH) -> str:
 
 def number(value: float, span: float = 0.0, *, signed: bool = False) -> str:
     """A number to three digits, or to as many more as resolve a hundredth of `span`."""
+    value = 0.0 if abs(value) < 1e-12 * span else value
     sign, size, digits = "+" if signed and value else "", abs(value), 3
     if 0 < span < size < math.inf:
         digits = min(3 + math.floor(math.log10(size)) - math.floor(math.log10(span)), 15)
@@ -74,7 +87,9 @@ def output_of(result: Result, target: Any = None) -> str:
         result = replace(result, output_names=(target,))
     # "Probability of 1" would read as an amount.
     named = r" of class \1" if result.output == "probability" else r" (target \1)"
-    return shortened(re.sub(r" of (-?[\d.]+|True|False)$", named, result.output_label), 60)
+    label = re.sub(r" of (-?[\d.]+|True|False)$", named, result.output_label)
+    each = " of each class" if result.output == "probability" else " of each target"
+    return shortened(re.sub(r" of \d+ outputs$", each, label), 60)
 
 
 def value_text(result: Sliceable, feature: int, row: int = 0) -> str:

@@ -86,7 +86,8 @@ class _Explainer:
             self.name += f" (position {case.position})"
         self.row = study.rows([case.position])
         ranked = [study.output_names[at] for at in np.argsort(-case.outputs, kind="stable")]
-        self.target, self.runner_up = ranked[:2] if len(study.classes) > 2 else (target, None)
+        self.target: Any = ranked[0] if len(study.classes) > 2 else target
+        self.runner_up: Any = ranked[1] if len(study.classes) > 2 else None
         self.column = 0 if self.target is None else study.output_names.index(self.target)
         self.step = float(study.outputs[:, self.column].std()) / 2
 
@@ -135,12 +136,12 @@ class _Explainer:
         return Block(reading, sheet_html(sheet._replace(title="", lines=lines)))
 
     def _rule(self, background: Any, budget: int) -> Result:
-        study, options = self.study, {} if self.study.classes else {"within": self.step}
+        study, within = self.study, None if self.study.classes else self.step
         model = study.model
         if not study.classes and len(study.output_names) > 1:
             model = self._one_output()
         return anchors(
-            model, self.row, background=background, budget=budget, **options, **study.options
+            model, self.row, background=background, budget=budget, within=within, **study.options
         )
 
     def _one_output(self) -> Callable[[Any], Any]:

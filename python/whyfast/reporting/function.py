@@ -98,10 +98,12 @@ def report(
 
     values = overall.contributions(study)
     ranked = values.importance().order().tolist()
+    own = values.full()[:, :, column].importance().order().tolist()
+    has_all_curves = len(study.output_names) <= overall.MOST_CURVES
     sections = [
         overall.importance(study, values, target, y),
-        overall.effects(study, ranked, target),
-        overall.interactions(study, ranked, target),
+        overall.effects(study, ranked if has_all_curves else own, target),
+        overall.interactions(study, own, target),
         overall.surrogate(study, target),
     ]
     if positions != []:

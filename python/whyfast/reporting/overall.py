@@ -23,12 +23,14 @@ from whyfast.results.importance import Importance
 from whyfast.results.result import counted
 
 _FEATURES, _EFFECTS, _PAIRED, _LISTED = 15, 6, 5, 500
-_POINTS, _MAP_POINTS, _REPEATS = 24, 10, 3
+_POINTS, _LEVELS, _MAP_POINTS, _REPEATS = 24, 10, 10, 3
 _FEWEST_ROWS = 20
 """A mean over fewer rows than this says too little to be shown."""
 
 _GOOD_FIDELITY = 0.8
 SHAPLEY_SHARE = 0.36
+MOST_CURVES = 5
+"""Beyond this many outputs, their curves cannot be told apart."""
 
 
 def drawn(function: Callable[..., Any], *results: Any, **options: Any) -> Html:
@@ -47,7 +49,8 @@ def attributed(study: Study, name: str, positions: Any, budget: int, sample: str
         study.rows(positions),
         background=background,
         output=study.additive_output,
-        **({"budget": budget, "tolerance": 0.01} if study.kind == "callback" else {}),
+        budget=budget if study.kind == "callback" else None,
+        tolerance=0.01 if study.kind == "callback" else None,
         **study.options,
     )
     against = (
@@ -129,30 +132,37 @@ def effects(study: Study, ranked: list[int], target: Any) -> Section:
     columns = ranked[:_EFFECTS]
     count = study.affordable(0.12, len(columns) * (_POINTS + 2))
     is_lone = len(study.output_names) == 1
-    # Beyond a few outputs, their curves cannot be told apart.
-    options = {"output": study.output, "target": target if len(study.output_names) > 5 else None}
+    options = {
+        "output": study.output,
+        "target": target if len(study.output_names) > MOST_CURVES else None,
+    }
     found = _dependence(study, columns, columns, _POINTS, count, individual=is_lone, **options)
     study.keep("Partial dependence", found, study.sampled(count))
     thin = " Thin lines follow single rows." * is_lone
     reading = (
         f"Each panel sets one feature to the values along its axis, in all rows, and shows the "
         f"mean {output_of(found)}.{thin} Grey bars show where the data lie: trust a curve least "
-        "where they are low, or where the feature is tied to others."
+        "where they are low, or where the feature is tied to others." + _levels_note(study, columns)
     )
     body = drawn(plot.effects, found, individual=40)
     return Section("effects", "Effects: how the main features act", [Block(reading, body)])
 
 
+def _levels_note(study: Study, columns: list[int]) -> str:
+    is_cut = any(len(study.table.schema.columns[at].levels) > _LEVELS for at in columns)
+    return f" A category shows at most its {_LEVELS} commonest levels." * is_cut
+
+
 def _dependence(
     study: Study, features: list[Any], columns: list[int], points: int, count: int, **options: Any
 ) -> Effects:
-    """Partial dependence at up to `points` values, or commonest levels, of each column."""
+    """Partial dependence at up to `points` values of each column, or at its commonest levels."""
     table, grid = study.table.take(study.positions(count)), {}
     for at in columns:
         column, numbers = table.schema.columns[at], table.column(at)
-        if len(column.levels) > points:
+        if len(column.levels) > _LEVELS:
             levels, counts = np.unique(numbers, return_counts=True)
-            grid[column.name] = [*map(column.label, np.sort(levels[np.argsort(-counts)[:points]]))]
+            grid[column.name] = [*map(column.label, np.sort(levels[np.argsort(-counts)[:_LEVELS]]))]
     names = table.schema.names
     named = [
         tuple(names[at] for at in own) if isinstance(own, tuple) else names[own] for own in features
@@ -191,12 +201,15 @@ def interactions(study: Study, ranked: list[int], target: Any) -> Section:
             remark = f"None found: on {study.sampled(count)}, the features' effects simply add up."
             return Section("interactions", title, [Block(remark)])
         strongest = found.pairs[int(found.pairwise_size.argmax())]
-        pair, which = (names.index(strongest[0]), names.index(strongest[1])), "The strongest pair"
+        pair, which = (
+            (names.index(strongest[0]), names.index(strongest[1])),
+            "The largest interaction",
+        )
         reading = (
             "H² is 0% for a feature that acts the same whatever the others are, and grows as its "
             f"effect depends on them. In all, {share(float(found.total))} of the variance of the "
             f"{output_of(found)} is interaction. Pairs are among the {len(leaders)} most important "
-            "features."
+            "features. A pair's H² is a share of its own effect, so a weak pair can score high."
         )
         blocks = [
             Block(
@@ -211,6 +224,7 @@ def interactions(study: Study, ranked: list[int], target: Any) -> Section:
     reading = (
         f"The colour is the mean {output_of(surface)} with both features set. Without interaction, "
         "the colours would change from left to right in the same way at every height."
+        + _levels_note(study, list(pair))
     )
     blocks.append(Block(reading, drawn(plot.effects, surface), which))
     return Section("interactions", title, blocks)
