@@ -73,6 +73,16 @@ def bench_readable() -> Iterator[Line]:
         tolerance=0.02,
         target=10,
     )
+    # shap rescales the log-odds, which is cheaper and another quantity, so only the sums agree.
+    yield from lines(
+        "TreeExplainer of the probability, lightgbm, 200 rows",
+        lambda shap, X: (
+            shap.TreeExplainer(model, background, "probability").shap_values(X).sum(axis=1)
+        ),
+        X[:200],
+        peer_rows=50,
+        tolerance=0.02,
+    )
     table, y = data.array("ames")
     line, background, X = Ridge().fit(table, y), table[:100], data.resampled(table, 20_000)
     yield from lines(

@@ -80,17 +80,21 @@ def linked_mean(link: Link, weights: Floats | None = None) -> Callable[[Floats],
 
 
 def linearised_mean(link: Link, references: Floats) -> Callable[[Floats], Floats]:
-    """The worth that is a mean of linked outputs, so that what adds up after the link still does.
+    """The worth that is a mean of linked outputs, so what adds up after the link still does."""
+    weights = linearising_weights(link, references)
+    return lambda outputs: np.asarray((weights * link(outputs)).sum(axis=1))
 
-    The background rows, whose outputs are `references`, are weighted by the inverse slope of the
-    link between each and their mean. That keeps the base value at the link of that mean.
+
+def linearising_weights(link: Link, references: Floats) -> Floats:
+    """Weights for the background's outputs, (n, k), under which their links average to the mean's.
+
+    Each is the inverse slope of the link between that output and the mean.
     """
     mean = references.mean(axis=0)
     slope = (link(mean + _SLOPE_STEP) - link(mean)) / _SLOPE_STEP
     rises = link(references) - link(mean)
     weights = np.divide(slope * (references - mean), rises, np.ones_like(rises), where=rises != 0)
-    weights /= weights.sum(axis=0)
-    return lambda outputs: np.asarray((weights * link(outputs)).sum(axis=1))
+    return np.asarray(weights / weights.sum(axis=0))
 
 
 def loss(outputs: Floats, label: float, *, classifies: bool) -> Floats:

@@ -3,6 +3,7 @@
 import math
 import re
 import time
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -86,9 +87,18 @@ class KernelExplainer(Explainer):
             link=links.identity if self.link is links.identity else _finite_logit,
             rows_per_mask=self._rows_per_mask(),
         )
-        self.vector_out, base_values = bool(self._game.output_shape), self._game.base_values()
-        self.expected_value = base_values if self.vector_out else float(base_values[0])
-        self.fnull, self.D = self.link.inverse(base_values), len(base_values)
+        self.vector_out, self.D = bool(self._game.output_shape), math.prod(self._game.output_shape)
+
+    @cached_property
+    def expected_value(self) -> Any:
+        """The link of the background's mean output: a number, or one for each output."""
+        base_values = self._game.base_values()
+        return base_values if self.vector_out else float(base_values[0])
+
+    @property
+    def fnull(self) -> Any:
+        """The background's mean output, (k,)."""
+        return self.link.inverse(np.atleast_1d(self.expected_value))
 
     def __call__(self, X: Any, **kwargs: Any) -> Explanation:
         """The `Explanation` of the rows, with the options of `shap_values`."""

@@ -12,7 +12,7 @@ from whyfast.compat.shap.explainers._request import Prepared, Request
 from whyfast.compat.shap.explainers._rows import Found, Rows, relabelled
 from whyfast.compat.shap.models import Model
 from whyfast.compat.shap.utils._general import is_frame, is_sparse
-from whyfast.methods.shapley.worths import Mixer, linearised_mean, linked_mean
+from whyfast.methods.shapley.worths import Mixer, linearised_mean, linearising_weights, linked_mean
 from whyfast.models import read_background
 from whyfast.models.estimator import OUTPUT_OF_METHOD
 from whyfast.models.recognition import recognise
@@ -113,7 +113,21 @@ class TableGame:
         return rows.reordered(effects, mixer.table.schema.names).values
 
     def _linked(self, rows: Rows, request: Request) -> Found:
-        mixer, request = self._mixer(rows.table), replace(request, silent=True)
+        mixer = self._mixer(rows.table)
+        if self._linearise:
+            weights = linearising_weights(self._link, mixer.outputs(mixer.background))
+            # If all outputs weigh the rows alike, this is a plain game on a weighted background.
+            if np.allclose(weights, weights[:, :1], rtol=1e-6, atol=0):
+                explainer = request.explainer(
+                    lambda X: self._link(mixer.outputs(X)),
+                    mixer.background,
+                    weights[:, 0],
+                    self._rows_per_mask,
+                )
+                return rows.reordered(
+                    Found.of(explainer(mixer.table.matrix())), mixer.table.schema.names
+                )
+        request = replace(request, silent=True)
         worth, everyone = self._worth(mixer), np.ones((1, mixer.table.width))
         each = [
             Found.of(request.explainer(mixer.game(at, worth), mixer.nobody(at), None, 1)(everyone))

@@ -109,6 +109,9 @@ class TreeExplainer(Explainer):
         started, rows = time.perf_counter(), self._rows(X)
         found = self._explained(rows, y, None, interactions=interactions, approximate=approximate)
         values, bases = without_lone_output(found.values), without_lone_output(found.base_values)
+        errors = (
+            without_lone_output(found.errors) if self.model.scale and not rows.is_lone else None
+        )
         return Explanation(
             values[0] if rows.is_lone else values,
             # shap repeats a lone row's base value for each feature, and programs index into that.
@@ -116,6 +119,7 @@ class TreeExplainer(Explainer):
             None if _is_opaque(X) else rows.data,
             feature_names=rows.names or self.data_feature_names,
             output_names=self.output_names,
+            error_std=errors,
             compute_time=time.perf_counter() - started,
         )
 
