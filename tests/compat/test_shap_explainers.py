@@ -93,7 +93,7 @@ def test_a_link_applies_to_the_weighted_mean():
 
 
 def test_a_linearised_link_keeps_a_logistic_model_additive():
-    model = LogisticRegression(C=0.05).fit(X.to_numpy(), y > 0)
+    model = LogisticRegression().fit(X.to_numpy(), y > 0)
     found = shap.Explainer(model.predict_proba, BACKGROUND, link=shap.links.logit)(ROWS)[..., 1]
     assert_allclose(found.values[1] - found.values[0], model.coef_[0] * (ROWS[1] - ROWS[0]))
     assert_allclose(found.base_values, logit(model.predict_proba(BACKGROUND)[:, 1].mean()))

@@ -98,7 +98,8 @@ class KernelExplainer(Explainer):
     @property
     def fnull(self) -> Any:
         """The background's mean output, (k,)."""
-        return self.link.inverse(np.atleast_1d(self.expected_value))
+        link = links.logit if self.link is links.logit else links.identity
+        return link.inverse(np.atleast_1d(self.expected_value))
 
     def __call__(self, X: Any, **kwargs: Any) -> Explanation:
         """The `Explanation` of the rows, with the options of `shap_values`."""
