@@ -112,7 +112,8 @@ def importance(
     found = result.importance() if isinstance(result, Attribution) else result
     expect(found, Importance, "importance")
     values, errors = (a.reshape(len(a), -1) for a in (found.values, found.standard_errors))
-    ranking = Ranking.of(found.feature_names, -1.0 * found.order().argsort(), max_features, order)
+    sizes = -found.order().argsort().astype(np.float64)
+    ranking = Ranking.of(found.feature_names, sizes, max_features, order)
     labels, shown = [found.feature_names[at] for at in ranking.shown], ranking.shown
     fills = cycled(colors, values.shape[1])
     ax = draw_bars(ax, labels, values[shown], errors[shown], fills, names=found.series)
