@@ -19,7 +19,7 @@ from whyfast.results.pick import Pick
 from whyfast.typing import Floats, Integers
 
 
-class _Shown(NamedTuple):
+class Shown(NamedTuple):
     """Each row's strongest reasons, (n, m): their numbers, their sizes, and each number's name."""
 
     numbers: Integers
@@ -63,7 +63,7 @@ def submodular_pick(
         raise InputError("There are no rows to pick from.")
     most = None if reasons is None else whole("reasons", reasons)
     shown = _joined([_shown(source.full(), most) for source in sources])
-    rows, coverage, added = _greedy(shown, min(whole("count", count), len(shown.sizes)))
+    rows, coverage, added = greedy(shown, min(whole("count", count), len(shown.sizes)))
     chosen: Any = attributions
     if isinstance(attributions, Attribution):
         chosen = attributions.keeping(("row", *(a for a in attributions.axes if a != "row")))
@@ -79,7 +79,7 @@ def submodular_pick(
     )
 
 
-def _shown(source: Attribution, most: int | None) -> _Shown:
+def _shown(source: Attribution, most: int | None) -> Shown:
     rows, features, outputs = source.values.shape
     numbers: Integers = np.empty(source.values.shape, np.intp)
     names: list[str] = []
@@ -91,7 +91,7 @@ def _shown(source: Attribution, most: int | None) -> _Shown:
     sizes = np.abs(source.values).reshape(rows, -1)
     order = np.argsort(-sizes, axis=1, kind="stable")[:, :most]
     numbers = np.take_along_axis(numbers.reshape(rows, -1), order, axis=1)
-    return _Shown(numbers, np.take_along_axis(sizes, order, axis=1), names)
+    return Shown(numbers, np.take_along_axis(sizes, order, axis=1), names)
 
 
 def _kinds(source: Attribution, feature: int, output: int) -> tuple[list[str], Any]:
@@ -107,7 +107,7 @@ def _kinds(source: Attribution, feature: int, output: int) -> tuple[list[str], A
     return [f"{name} (down)", f"{name} (up)"], source.values[:, feature, output] > 0
 
 
-def _joined(each: list[_Shown]) -> _Shown:
+def _joined(each: list[Shown]) -> Shown:
     """The rows of all, with one number for each name, and no name twice in a row."""
     known: dict[str, int] = {}
     shape = sum(len(own.sizes) for own in each), max(own.sizes.shape[1] for own in each)
@@ -119,7 +119,7 @@ def _joined(each: list[_Shown]) -> _Shown:
         first += len(own.sizes)
         if len(set(own.names)) < len(own.names):
             sizes[cells] = _merged(numbers[cells], own.sizes)
-    return _Shown(numbers, sizes, list(known))
+    return Shown(numbers, sizes, list(known))
 
 
 def _merged(numbers: Integers, sizes: Floats) -> Floats:
@@ -130,7 +130,8 @@ def _merged(numbers: Integers, sizes: Floats) -> Floats:
     return np.asarray(totals, np.float64).reshape(sizes.shape)
 
 
-def _greedy(shown: _Shown, count: int) -> tuple[list[int], list[float], list[tuple[str, ...]]]:
+def greedy(shown: Shown, count: int) -> tuple[list[int], list[float], list[tuple[str, ...]]]:
+    """The picked rows, the coverage after each, and the reasons that each adds."""
     numbers, sizes, names = shown
     unseen = np.sqrt(np.bincount(numbers.ravel(), sizes.ravel(), len(names)))
     total, strengths, counts = unseen.sum(), sizes.sum(axis=1), sizes > 0

@@ -1,0 +1,5 @@
+"""The tabular interface of the anchor-exp package, over `whyfast.anchors`."""
+
+from whyfast.compat.anchor import anchor_explanation, anchor_tabular
+
+__all__ = ["anchor_explanation", "anchor_tabular"]

@@ -1,0 +1,82 @@
+"""anchor-exp's explanation: a rule, read whole or up to one of its conditions."""
+
+from collections.abc import Callable
+from typing import Any
+
+from whyfast.compat.pages import Shown, page
+from whyfast.errors import InputError
+from whyfast.results.rules import prediction_text
+
+_EXAMPLES = 10
+
+
+class AnchorExplanation(Shown):
+    """An anchor. `partial_index=i` asks about its first i + 1 conditions alone.
+
+    Attributes:
+        exp_map: For each condition, its "names" and "feature", and the "precision" and "coverage"
+            up to it; the "instance" and its "prediction"; and from the rule's test on fresh draws,
+            its "lower_bound" and whether it is "certified".
+    """
+
+    type = "tabular"
+
+    def __init__(
+        self, exp_map: dict[str, Any], answer: Any, draw: Callable[[int], tuple[Any, Any]]
+    ) -> None:
+        self.exp_map, self._answer, self._draw = exp_map, answer, draw
+
+    def names(self, partial_index: int | None = None) -> list[str]:
+        """The conditions in words."""
+        return list(self.exp_map["names"][_first(partial_index)])
+
+    def features(self, partial_index: int | None = None) -> list[int]:
+        """Their columns."""
+        return list(self.exp_map["feature"][_first(partial_index)])
+
+    def precision(self, partial_index: int | None = None) -> float:
+        """The share of draws that meet the conditions and keep the prediction."""
+        return self._last("precision", partial_index, self.exp_map["all_precision"])
+
+    def coverage(self, partial_index: int | None = None) -> float:
+        """The share of the training rows that meet the conditions."""
+        return self._last("coverage", partial_index, 1.0)
+
+    def examples(
+        self,
+        only_different_prediction: bool = False,
+        only_same_prediction: bool = False,
+        partial_index: int | None = None,
+    ) -> Any:
+        """Up to ten rows that meet the conditions, (m, p). The model is called for them now."""
+        if only_different_prediction and only_same_prediction:
+            raise InputError("Ask for the same prediction or for a different one, not for both.")
+        rows, keeps = self._draw(len(self.names(partial_index)))
+        if only_different_prediction or only_same_prediction:
+            rows = rows[keeps == only_same_prediction]
+        return rows[:_EXAMPLES]
+
+    def as_html(self) -> str:
+        """A page with the conditions, and the precision and coverage up to each."""
+        from whyfast.plot.markup import sheet_html
+        from whyfast.plot.sheets import Sheet
+        from whyfast.plot.wording import share
+
+        lines = [
+            {
+                "if": name,
+                "precision": share(self.precision(at)),
+                "coverage": share(self.coverage(at)),
+            }
+            for at, name in enumerate(self.names() or ["anything"])
+        ]
+        note = "" if self.exp_map["certified"] else "The precision asked for is NOT certified."
+        return page([sheet_html(Sheet(f"Anchor of {prediction_text(self._answer)}", lines, note))])
+
+    def _last(self, key: str, index: int | None, otherwise: float) -> float:
+        steps = self.exp_map[key]
+        return float(steps[-1 if index is None else index] if steps else otherwise)
+
+
+def _first(index: int | None) -> slice:
+    return slice(None if index is None else index + 1)

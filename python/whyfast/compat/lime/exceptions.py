@@ -1,0 +1,7 @@
+"""lime's own type of error."""
+
+from whyfast.errors import InputError
+
+
+class LimeError(InputError):
+    """A mode that is neither classification nor regression."""

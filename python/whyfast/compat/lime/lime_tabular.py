@@ -1,0 +1,328 @@
+"""lime's explainers of tables, over `whyfast.lime`."""
+
+import math
+import warnings
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from whyfast.compat.lime.discretize import (
+    BaseDiscretizer,
+    DecileDiscretizer,
+    EntropyDiscretizer,
+    QuartileDiscretizer,
+    StatsDiscretizer,
+)
+from whyfast.compat.lime.explanation import DomainMapper, Explanation, Terms, check_mode
+from whyfast.compat.lime.fits import Explainer, Fit, check_distance, check_probabilities, fits_of
+from whyfast.errors import InputError
+from whyfast.methods.lime import table as native
+from whyfast.options import listed, one_of
+from whyfast.typing import Floats
+
+_DISCRETIZERS = {
+    "quartile": QuartileDiscretizer,
+    "decile": DecileDiscretizer,
+    "entropy": EntropyDiscretizer,
+}
+_STATISTICS = ("means", "mins", "maxs", "stds", "feature_values", "feature_frequencies")
+_SIMULATED_ROWS = 20_000
+_RANGE_ROWS = 5000
+
+
+class TableDomainMapper(DomainMapper):
+    """A row's features in words.
+
+    Attributes:
+        feature_names: The columns' names, with the row's level for a categorical one.
+        feature_values: The row's values, as text.
+        discretized_feature_names: The condition that the row meets in each column.
+    """
+
+    def __init__(self, names: list[Any], row: Floats, levels: Any, discretizer: Any) -> None:
+        self._names, self._row, self._levels = names, row, levels
+        self._discretizer = discretizer
+
+    def _name(self, at: int) -> Any:
+        if at not in self._levels:
+            return self._names[at]
+        if math.isnan(self._row[at]):
+            return f"{self._names[at]} is missing"
+        code, labels = int(self._row[at]), self._levels[at]
+        return f"{self._names[at]}={code if labels is None else labels[code]}"
+
+    def _condition(self, at: int) -> Any:
+        if self._discretizer is None or at not in self._discretizer.cuts:
+            return self._name(at)
+        return self._discretizer.describe(at, self._row.item(at))
+
+    @cached_property
+    def feature_names(self) -> list[Any]:  # noqa: D102
+        return [*map(self._name, range(len(self._row)))]
+
+    @cached_property
+    def feature_values(self) -> list[str]:  # noqa: D102
+        return ["True" if at in self._levels else f"{v:.2f}" for at, v in enumerate(self._row)]
+
+    @cached_property
+    def discretized_feature_names(self) -> list[Any] | None:  # noqa: D102
+        return self._discretizer and [*map(self._condition, range(len(self._row)))]
+
+    def map_exp_ids(self, exp: Terms) -> Terms:
+        """The terms with the condition that the row meets in each."""
+        return [(self._condition(int(at)), weight) for at, weight in exp]
+
+    def input_html(self, exp: Terms, show_table: bool = True, show_all: bool = False) -> str:
+        """A table of the row's values in the terms' columns, or in all."""
+        from whyfast.plot.markup import sheet_html
+        from whyfast.plot.sheets import Sheet
+
+        shown = range(len(self._row)) if show_all else [at for at, _ in exp]
+        values = ["True" if at in self._levels else f"{self._row[at]:.6g}" for at in shown]
+        pairs = zip(map(self._name, shown), values, strict=True)
+        lines = [{"feature": str(name), "value": value} for name, value in pairs]
+        return sheet_html(Sheet("The row", lines)) if show_table else ""
+
+
+class LimeTabularExplainer(Explainer):
+    """LIME for rows like those of `training_data`, an (n, p) array. The options are lime's."""
+
+    def __init__(
+        self,
+        training_data: Any,
+        mode: str = "classification",
+        training_labels: Any = None,
+        feature_names: Any = None,
+        categorical_features: Any = None,
+        categorical_names: Any = None,
+        kernel_width: float | None = None,
+        kernel: Any = None,
+        verbose: bool = False,
+        class_names: Any = None,
+        feature_selection: str = "auto",
+        discretize_continuous: bool = True,
+        discretizer: Any = "quartile",
+        sample_around_instance: bool = False,
+        random_state: Any = None,
+        training_data_stats: Any = None,
+    ) -> None:
+        super().__init__(kernel, verbose, feature_selection, random_state)
+        check_mode(mode)
+        is_sparse = sparse.issparse(training_data)
+        data = training_data.tocsc(copy=True) if is_sparse else numbers(training_data, 2)
+        self._training, width = data, data.shape[1]
+        self.mode, self.class_names = mode, class_names
+        self.sample_around_instance = sample_around_instance
+        self.training_data_stats = training_data_stats
+        self.kernel_width = 0.75 * math.sqrt(width) if kernel_width is None else kernel_width
+        self.feature_names = [*(map(str, range(width)) if feature_names is None else feature_names)]
+        if len(self.feature_names) < width:
+            raise InputError(f"{len(self.feature_names)} feature_names for {width} columns.")
+        self.categorical_names = categorical_names or {}
+        coded = [] if categorical_features is None else [*map(int, categorical_features)]
+        self._levels = {at: self.categorical_names.get(at) for at in coded}
+        self.discretizer: BaseDiscretizer | None = None
+        if discretize_continuous and not is_sparse:
+            self.discretizer = self._discretizer(discretizer, training_labels)
+        self.categorical_features = [*range(width)] if self.discretizer else coded
+        if training_data_stats:
+            self._training = self._simulated(training_data_stats)
+
+    def _discretizer(self, kind: Any, labels: Any) -> BaseDiscretizer:
+        given = self._training, self._levels, self.feature_names, labels, self.random_state
+        if self.training_data_stats:
+            return StatsDiscretizer(*given, self.training_data_stats)
+        if isinstance(kind, BaseDiscretizer):
+            return kind
+        one_of("discretizer", kind, _DISCRETIZERS)
+        return _DISCRETIZERS[kind](*given)
+
+    def _simulated(self, stats: Any) -> Floats:
+        """Rows that have the given statistics, in place of the training data."""
+        if lacking := [key for key in _STATISTICS if key not in stats]:
+            raise InputError(f"training_data_stats lacks {listed(lacking)}.")
+        if self.discretizer is None:
+            raise InputError("training_data_stats needs dense data and discretize_continuous=True.")
+        columns = []
+        for at in self.categorical_features:
+            counts = np.array(stats["feature_frequencies"][at], np.float64)
+            values, shares = stats["feature_values"][at], counts / counts.sum()
+            columns.append(self.random_state.choice(values, _SIMULATED_ROWS, p=shares))
+        return self.discretizer.undiscretize(np.column_stack(columns))
+
+    @cached_property
+    def _counts(self) -> dict[int, Any]:
+        data = self.discretizer.discretize(self._training) if self.discretizer else self._training
+        return {at: np.unique(data[:, at], return_counts=True) for at in self.categorical_features}
+
+    @property
+    def feature_values(self) -> dict[int, list[Any]]:
+        """The levels or bins that occur in each column that has such."""
+        return {at: list(values) for at, (values, _) in self._counts.items()}
+
+    @property
+    def feature_frequencies(self) -> dict[int, Floats]:
+        """Their shares of the training rows."""
+        return {at: counts / counts.sum() for at, (_, counts) in self._counts.items()}
+
+    def explain_instance(
+        self,
+        data_row: Any,
+        predict_fn: Any,
+        labels: Any = (1,),
+        top_labels: int | None = None,
+        num_features: int = 10,
+        num_samples: int = 5000,
+        distance_metric: str = "euclidean",
+        model_regressor: Any = None,
+    ) -> Explanation:
+        """Explain a row, (p,) or sparse (1, p), by a function from (n, p) to (n, k) or (n,)."""
+        row = data_row if sparse.issparse(data_row) else numbers(data_row, 1)[None]
+        options = labels, top_labels, num_features, num_samples, distance_metric, model_regressor
+        return self.explain_rows(row, predict_fn, *options)[0]
+
+    def explain_rows(
+        self,
+        rows: Any,
+        predict_fn: Any,
+        labels: Any = (1,),
+        top_labels: int | None = None,
+        num_features: int = 10,
+        num_samples: int = 5000,
+        distance_metric: str = "euclidean",
+        model_regressor: Any = None,
+    ) -> list[Explanation]:
+        """Explain (n, p) rows at once. Dense rows share their neighbours."""
+        check_distance(distance_metric, "euclidean")
+        width = self._training.shape[1]
+        options = self._options(num_features, width, num_samples, model_regressor)
+        if self.discretizer:
+            options["seed"] += int(self.discretizer.random_state.randint(2**31)) << 31
+        is_sparse = sparse.issparse(rows)
+        given = sparse.csr_matrix(rows) if is_sparse else numbers(rows, 2)
+        if given.shape[1] != width:
+            raise InputError(f"The row has {given.shape[1]} values, but the data {width} columns.")
+        dense = given.toarray() if is_sparse else given
+        if is_sparse:
+            fits = [self._sparse_fit(row, predict_fn, options) for row in dense]
+        else:
+            fits = self._fits(dense, predict_fn, self._training, range(width), options)
+        if fits:
+            self._check_outputs(fits[0], lambda: predict_fn(given[:1]))
+        return [
+            self._explanation(row, fit, predict_fn, labels, top_labels, num_features)
+            for row, fit in zip(dense, fits, strict=True)
+        ]
+
+    def _fits(
+        self, rows: Floats, model: Any, background: Any, columns: Any, options: dict[str, Any]
+    ) -> list[Fit]:
+        """The fits of rows that hold only some columns."""
+        levels = [place for place, at in enumerate(columns) if at in self._levels]
+        bins, sampling = None, "around" if self.sample_around_instance else "normal"
+        if self.discretizer:
+            cuts = self.discretizer.cuts
+            bins = {
+                place: cuts[at]
+                for place, at in enumerate(columns)
+                if at in cuts and at not in self._levels
+            }
+            sampling = "background" if self.training_data_stats else "normal"
+        chosen: dict[str, Any] = {"bins": bins, "categorical": levels, "sampling": sampling}
+        background = background.toarray() if sparse.issparse(background) else background
+        result = native.lime(
+            model, rows, background=background, kernel_width=self.kernel_width, **chosen, **options
+        )
+        return fits_of(result, model)
+
+    def _sparse_fit(self, row: Floats, model: Any, options: dict[str, Any]) -> Fit:
+        """The fit of a sparse row, whose zeros stay zero in all neighbours."""
+        columns = np.flatnonzero(row)
+        background = self._training[:, columns] if len(columns) else np.zeros((1, 1))
+        columns = columns if len(columns) else np.zeros(1, np.intp)
+        spread = sparse.eye(len(row), format="csr")[columns]
+
+        def predict(values: Floats) -> Any:
+            return model(sparse.csr_matrix(values) @ spread)
+
+        (fit,) = self._fits(row[None, columns], predict, background, columns, options)
+        return fit._replace(weights=fit.weights @ spread)
+
+    def _check_outputs(self, fit: Fit, predict: Any) -> None:
+        outputs = len(fit.predictions)
+        if self.mode == "regression":
+            if outputs > 1:
+                raise InputError(f"A regression has one output, but the model gives {outputs}.")
+            return
+        check_probabilities(fit, predict)
+        names = map(str, range(outputs)) if self.class_names is None else self.class_names
+        self.class_names = list(names)
+        if abs(fit.predictions.sum() - 1) > 1e-5:
+            warnings.warn("The model's outputs do not sum to 1, as probabilities do.", stacklevel=4)
+
+    def _explanation(
+        self, row: Floats, fit: Fit, model: Any, labels: Any, top: int | None, num_features: int
+    ) -> Explanation:
+        mapper = TableDomainMapper(self.feature_names, row, self._levels, self.discretizer)
+        found = Explanation(mapper, self.mode, self.class_names)
+        if self.mode == "classification":
+            found.predict_proba = fit.predictions.copy()
+            self._fill(found, fit, labels, top, num_features)
+            return found
+        self._fill(found, fit, [0], None, num_features)
+        found.intercept[1], found.local_exp[1] = found.intercept[0], found.local_exp[0]
+        found.local_exp[0] = [(at, -weight) for at, weight in found.local_exp[1]]
+        found.predicted_value = fit.predictions[0]
+        found.predict_training = partial(_predict_some, model, self._training)
+        return found
+
+
+class RecurrentTabularExplainer(LimeTabularExplainer):
+    """LIME for series: `training_data` is (n, steps, p), and each cell is a feature."""
+
+    def __init__(
+        self,
+        training_data: Any,
+        mode: str = "classification",
+        training_labels: Any = None,
+        feature_names: Any = None,
+        *arguments: Any,
+        **options: Any,
+    ) -> None:
+        series = numbers(training_data, 3)
+        _, self.n_timesteps, self.n_features = series.shape
+        names = range(self.n_features) if feature_names is None else feature_names
+        cells = [f"{name}_t-{lag}" for name in names for lag in reversed(range(self.n_timesteps))]
+        flat = series.swapaxes(1, 2).reshape(len(series), -1)
+        super().__init__(flat, mode, training_labels, cells, *arguments, **options)
+
+    def explain_instance(  # type: ignore[override]
+        self, data_row: Any, classifier_fn: Any, *arguments: Any, **options: Any
+    ) -> Explanation:
+        """Explain a series, (steps, p), by a function of (n, steps, p) arrays."""
+
+        def predict(flat: Floats) -> Any:
+            return classifier_fn(flat.reshape(-1, self.n_features, self.n_timesteps).swapaxes(1, 2))
+
+        row = np.asarray(data_row).reshape(self.n_timesteps, self.n_features).T.ravel()
+        return super().explain_instance(row, predict, *arguments, **options)
+
+
+def numbers(data: Any, axes: int) -> Floats:
+    """A float64 copy of an array that must have so many axes."""
+    try:
+        array = np.array(data, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            "The data must be numbers, with categories as codes. whyfast's own functions take "
+            "frames of any types."
+        ) from error
+    if array.ndim != axes:
+        raise InputError(f"Expected an array with {axes} axes, but its shape is {array.shape}.")
+    return array
+
+
+def _predict_some(model: Any, training: Any) -> Any:
+    return model(training[:: -(-training.shape[0] // _RANGE_ROWS)].copy())
