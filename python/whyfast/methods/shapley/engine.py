@@ -142,7 +142,7 @@ def _algorithm(model: Model, method: str, *, has_background: bool) -> str:
     if algorithm != "tree" and not has_background:
         raise InputError(
             "These Shapley values need a background: pass background=, with rows that the model "
-            "might see, such as its training data. Only tree models can do without"
+            "might see, such as its training data. Only a sum of trees can do without"
             + (', with method="tree".' if readable == "tree" else f". {why_not}")
         )
     return algorithm
