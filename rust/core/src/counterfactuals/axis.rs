@@ -32,8 +32,11 @@ impl Grid {
     /// The first value from `start` on, upwards if `sign` is 1 and downwards if it is −1.
     fn beyond(&self, start: f64, sign: f64) -> Option<f64> {
         if self.step == 0.0 {
-            let away = start * sign > 0.0;
-            return Some(self.held(start, if away { self.lost_bits() } else { 0 }));
+            return Some(match start * sign > 0.0 {
+                true if start.abs() < self.least() => self.least().copysign(start),
+                true => self.held(start, self.lost_bits()),
+                false => self.held(start, 0),
+            });
         }
         let short = ((start - self.anchor) / self.step * sign).floor();
         let at =
@@ -48,15 +51,19 @@ impl Grid {
 
     /// Adds `carry` to the bits that the column's type lacks, and drops them.
     fn held(&self, value: f64, carry: u64) -> f64 {
-        let least = match self.digits {
+        if value.abs() < self.least() {
+            return 0.0;
+        }
+        f64::from_bits((value.to_bits() + carry) & !self.lost_bits())
+    }
+
+    /// The least size of an amount other than zero that is proposed.
+    fn least(&self) -> f64 {
+        match self.digits {
             ..=11 => 1.0 / 16384.0,
             12..=24 => f32::MIN_POSITIVE.into(),
             _ => 1e-300,
-        };
-        if value.abs() < least {
-            return if carry > 0 && value != 0.0 { least.copysign(value) } else { 0.0 };
         }
-        f64::from_bits((value.to_bits() + carry) & !self.lost_bits())
     }
 
     fn lost_bits(&self) -> u64 {
