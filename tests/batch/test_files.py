@@ -26,6 +26,7 @@ SPELLINGS = {
     "windows": lambda f: "\ufeff" + f.to_csv(index=False, lineterminator="\r\n"),
     "a title": lambda f: "Loans of March\n\n" + f.to_csv(index=False),
     "a padded title": lambda f: "Loans of March,,,,\n,,,,\n" + f.to_csv(index=False),
+    "comments": lambda f: "# Exported: 2023-02-06\n# Source: ledger\n" + f.to_csv(index=False),
     "empty rows": lambda f: f.to_csv(index=False).replace("\n00007", "\n\n,,,,\n00007") + "\n\n",
     "loose names": lambda f: f.rename(columns={"age": " AGE "})[::1].to_csv(index=False),
     "another order": lambda f: f[f.columns[::-1]].assign(note="a, b").to_csv(index=False),
@@ -108,6 +109,12 @@ def test_a_model_without_names_takes_the_columns_that_are_not_kept(loans, tmp_pa
     assert_allclose(pd.read_parquet(out)["shap_age"], 2 * (numbers["age"] - numbers["age"].mean()))
 
 
+def test_a_first_row_of_numbers_is_not_taken_for_a_header(tmp_path, out):
+    (path := tmp_path / "bare.csv").write_text("1.5,2\n2.5,3\n")
+    with pytest.raises(wf.InputError, match="needs a header"):
+        wf.explain_files(LinearRegression().fit(np.eye(2), [0, 1]), path, out, background=path)
+
+
 def test_no_rows_give_an_empty_data_set(pipeline, loans, tmp_path, out):
     loans[:0].to_csv(tmp_path / "none.csv", index=False)
     assert wf.explain_files(pipeline, tmp_path / "none.csv", out, keep="id").rows == 0
@@ -153,6 +160,7 @@ def test_a_bad_value_names_its_file_row_and_column(
             "cannot be read",
         ),
         ("a.csv", b"", "is empty"),
+        ("a.csv", b"1.5,2,10115,EU\n2.5,3,10115,EU\n", "needs a header with 'income'"),
         ("a.parquet", b"PAR1 not really", "cannot be read"),
         ("a.xlsx", b"", "must be a .parquet"),
     ],

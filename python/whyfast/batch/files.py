@@ -2,7 +2,9 @@
 
 import glob
 import hashlib
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import unquote
@@ -13,9 +15,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from whyfast.batch.inputs import matched
+from whyfast.batch.inputs import loosely
 from whyfast.batch.text import Spelling
 from whyfast.errors import InputError
+from whyfast.options import listed
 
 _BATCH_CELLS = 2**20
 _MOST_TITLE_ROWS = 10
@@ -142,16 +145,21 @@ class _Csv:
 
     def __init__(self, path: Path, wanted: Sequence[str]) -> None:
         self.path = path
-        head = self._read().limit(10_000).to_arrow_table()
-        rows = [
-            [cell or "" for cell in row.values()]
-            for row in head[: _MOST_TITLE_ROWS + 1].to_pylist()
-        ]
-        if not rows:
-            raise InputError(f"{path} is empty.")
-        # A spreadsheet pads its title with separators, so that it looks like a header.
-        self._header_row = next((at for at, row in enumerate(rows) if _is_header(row, wanted)), 0)
-        self.header = rows[self._header_row]
+        # DuckDB's own guess at the title rows comes first. Where it misses the header, reading
+        # from each of the first lines either finds it, or names the line that is broken.
+        self._skip: int | None = None
+        head, found = self._head(wanted)
+        for skip in range(_MOST_TITLE_ROWS) if found is None else ():
+            self._skip = skip
+            with suppress(duckdb.Error):
+                head, found = self._head(wanted)
+            if found is not None:
+                break
+        if found is None:
+            self._skip = None
+            raise self._without_header(wanted)
+        self._header_row = found
+        self.header = [cell or "" for cell in head[found : found + 1].to_pylist()[0].values()]
         # A comma before three digits could as well group thousands.
         decimal = r"^\s*[-+]?(0,\d+|\d+,(\d{1,2}|\d{4,})|\d+,\d+[eE][-+]?\d+)\s*$"
         commas = (
@@ -172,19 +180,40 @@ class _Csv:
                 rows = rows.filter(filled)
             yield [rows.column(at) for at in positions]
 
+    def _head(self, wanted: Sequence[str]) -> tuple[Any, int | None]:
+        """The first rows, and which is the header: a padded title looks like one."""
+        head = self._read().limit(10_000).to_arrow_table()
+        rows = (
+            [cell or "" for cell in row.values()] for row in head[:_MOST_TITLE_ROWS].to_pylist()
+        )
+        return head, next((at for at, row in enumerate(rows) if _is_header(row, wanted)), None)
+
+    def _without_header(self, wanted: Sequence[str]) -> InputError:
+        with self.path.open("rb") as file:
+            start = file.read(200).decode(errors="replace").strip()
+        if not start:
+            return InputError(f"{self.path} is empty.")
+        header = f"a header with {listed(wanted)}" if wanted else "a header"
+        return InputError(
+            f"{self.path} needs {header}, and then lines that all have as many cells as it has. "
+            f"It begins: {start!r}"
+        )
+
     def _read(self) -> Any:
         # The header is read as a row, since DuckDB would rename columns that differ only in case.
         connection = duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
         connection.execute("SET enable_progress_bar = false")
         pattern = glob.escape(str(self.path.absolute()))
-        return connection.read_csv(pattern, header=False, all_varchar=True, hive_partitioning=False)
+        return connection.read_csv(
+            pattern, header=False, all_varchar=True, hive_partitioning=False, skiprows=self._skip
+        )
 
 
 def _is_header(row: list[str], wanted: Sequence[str]) -> bool:
-    if not wanted:
-        return sum(map(bool, row)) >= len(row) - 1 and any(row[1:] or row)
-    try:
-        matched(wanted[:1], row, "")
-    except InputError:
-        return False
-    return True
+    """Whether a row names a wanted column or, if none is known, is full and holds no amounts."""
+    if wanted:
+        return not set(map(loosely, wanted)).isdisjoint(map(loosely, row))
+    # pandas numbers the columns of an array.
+    is_numbered = any(row[at:] == [*map(str, range(len(row) - at))] for at in (0, 1)[: len(row)])
+    has_amount = any(re.fullmatch(r"\s*[-+]?[\d.,]+\s*", cell) for cell in row)
+    return all(row[1:]) and any(row) and (is_numbered or not has_amount)

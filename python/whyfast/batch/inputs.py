@@ -22,8 +22,8 @@ def matched(wanted: Sequence[str], header: Sequence[str], where: str) -> list[in
     for at, name in enumerate(header):
         exact[name].append(at)
         if name not in wanted:
-            loose[_loosely(name)].append(at)
-    found = [exact.get(name) or loose.get(_loosely(name), []) for name in wanted]
+            loose[loosely(name)].append(at)
+    found = [exact.get(name) or loose.get(loosely(name), []) for name in wanted]
     if lacking := [name for name, places in zip(wanted, found, strict=True) if not places]:
         raise InputError(f"{where} lacks the columns {listed(lacking)}. It has: {listed(header)}.")
     owners: dict[int, str] = {}
@@ -36,7 +36,8 @@ def matched(wanted: Sequence[str], header: Sequence[str], where: str) -> list[in
     return [places[0] for places in found]
 
 
-def _loosely(name: str) -> str:
+def loosely(name: str) -> str:
+    """A name without its letter case and stray spaces."""
     # LightGBM stores a name's spaces as underscores.
     return "_".join(name.casefold().split())
 
