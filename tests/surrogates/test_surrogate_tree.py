@@ -123,7 +123,7 @@ def test_the_standard_error_is_the_spread_of_fidelity_about_its_truth():
 def test_a_target_gives_the_tree_of_its_probability():
     model, X = world.Scorer(), world.people(500, seed=0)
     tree = wf.surrogate_tree(model, X, target=0, holdout=0)
-    assert tree.output_label == "probability of 0"
+    assert tree.output_label == "probability of class 0"
     assert tree.predict(X).mean() == pytest.approx(model.predict_proba(X)[:, 0].mean())
 
 

@@ -1,7 +1,6 @@
 """Names and numbers as they are written on a plot."""
 
 import math
-import re
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
@@ -85,11 +84,7 @@ def output_of(result: Result, target: Any = None) -> str:
     """The explained output, or the one of several that `target` names, and its scale."""
     if target is not None:
         result = replace(result, output_names=(target,))
-    # "Probability of 1" would read as an amount.
-    named = r" of class \1" if result.output == "probability" else r" (target \1)"
-    label = re.sub(r" of (-?[\d.]+|True|False)$", named, result.output_label)
-    each = " of each class" if result.output == "probability" else " of each target"
-    return shortened(re.sub(r" of \d+ outputs$", each, label), 60)
+    return shortened(result.output_label, 60)
 
 
 def value_text(result: Sliceable, feature: int, row: int = 0) -> str:

@@ -86,8 +86,9 @@ class Counterfactuals(Result):
         if self.output == "label":
             return "has the desired class"
         classes = set(self.desired_classes.tolist())
-        name = repr(classes.pop()) if len(classes) == 1 else "the desired class"
-        return f"{super().output_label} of {name}"
+        if len(classes) > 1:
+            return f"{super().output_label} of the desired class"
+        return replace(self, desired_classes=None, output_names=(*classes,) or (None,)).output_label
 
     def changes(self, row: int = 0) -> list[Change]:
         """The edits of the answer of the row at one position."""

@@ -46,9 +46,15 @@ class Result(ABC):
     def output_label(self) -> str:
         """The explained output in words, such as "probability of 'bad'"."""
         scale = "raw output" if self.output == "raw" else self.output.replace("_", " ")
+        is_class = self.output == "probability"
         if len(self.output_names) > 1:
-            return f"{scale} of {len(self.output_names)} outputs"
-        return scale if self.target is None else f"{scale} of {self.target!r}"
+            return f"{scale} of each {'class' if is_class else 'target'}"
+        if self.target is None:
+            return scale
+        if isinstance(self.target, str):
+            return f"{scale} of {self.target!r}"
+        # "Probability of 1" would read as an amount.
+        return f"{scale} of class {self.target}" if is_class else f"{scale} (target {self.target})"
 
     def labels(self) -> dict[str, Any]:
         """The fields above, for a result that is derived from this one."""

@@ -40,7 +40,7 @@ class PlainTrees:
 
     def core(self, width: int) -> _core.Model:
         """The native model for rows of `width` columns."""
-        from whyfast.models.trees.sklearn import _Arrays
+        from whyfast.models.trees.sklearn import NodeArrays
 
         record = np.dtype([(n, "f8" if n in ("threshold", "cover") else "i8") for n in _FIELDS])
         arrays = []
@@ -50,7 +50,7 @@ class PlainTrees:
                 raise ModelError(f"A tree has {len(nodes)} nodes but {len(values)} values.")
             for name in _FIELDS:
                 nodes[name] = tree[name]
-            arrays.append(_Arrays(nodes, values.ravel()))
+            arrays.append(NodeArrays(nodes, values.ravel()))
         outputs = list(range(len(arrays[0].values) // len(arrays[0].nodes)))
         fields = [(8 * at, 8, record[at].kind == "f") for at in range(len(_FIELDS))]
         intercepts = np.broadcast_to(np.ravel(self.intercept), len(outputs)).tolist()

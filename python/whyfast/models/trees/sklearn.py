@@ -35,7 +35,7 @@ _HASHED_SPLIT = 2
 _MOST_HASHES = 2**22
 
 
-class _Arrays(NamedTuple):
+class NodeArrays(NamedTuple):
     """One tree, as the core takes it."""
 
     nodes: NDArray[Any]
@@ -46,6 +46,7 @@ class _Arrays(NamedTuple):
 
     @property
     def records(self) -> NDArray[np.uint8]:
+        """The nodes as bytes, which the core reads in place."""
         return self.nodes.view(np.uint8)
 
 
@@ -59,7 +60,7 @@ class _SklearnTrees(Estimator):
     def _ensemble(
         self,
         feed: Feed,
-        trees: list[_Arrays],
+        trees: list[NodeArrays],
         intercepts: Any,
         weight: float,
         kept: Sequence[int] = (0,),
@@ -193,7 +194,7 @@ class HistGradientBoosting(_Boosting):
                 if len(tree.raw_left_cat_bitsets):
                     chosen = np.flatnonzero(nodes["is_categorical"]).astype(np.uint32)
                     sets = (chosen, tree.raw_left_cat_bitsets[nodes["bitset_idx"][chosen]].ravel())
-                trees.append(_Arrays(nodes, nodes["value"].copy(), output, sets=sets))
+                trees.append(NodeArrays(nodes, nodes["value"].copy(), output, sets=sets))
         ensemble = self._ensemble(feed, trees, self.model._baseline_prediction, 1.0)
         return trees_over(feed, ensemble, self._scales())
 
@@ -237,13 +238,13 @@ class IsolationForest(_SklearnTrees):
         return -np.log2(-self.model.score_samples(data)) * self._typical_length()
 
 
-def _arrays(tree: Any, first_output: int = 0, features: Any = None) -> _Arrays:
+def _arrays(tree: Any, first_output: int = 0, features: Any = None) -> NodeArrays:
     state = tree.__getstate__()
     nodes, sets = state["nodes"], None
     if "split_kind" in nodes.dtype.names and (levels := int(tree._n_categories.max())) > 0:
         sets = _category_sets(nodes, levels)
     features = None if features is None else features.astype(np.uint32)
-    return _Arrays(nodes, state["values"].ravel(), first_output, features, sets)
+    return NodeArrays(nodes, state["values"].ravel(), first_output, features, sets)
 
 
 def _category_sets(nodes: NDArray[Any], levels: int) -> tuple[Words, Words]:
