@@ -1,3 +1,5 @@
+from .bayes import NaiveBayes as NaiveBayes
+from .linear import LinearRegression as LinearRegression, LogisticRegression as LogisticRegression
 from .rules import (
     DecisionTreeClassifier as DecisionTreeClassifier,
     DecisionTreeRegressor as DecisionTreeRegressor,
@@ -6,4 +8,8 @@ from .rules import (
     RuleFitRegressor as RuleFitRegressor,
     RuleListClassifier as RuleListClassifier,
     RuleSetClassifier as RuleSetClassifier,
+)
+from .sparse import (
+    SparseLinearRegression as SparseLinearRegression,
+    SparseLogisticRegression as SparseLogisticRegression,
 )

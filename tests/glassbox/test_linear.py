@@ -1,0 +1,170 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import logit
+from sklearn.utils.estimator_checks import check_estimator
+
+import whyfast as wf
+from whyfast.errors import InputError
+from whyfast.glassbox import (
+    LinearRegression,
+    LogisticRegression,
+    NaiveBayes,
+    SparseLinearRegression,
+    SparseLogisticRegression,
+)
+
+
+def houses(rows=200, seed=0):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(
+        {
+            "area": rng.normal(1000, 200, rows),
+            "zone": rng.choice(["west", "east", "north"], rows),
+            "age": rng.integers(0, 50, rows),
+        }
+    )
+    return X, X["area"] / 200 - X["age"] / 20 + (X["zone"] == "west") + rng.normal(size=rows)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "model",
+    [
+        LinearRegression(),
+        LogisticRegression(),
+        SparseLinearRegression(cv=2, path_length=4),
+        SparseLogisticRegression(cv=2, path_length=3),
+        NaiveBayes(),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_scikit_learns_checks_pass(model):
+    check_estimator(model)
+
+
+def test_sales_on_advertising_give_the_textbook_line():
+    spent = [[1.7], [1.5], [2.8], [5], [1.3], [2.2], [1.3]]
+    model = LinearRegression().fit(spent, [368, 340, 665, 954, 331, 556, 376])
+    assert (round(model.intercept_, 1), round(model.coef_[0], 1)) == (125.8, 171.5)
+    assert model.size_ == {"terms": 1}
+
+
+@pytest.mark.parametrize("logistic", [False, True])
+def test_inference_equals_statsmodels(logistic):
+    sm = pytest.importorskip("statsmodels.api")
+    X, y = houses()
+    terms = np.column_stack([np.ones(200), X.area, X.zone == "north", X.zone == "west", X.age])
+    if logistic:
+        model, peer = LogisticRegression().fit(X, y > 4), sm.Logit(y > 4, terms).fit(disp=0)
+        assert_allclose([model.r2_, model.log_likelihood_], [peer.prsquared, peer.llf])
+        assert_allclose(model.summary_.odds_ratios, np.exp(peer.params))
+        assert_allclose(model.predict_proba(X)[:, 1], peer.predict(terms))
+    else:
+        model, peer = LinearRegression().fit(X, y), sm.OLS(y, terms).fit()
+        assert_allclose([model.r2_, model.adjusted_r2_], [peer.rsquared, peer.rsquared_adj])
+        assert_allclose(model.predict(X), peer.fittedvalues)
+    summary = model.summary_
+    assert summary.terms == ["intercept", "area", "zone = north", "zone = west", "age"]
+    ours = summary.values, summary.standard_errors, summary.statistics, summary.p_values
+    assert_allclose(ours, [peer.params, peer.bse, peer.tvalues, peer.pvalues], rtol=1e-6)
+    assert_allclose(summary.intervals(0.9), peer.conf_int(0.1), rtol=1e-6)
+    assert_allclose(summary.to_frame()["high"], peer.conf_int()[1], rtol=1e-6)
+    assert "Reference: zone = east" in str(model)
+
+
+def test_another_reference_changes_the_weights_but_not_the_predictions():
+    X, y = houses()
+    first, second = (LinearRegression(reference=r).fit(X, y) for r in (None, {"zone": "west"}))
+    assert second.terms_[1] == "zone = east"
+    assert_allclose(second.coef_[1], -first.coef_[2])
+    assert_allclose(second.predict(X[["age", "zone", "area"]]), first.predict(X))
+    with pytest.raises(InputError, match="'south', but column 'zone' holds"):
+        LinearRegression(reference={"zone": "south"}).fit(X, y)
+    with pytest.raises(InputError, match="'south', which no training row had"):
+        first.predict(X.assign(zone="south"))
+
+
+def test_polars_dates_and_missing_levels_become_terms():
+    pl = pytest.importorskip("polars")
+    days, kinds = np.arange(30), ["a", None, "b"] * 10
+    X = pl.DataFrame({"day": days.astype("datetime64[D]"), "kind": kinds})
+    model = LinearRegression().fit(X, 2.0 * days + np.tile([0, 5, 1], 10))
+    weights = dict(zip(model.terms_, model.coef_.round(6), strict=True))
+    assert weights == {"day (days)": 2, "kind = b": 1, "kind = missing": 5}
+    assert isinstance(model.summary_.to_frame(), pl.DataFrame)
+
+
+def test_effects_add_up_and_shapley_values_are_their_deviations():
+    X, y = houses()
+    model = LinearRegression().fit(X, y)
+    effects = model.effects(X)
+    assert_allclose(effects.values.sum(axis=1) + model.intercept_, model.predict(X))
+    centred = effects.values[:3] - effects.values[:20].mean(axis=0)
+    assert_allclose(wf.shapley(model, X[:3], background=X[:20]).values, centred, atol=1e-9)
+
+
+def test_collinear_columns_are_named_and_leave_the_fit_unchanged():
+    X, y = houses()
+    with pytest.warns(UserWarning, match="'both' is collinear with 'area', 'age'"):
+        model = LinearRegression().fit(X.assign(both=X.area - 3 * X.age, flat=0.1), y)
+    plain = LinearRegression().fit(X, y).summary_
+    assert model.collinear_ == {"both": ["area", "age"], "flat": []}
+    assert_allclose(model.summary_.values, [*plain.values, 0, 0])
+    assert_allclose(model.summary_.standard_errors, [*plain.standard_errors, np.nan, np.nan])
+
+
+def test_an_ill_conditioned_polynomial_is_recovered():
+    powers = np.vander(np.arange(21.0), 6, increasing=True)
+    model = LinearRegression().fit(powers[:, 1:], powers.sum(axis=1))
+    assert_allclose(model.summary_.values, 1, rtol=1e-7)
+
+
+@pytest.mark.parametrize("ones_without", [0, 4], ids=["complete", "partial"])
+def test_separation_is_named_and_gives_half_a_row_more_to_each_cell(ones_without):
+    X = pd.DataFrame({"treated": [0] * 10 + [1] * 6})
+    y = [1] * ones_without + [0] * (10 - ones_without) + [1] * 6
+    with pytest.warns(UserWarning, match="Perfect separation by 'treated'"):
+        model = LogisticRegression().fit(X, y)
+    expected = logit([(ones_without + 0.5) / 11, 6.5 / 7])
+    assert_allclose(model.decision_function(X[9:11]), expected, rtol=1e-6)
+
+
+def test_a_weight_that_only_rounding_bounds_counts_as_separated():
+    rng = np.random.default_rng(0)
+    x = np.append([-500, 500], rng.normal(size=60))
+    X = pd.DataFrame({"x": x, "far": np.abs(x) > 100})
+    with pytest.warns(UserWarning, match="separation by 'far':"):
+        LogisticRegression().fit(X, x + rng.logistic(size=62) > 0)
+
+
+def test_separation_is_found_just_when_a_linear_program_finds_it(recwarn):
+    from scipy.optimize import linprog
+
+    rng, found = np.random.default_rng(0), set()
+    for _ in range(40):
+        X = np.column_stack([rng.standard_t(3, (25, 2)), np.arange(25) < 3])
+        y = X[:, 0] + rng.logistic(size=25) * rng.choice([0.2, 2]) > 0
+        signed = np.column_stack([np.ones(25), X]) * (2 * y - 1)[:, None]
+        gain = -linprog(-signed.sum(0), -signed, np.zeros(25), bounds=(-1, 1)).fun
+        assert bool(LogisticRegression().fit(X, y).separating_) == (gain > 1e-7)
+        found.add(gain > 1e-7)
+    assert found == {False, True}
+
+
+@pytest.mark.parametrize(
+    ("model", "change", "message"),
+    [
+        (LogisticRegression, lambda X, y: (X, y * 0), "only one class"),
+        (LogisticRegression, lambda X, y: (X, X.zone), "Only binary"),
+        (LinearRegression, lambda X, y: (X[:4], y[:4]), "Use SparseLinearRegression"),
+        (LinearRegression, lambda X, y: (X.assign(id=y.astype(str)), y), "'id' alone gives 199"),
+        (LinearRegression, lambda X, y: (X.assign(age=np.nan), y), "'age' has missing"),
+        (LinearRegression, lambda X, y: (X, X.zone), "y must hold numbers"),
+        (LinearRegression, lambda X, y: (X, y[:5]), "y has 5"),
+    ],
+)
+def test_degenerate_input_is_refused_with_its_cause(model, change, message):
+    with pytest.raises(InputError, match=message):
+        model().fit(*change(*houses()))
