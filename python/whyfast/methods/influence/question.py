@@ -1,0 +1,81 @@
+"""What is asked of either way of finding influence: which rows, and their effect on what."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import is_classifier
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
+
+from whyfast.errors import CostError, InputError
+from whyfast.models.estimator import Output
+from whyfast.models.outputs import Choice, choose_scale
+from whyfast.models.recognition import recognise
+from whyfast.typing import Data, Floats, Integers
+
+_MOST_CHANGES = 2**28
+
+
+@dataclass(frozen=True)
+class Question:
+    """The checked arguments of `influence`. `X` and `on` are as the model takes them."""
+
+    model: Any
+    X: Data
+    y: NDArray[Any]
+    on: Data | None
+    rows: Integers
+    weights: Floats | None
+    output: str | None
+    target: Any
+
+    @property
+    def is_fitted(self) -> bool:
+        """Whether the model is one that was fitted, and not only a recipe."""
+        try:
+            check_is_fitted(self.model)
+        except NotFittedError:
+            return False
+        return True
+
+    def fit_options(self, rows: Any = slice(None)) -> dict[str, Any]:
+        """The keywords that give `fit` the weights of some rows."""
+        name, last = "", self.model
+        while hasattr(last, "steps"):
+            name, last = f"{name}{last.steps[-1][0]}__", last.steps[-1][1]
+        return {} if self.weights is None else {f"{name}sample_weight": self.weights[rows]}
+
+    def scale(self, fitted: Any) -> Output:
+        """The scale of the predictions: by default a classifier's margin, if it has one."""
+        default = "raw" if is_classifier(fitted) else "prediction"
+        if self.output == "label":
+            raise InputError('Labels have no size of change. Use output="raw" or "probability".')
+        return choose_scale(recognise(fitted)[0], self.output or default, additive=False)
+
+    def choice(self, fitted: Any, outputs: int) -> Choice:
+        """Which of a model's outputs count."""
+        return Choice.of(outputs, recognise(fitted)[0].classes(), self.scale(fitted), self.target)
+
+    def check_changes(self, predictions: int) -> None:
+        """Refuse to keep more changes than fit in memory."""
+        if self.on is not None and len(self.rows) * predictions > _MOST_CHANGES:
+            raise CostError(
+                f"The changes of {predictions:,} predictions for each of {len(self.rows):,} rows "
+                "would take over 2 GB. Pass fewer rows as on= or rows=."
+            )
+
+
+def size_of(changes: Floats, axis: int | None = None) -> Any:
+    """The root mean square."""
+    return np.sqrt(np.square(changes).mean(axis=axis))
+
+
+def other_fit() -> InputError:
+    """The error for a model that is not what fitting to the given rows gives."""
+    return InputError(
+        "The model differs from a fit to X and y. Pass the rows and the sample_weight that it was "
+        "fitted on, and raise max_iter if it had not converged; or pass an unfitted clone with "
+        'method="refit".'
+    )
