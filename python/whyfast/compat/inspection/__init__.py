@@ -9,6 +9,7 @@ from whyfast.compat.inspection.dependence import PartialDependenceDisplay, parti
 from whyfast.compat.inspection.importance import permutation_importance
 from whyfast.compat.inspection.original import ORIGINAL
 
+__path__ += ORIGINAL.__path__
 DecisionBoundaryDisplay = ORIGINAL.DecisionBoundaryDisplay
 
 __all__ = [

@@ -89,7 +89,7 @@ def _on_threads(threads: int | None) -> Any:
 partial_dependence = _on_threads(None)
 
 
-class PartialDependenceDisplay(ORIGINAL.PartialDependenceDisplay):  # type: ignore[misc,name-defined]
+class PartialDependenceDisplay(ORIGINAL.PartialDependenceDisplay):  # type: ignore[misc, name-defined, unused-ignore]
     """scikit-learn's display, of curves that whyfast computes."""
 
     @classmethod

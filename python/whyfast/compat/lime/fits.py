@@ -92,7 +92,9 @@ class Explainer:
         """Write the fits of the chosen labels into an explanation; `ids` renumbers features."""
         outputs = len(fit.predictions)
         if top_labels:
-            labels = explanation.top_labels = [*fit.predictions.argsort()[::-1][:top_labels]]
+            # The likeliest comes last, so that `score` and `local_pred` are its own.
+            labels = [*fit.predictions.argsort()[-top_labels:]]
+            explanation.top_labels = labels[::-1]
         for label in labels:
             if not -outputs <= label < outputs:
                 raise InputError(

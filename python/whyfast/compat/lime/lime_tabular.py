@@ -201,7 +201,7 @@ class LimeTabularExplainer(Explainer):
         if self.discretizer:
             options["seed"] += int(self.discretizer.random_state.randint(2**31)) << 31
         is_sparse = sparse.issparse(rows)
-        given = sparse.csr_matrix(rows) if is_sparse else numbers(rows, 2)
+        given: Any = sparse.csr_matrix(rows) if is_sparse else numbers(rows, 2)
         if given.shape[1] != width:
             raise InputError(f"The row has {given.shape[1]} values, but the data {width} columns.")
         dense = given.toarray() if is_sparse else given

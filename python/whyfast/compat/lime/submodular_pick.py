@@ -44,7 +44,7 @@ class SubmodularPick:
             chosen = check_random_state(None).permutation(chosen)[:sample_size]
         if wanted > len(chosen):
             warnings.warn("num_exps_desired exceeds the rows, so all are picked.", stacklevel=2)
-        options = {"top_labels": 1, "num_features": num_features} | kwargs
+        options: dict[str, Any] = {"top_labels": 1, "num_features": num_features} | kwargs
         if type(explainer) is LimeTabularExplainer:
             rows = data.tocsr() if sparse.issparse(data) else np.asarray(data)
             self.explanations = explainer.explain_rows(rows[chosen], predict_fn, **options)

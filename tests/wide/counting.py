@@ -1,0 +1,59 @@
+"""A pytest plugin that installs the drop-ins, and records each test's outcome and native calls."""
+
+import json
+import os
+import sys
+from collections import Counter
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+import numpy as np
+import pytest
+
+from whyfast import compat
+from whyfast.methods import dependence
+from whyfast.methods.importance import shuffling
+from whyfast.methods.lime import table
+
+compat.install()
+# pytest would load a test file's parent packages from disk, were they not imported.
+for library in ("lime", "sklearn.inspection"):
+    import_module(library)
+# pytest looks for a file's package by name, which now leads to the drop-in.
+sys.modules["whyfast.compat.lime.tests"] = package = ModuleType("lime.tests")
+package.__path__ = []
+CALLS, FAILURES, PASSED = Counter(), {}, Counter()
+
+
+def name_of(nodeid):
+    return nodeid.partition("[")[0].rpartition("::")[2]
+
+
+@pytest.fixture(autouse=True)
+def counted(request, monkeypatch):
+    def count(module, name):
+        function = getattr(module, name)
+
+        def counting(*arguments, **options):
+            CALLS[name_of(request.node.nodeid)] += 1
+            return function(*arguments, **options)
+
+        monkeypatch.setattr(module, name, counting)
+
+    count(dependence, "partial_dependence")
+    count(shuffling, "shuffled_importance")
+    count(table, "lime")
+    # lime's tests split iris with the global state, and on some splits lime itself fails them.
+    np.random.seed(7)  # noqa: NPY002
+
+
+def pytest_runtest_logreport(report):
+    if report.failed:
+        FAILURES[name_of(report.nodeid)] = report.longreprtext[-2000:]
+    PASSED[name_of(report.nodeid)] += report.passed and report.when == "call"
+
+
+def pytest_sessionfinish():
+    record = {"calls": CALLS, "failures": FAILURES, "passed": PASSED}
+    Path(os.environ["RECORD"]).write_text(json.dumps(record))
