@@ -111,7 +111,9 @@ class GlassBox(BaseEstimator, ABC):  # type: ignore[misc]
             raise InputError("X has no rows.")
         columns = table.schema.columns
         for _, rows in table.chunks():
-            for at in np.flatnonzero(~np.isfinite(rows).all(axis=0)):
+            if (finite := np.isfinite(rows)).all():
+                continue
+            for at in np.flatnonzero(~finite.all(axis=0)):
                 name = columns[at].name
                 if np.isinf(rows[:, at]).any():
                     raise InputError(f"Column {name!r} holds inf. Replace it with a finite number.")
@@ -163,8 +165,9 @@ class GlassBoxClassifier(ClassifierMixin, GlassBox):  # type: ignore[misc]
     def _read_training(self, X: Data, y: Any) -> tuple[Table, Integers]:
         """The training rows, and the (n,) positions of their labels in `classes_`."""
         table, targets = self._read_first(X, y)
-        check_classification_targets(targets)
-        self.classes_, codes = np.unique(targets, return_inverse=True)
+        if targets.dtype.kind not in "biuU":  # Those are always labels, and the check is slow.
+            check_classification_targets(targets)
+        self.classes_ = np.unique(targets)
         found = listed(self.classes_.tolist())
         if len(self.classes_) == 1:
             raise InputError(f"y has only one class, {found}, so there is nothing to tell apart.")
@@ -173,7 +176,7 @@ class GlassBoxClassifier(ClassifierMixin, GlassBox):  # type: ignore[misc]
                 f"Only binary classification is supported by {type(self).__name__}, but y has "
                 f"{found}. Fit one class against the rest, as with y == label."
             )
-        return table, codes
+        return table, self.classes_.searchsorted(targets)
 
 
 def _casting(targets: NDArray[Any]) -> Any:
