@@ -3,6 +3,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
+export PIP_QUIET := 1
 export PYO3_PYTHON := $(BIN)/python
 
 .PHONY: demo test test-all lint format bench wheel
@@ -39,13 +40,13 @@ wheel: $(VENV)/ready
 	$(BIN)/maturin build --release --out dist
 
 develop-%: $(VENV)/ready
-	VIRTUAL_ENV=$(abspath $(VENV)) $(BIN)/maturin develop --profile $*
+	VIRTUAL_ENV=$(abspath $(VENV)) $(BIN)/maturin develop --quiet --profile $*
 
 $(VENV)/has-%: $(VENV)/ready pyproject.toml
-	$(BIN)/pip install --quiet --group $*
+	$(BIN)/pip install --group $*
 	touch $@
 
 $(VENV)/ready:
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --upgrade 'pip>=25.1' maturin
+	$(BIN)/pip install --upgrade 'pip>=25.1' maturin
 	touch $@

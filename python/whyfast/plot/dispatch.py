@@ -9,6 +9,7 @@ from whyfast.plot.bars import bar, importance
 from whyfast.plot.branches import tree
 from whyfast.plot.canvas import panels
 from whyfast.plot.curves import effect, effects
+from whyfast.plot.densities import likelihoods
 from whyfast.plot.dependence import scatter
 from whyfast.plot.forces import force
 from whyfast.plot.grids import heatmap, interaction_matrix
@@ -16,29 +17,40 @@ from whyfast.plot.highlight import text
 from whyfast.plot.overlay import image
 from whyfast.plot.shares import decomposition, interaction_strength
 from whyfast.plot.sheets import sheet_of
+from whyfast.plot.stems import influence
 from whyfast.plot.steps import decision, waterfall
 from whyfast.plot.swarm import beeswarm, violin
 from whyfast.plot.tabulated import table
+from whyfast.plot.weights import effect_boxes, penalty_path, stability, weights
 from whyfast.results.attribution import Attribution, Interactions
+from whyfast.results.coefficients import Coefficients
 from whyfast.results.decomposition import Decomposition, InteractionStrength
 from whyfast.results.deletion import Deletion
 from whyfast.results.effects import Effect, Effects
 from whyfast.results.importance import Importance
+from whyfast.results.influence import Influence
+from whyfast.results.likelihoods import Likelihoods
 from whyfast.results.lime import LocalFit
 from whyfast.results.parts import ImageAttribution, PartAttributions, TextAttribution
+from whyfast.results.selection import PenaltyPath, Stability
 from whyfast.results.surrogate_tree import SurrogateTree
 
 Plot = Callable[..., Any]
 
 _MOST_PANELS = 12
 _BY_TYPE: dict[type, Plot] = {
+    Coefficients: weights,
     Decomposition: decomposition,
     Effect: effect,
     Effects: effects,
     ImageAttribution: image,
     Importance: importance,
+    Influence: influence,
     Interactions: interaction_matrix,
     InteractionStrength: interaction_strength,
+    Likelihoods: likelihoods,
+    PenaltyPath: penalty_path,
+    Stability: stability,
     SurrogateTree: tree,
     TextAttribution: text,
 }
@@ -46,6 +58,7 @@ _OTHERS: tuple[Plot, ...] = (
     bar,
     beeswarm,
     decision,
+    effect_boxes,
     force,
     heatmap,
     scatter,
