@@ -4,25 +4,30 @@ Each is timed beside the native call that asks for the same result, whose speed 
 """
 
 from collections.abc import Iterator
+from timeit import timeit
 from typing import Any
 
 import numpy as np
 
 import whyfast as wf
 from benches import data
-from benches.harness import Call, Line, close, duration, measure
+from benches.harness import Call, Line, close, duration
 from whyfast.compat import anchor, inspection, lime
 
 SHARE = 0.9
+SECONDS = 2
 
 
 def kept(work: str, drop_in: Call, native: Call, agree: Any) -> Line:
     """The line for the share of the native speed that a drop-in keeps."""
-    expected = measure(native)
-    found = measure(drop_in, lambda result: agree(result, expected.result))
-    share = expected.seconds / found.seconds
-    peer = f"{duration(expected.seconds)} (native)"
-    return Line(work, duration(found.seconds), peer, f"{share:.0%}", f"{SHARE:.0%}", share >= SHARE)
+    agree(drop_in(), native())
+    # The two take turns, since the machine's drift is as large as the gap between them.
+    pairs: list[list[float]] = []
+    while len(pairs) < 2 or np.sum(pairs) < SECONDS:
+        pairs.append([timeit(call, number=1) for call in (drop_in, native)])
+    found, expected = np.median(pairs, axis=0)
+    share, peer = expected / found, f"{duration(expected)} (native)"
+    return Line(work, duration(found), peer, f"{share:.0%}", f"{SHARE:.0%}", bool(share >= SHARE))
 
 
 def same_weights(found: Any, expected: Any) -> None:
@@ -62,14 +67,16 @@ def bench_tables() -> Iterator[Line]:
     yield kept(
         "LIME of a row, xgboost on credit_data",
         lambda: explainer.explain_instance(X[0], model.predict_proba),
-        lambda: wf.lime(model, X[:1], background=X, **options),
+        lambda: wf.lime(model.predict_proba, X[:1], background=X, **options),
         same_weights,
     )
     pick = lime.submodular_pick.SubmodularPick
     yield kept(
         "Submodular pick among 1,000 rows, xgboost on credit_data",
         lambda: len(pick(explainer, X[:1000], model.predict_proba, "full").V),
-        lambda: len(wf.submodular_pick(wf.lime(model, X[:1000], background=X, **options))),
+        lambda: len(
+            wf.submodular_pick(wf.lime(model.predict_proba, X[:1000], background=X, **options))
+        ),
         np.testing.assert_equal,
     )
     names = [*map(str, range(X.shape[1]))]

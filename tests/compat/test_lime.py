@@ -62,6 +62,12 @@ def test_printed_conditions_hold_for_their_rows(unit, kind):
         assert all(eval(text, dict(zip("abc", row, strict=True))) for text, _ in own.as_list())
 
 
+def test_long_sorted_training_data_gives_the_weights_of_all_of_it():
+    data = np.linspace(0, 1, 100_000)[:, None]
+    found = regression(data).explain_instance([0.9], lambda rows: rows[:, 0])
+    assert found.as_list() == [("0 > 0.75", pytest.approx(0.875 - 0.375, abs=0.02))]
+
+
 def test_a_missing_value_has_its_own_bin():
     data = np.where(X > 1, np.nan, X)
     found = regression(data).explain_instance([np.nan, 0, 0], lambda rows: np.isnan(rows[:, 0]))

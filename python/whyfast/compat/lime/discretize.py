@@ -55,6 +55,9 @@ class BaseDiscretizer:
         self.cuts = {at: sorted({*map(float, filter(math.isfinite, own))}) for at, own in found}
         self.digits = {at: _telling_digits(cuts) for at, cuts in self.cuts.items()}
         self._edges = {at: [-math.inf, *cuts, math.inf] for at, cuts in self.cuts.items()}
+        self._printed = {
+            at: [round(edge, self.digits[at]) for edge in own] for at, own in self._edges.items()
+        }
         self.names = {
             at: [
                 worded(self._feature_names[at], *ends, self.digits[at]) for ends in pairwise(edges)
@@ -69,14 +72,13 @@ class BaseDiscretizer:
 
     def describe(self, feature: int, value: float) -> str:
         """The bin of a value, in words that are true of it."""
-        name = self._feature_names[feature]
+        at, printed = bisect_left(self.cuts[feature], value), self._printed[feature]
+        if printed[at] < value <= printed[at + 1]:
+            return self.names[feature][at]
+        name, (low, high) = self._feature_names[feature], self._edges[feature][at : at + 2]
         if math.isnan(value):
             return f"{name} is missing"
-        at, digits = bisect_left(self.cuts[feature], value), self.digits[feature]
-        low, high = self._edges[feature][at : at + 2]
-        if low + 10.0**-digits < value < high - 10.0**-digits:
-            return self.names[feature][at]
-        return worded(name, low, high, digits, value)
+        return worded(name, low, high, self.digits[feature], value)
 
     def discretize(self, data: Any) -> Any:
         """A row or rows, with the number of its bin for each amount. Missing values stay."""

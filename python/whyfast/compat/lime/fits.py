@@ -38,7 +38,8 @@ def fits_of(result: LocalFit, model: Any) -> list[Fit]:
     own = result.full()
     weights = np.moveaxis(own.weights, 2, 1)
     arrays = [weights, own.base_values, own.fidelity, own.local_predictions, own.predictions]
-    if own.output == "probability" and weights.shape[1] == 1 and len(classes_of(model)) == 2:
+    is_lone = own.output == "probability" and weights.shape[1] == 1
+    if is_lone and len(classes_of(getattr(model, "__self__", model))) == 2:
         first = [0 - weights, 1 - arrays[1], arrays[2], 1 - arrays[3], 1 - arrays[4]]
         arrays = [np.concatenate(pair, axis=1) for pair in zip(first, arrays, strict=True)]
     return [Fit(*row) for row in zip(*arrays, strict=True)]

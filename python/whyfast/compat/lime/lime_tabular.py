@@ -28,7 +28,7 @@ _DISCRETIZERS = {
     "entropy": EntropyDiscretizer,
 }
 _STATISTICS = ("means", "mins", "maxs", "stds", "feature_values", "feature_frequencies")
-_SIMULATED_ROWS = 20_000
+_QUANTILES = _SIMULATED_ROWS = 10_000
 _RANGE_ROWS = 5000
 
 
@@ -53,11 +53,6 @@ class TableDomainMapper(DomainMapper):
         code, labels = int(self._row[at]), self._levels[at]
         return f"{self._names[at]}={code if labels is None else labels[code]}"
 
-    def _condition(self, at: int) -> Any:
-        if self._discretizer is None or at not in self._discretizer.cuts:
-            return self._name(at)
-        return self._discretizer.describe(at, self._row.item(at))
-
     @cached_property
     def feature_names(self) -> list[Any]:  # noqa: D102
         return [*map(self._name, range(len(self._row)))]
@@ -68,11 +63,16 @@ class TableDomainMapper(DomainMapper):
 
     @cached_property
     def discretized_feature_names(self) -> list[Any] | None:  # noqa: D102
-        return self._discretizer and [*map(self._condition, range(len(self._row)))]
+        every = [(at, 0) for at in range(len(self._row))]
+        return self._discretizer and [name for name, _ in self.map_exp_ids(every)]
 
     def map_exp_ids(self, exp: Terms) -> Terms:
         """The terms with the condition that the row meets in each."""
-        return [(self._condition(int(at)), weight) for at, weight in exp]
+        cuts, row = self._discretizer.cuts if self._discretizer else (), self._row.tolist()
+        return [
+            (self._discretizer.describe(at, row[at]) if at in cuts else self._name(at), weight)
+            for at, weight in exp
+        ]
 
     def input_html(self, exp: Terms, show_table: bool = True, show_all: bool = False) -> str:
         """A table of the row's values in the terms' columns, or in all."""
@@ -208,13 +208,25 @@ class LimeTabularExplainer(Explainer):
         if is_sparse:
             fits = [self._sparse_fit(row, predict_fn, options) for row in dense]
         else:
-            fits = self._fits(dense, predict_fn, self._training, range(width), options)
+            fits = self._fits(dense, predict_fn, self._background, range(width), options)
         if fits:
             self._check_outputs(fits[0], lambda: predict_fn(given[:1]))
         return [
             self._explanation(row, fit, predict_fn, labels, top_labels, num_features)
             for row, fit in zip(dense, fits, strict=True)
         ]
+
+    @cached_property
+    def _background(self) -> Any:
+        """What neighbours draw from. Each call sorts it, so long data give their quantiles.
+
+        Columns are drawn on their own, so it does not matter which values share a row.
+        """
+        count = self._training.shape[0]
+        if count <= _QUANTILES or sparse.issparse(self._training):
+            return self._training
+        ranks = (2 * np.arange(_QUANTILES) + 1) * count // (2 * _QUANTILES)
+        return np.column_stack([np.sort(column)[ranks] for column in self._training.T])
 
     def _fits(
         self, rows: Floats, model: Any, background: Any, columns: Any, options: dict[str, Any]
