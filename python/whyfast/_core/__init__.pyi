@@ -16,6 +16,7 @@ from whyfast._core import (
     linear as linear,
     link as link,
     owen as owen,
+    prototypes as prototypes,
     rule as rule,
     shapley as shapley,
     surrogate as surrogate,

@@ -37,6 +37,22 @@ class Lesson:
         budget: int,
         seed: int,
     ) -> list[tuple[_Route | None, _Rule, _Rule, list[float]]]: ...
+    def cart(
+        self, job: Job, *, max_depth: int, max_leaves: int, min_leaf: int, merge: bool
+    ) -> tuple[list[tuple[_Route | None, _Rule, _Rule, list[float]]], list[float]]: ...
+    def rule_list(
+        self, job: Job, *, max_rules: int, max_conditions: int, min_rows: int
+    ) -> list[tuple[_Rule, list[float]]]: ...
+    def ensemble(
+        self,
+        amounts: Floats,
+        job: Job,
+        *,
+        trees: int,
+        max_conditions: int,
+        min_rows: int,
+        seed: int,
+    ) -> tuple[list[_Rule], Floats]: ...
     def muse(
         self,
         job: Job,

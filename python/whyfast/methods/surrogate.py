@@ -1,6 +1,5 @@
 """A global surrogate: one decision tree, fitted to a model's own predictions."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,8 +8,7 @@ from whyfast import _core
 from whyfast.imitation import Lesson
 from whyfast.job import running
 from whyfast.options import checked_seed, whole
-from whyfast.results.rules import Condition
-from whyfast.results.surrogate_tree import SurrogateTree, TreeNode
+from whyfast.results.surrogate_tree import SurrogateTree, tree_nodes
 from whyfast.typing import Data, Floats, Integers
 
 _DEEPEST = 64
@@ -87,8 +85,9 @@ def surrogate_tree(
         leaves = router.predict(answers.matrix, job)[:, 0].astype(np.intp)
     values = np.array([value for *_, value in plain])
     predictions = values.argmax(axis=1) if answers.numbers else values
+    weights = _weights_by_class(lesson, leaves, len(plain))
     return SurrogateTree(
-        nodes=_nodes(lesson, plain, _weights_by_class(lesson, leaves, len(plain))),
+        nodes=tree_nodes(lesson.table.schema, answers.classes, plain, weights),
         routes=routes,
         **lesson.test(predictions[leaves[lesson.held_out]]),
         method="extraction" if budget else "cart",
@@ -102,35 +101,3 @@ def _weights_by_class(lesson: Lesson, leaves: Integers, nodes: int) -> Floats:
     cells = leaves * classes + lesson.truth() if classes else leaves
     found = np.bincount(cells, lesson.weights, nodes * max(classes, 1))
     return found.astype(np.float64).reshape(nodes, -1)
-
-
-def _nodes(lesson: Lesson, plain: Sequence[Any], weights: Floats) -> tuple[TreeNode, ...]:
-    schema, classes = lesson.table.schema, lesson.answers.classes
-    children = [tuple(route[1]) if route else () for route, *_ in plain]
-    for at in reversed(range(len(plain))):
-        for child in children[at]:
-            weights[at] += weights[child]
-    totals = weights.sum(axis=1).tolist()
-    steps: dict[int, tuple[Condition | None, int]] = {0: (None, 0)}
-    nodes = []
-    for at, (_, sides, conditions, value) in enumerate(plain):
-        condition, depth = steps.pop(at)
-        for child, side in zip(children[at], sides, strict=True):
-            steps[child] = Condition.of(schema, side), depth + 1
-        prediction, precision = value[0] if len(value) == 1 else tuple(value), np.nan
-        if classes:
-            best = value.index(max(value))
-            prediction, precision = classes[best], float(weights[at, best]) / (totals[at] or np.nan)
-        node = TreeNode.of(
-            schema,
-            conditions,
-            prediction=prediction,
-            precision=precision,
-            coverage=totals[at] / totals[0],
-            condition=condition,
-            children=children[at],
-            depth=depth,
-            value=tuple(value),
-        )
-        nodes.append(node)
-    return tuple(nodes)

@@ -19,6 +19,7 @@ from whyfast.plot.dispatch import draw
 from whyfast.plot.forces import force
 from whyfast.plot.grids import heatmap, interaction_matrix
 from whyfast.plot.highlight import Passage, text
+from whyfast.plot.landmarks import prototypes
 from whyfast.plot.markup import notebook_html, to_html
 from whyfast.plot.overlay import Picture, image
 from whyfast.plot.shares import decomposition, interaction_strength
@@ -49,6 +50,7 @@ __all__ = [
     "likelihoods",
     "notebook_html",
     "penalty_path",
+    "prototypes",
     "scatter",
     "stability",
     "table",

@@ -1,4 +1,4 @@
-"""A surrogate tree, from its root on the left to a line for each leaf."""
+"""A tree, from its root on the left to a line for each leaf."""
 
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
@@ -9,21 +9,25 @@ from whyfast.plot.choice import expect
 from whyfast.plot.palette import AMOUNTS, MUTED, OTHER, Color, cycled
 from whyfast.plot.wording import answer_text, fidelity_text, folded, output_of, share, shortened
 from whyfast.results.result import counted
+from whyfast.results.rule_models import GrownTree
 from whyfast.results.surrogate_tree import SurrogateTree, TreeNode
 
 _COLUMN_INCHES = 1.85
 _LETTERS = 27
 
 
-def tree(result: SurrogateTree, *, max_depth: int = 4, ax: Axes | None = None) -> Axes:
+def tree(result: SurrogateTree | GrownTree, *, max_depth: int = 4, ax: Axes | None = None) -> Axes:
     """Each branch with its condition, as thick as its share of the rows, and each leaf's answer.
 
     Args:
-        result: A surrogate tree.
+        result: A surrogate tree, or a tree of the data.
         max_depth: The most questions to show on a path. A branch that goes on says so.
         ax: The axes to draw on; by default those of a new figure.
     """
-    nodes = expect(result, SurrogateTree, "tree").nodes
+    nodes = (
+        result if isinstance(result, GrownTree) else expect(result, SurrogateTree, "tree")
+    ).nodes
+    verdict = "right for" if isinstance(result, GrownTree) else "model agrees on"
     depth = min(whole("max_depth", max_depth), max(node.depth for node in nodes))
     shown = [at for at, node in enumerate(nodes) if node.depth <= depth]
     ends = [at for at in shown if not nodes[at].children or nodes[at].depth == depth]
@@ -46,14 +50,17 @@ def tree(result: SurrogateTree, *, max_depth: int = 4, ax: Axes | None = None) -
         ax.plot(*end, "o", color=color, markersize=9, clip_on=False)
         answer = "class " * bool(result.classes) + answer_text(node.prediction)
         further = ", splits further" * bool(node.children)
-        agrees = f", model agrees on {share(node.precision)}" * (node.precision >= 0)
+        agrees = f", {verdict} {share(node.precision)}" * (node.precision >= 0)
         write(ax, shortened(answer, 36), end, (9, 5), weight="bold")
         facts = f"{share(node.coverage)} of rows{agrees}{further}"
         write(ax, facts, end, (9, -5.5), color=MUTED, fontsize=8)
     ax.set(xlim=(-0.05, depth + 0.02), ylim=(len(ends) - 0.5, -0.9), xticks=[], yticks=[])
     ax.spines[:].set_visible(False)
-    title = f"surrogate of the {output_of(result)}, {counted(len(result.rules), 'rule')}"
-    caption(ax, title, fidelity_text(result))
+    rules = counted(sum(not node.children for node in nodes), "rule")
+    if isinstance(result, GrownTree):
+        caption(ax, f"decision tree, {rules}", "shares are those of the training rows")
+    else:
+        caption(ax, f"surrogate of the {output_of(result)}, {rules}", fidelity_text(result))
     return ax
 
 
@@ -69,7 +76,7 @@ def _question(node: TreeNode) -> str:
     return folded(text.replace(" <= ", " ≤ ").replace(" != ", " ≠ "), _LETTERS)
 
 
-def _colors(result: SurrogateTree, ends: list[TreeNode]) -> list[Color]:
+def _colors(result: SurrogateTree | GrownTree, ends: list[TreeNode]) -> list[Color]:
     if result.classes:
         hues = cycled(None, len(result.classes))
         return [hues[result.classes.index(node.prediction)] for node in ends]

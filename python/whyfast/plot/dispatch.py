@@ -11,9 +11,11 @@ from whyfast.plot.canvas import panels
 from whyfast.plot.curves import effect, effects
 from whyfast.plot.densities import likelihoods
 from whyfast.plot.dependence import scatter
+from whyfast.plot.ensembles import rule_ensemble
 from whyfast.plot.forces import force
 from whyfast.plot.grids import heatmap, interaction_matrix
 from whyfast.plot.highlight import text
+from whyfast.plot.landmarks import prototypes
 from whyfast.plot.overlay import image
 from whyfast.plot.shares import decomposition, interaction_strength
 from whyfast.plot.sheets import sheet_of
@@ -32,6 +34,8 @@ from whyfast.results.influence import Influence
 from whyfast.results.likelihoods import Likelihoods
 from whyfast.results.lime import LocalFit
 from whyfast.results.parts import ImageAttribution, PartAttributions, TextAttribution
+from whyfast.results.prototypes import Prototypes
+from whyfast.results.rule_models import GrownTree, RuleEnsemble
 from whyfast.results.selection import PenaltyPath, Stability
 from whyfast.results.surrogate_tree import SurrogateTree
 
@@ -43,6 +47,7 @@ _BY_TYPE: dict[type, Plot] = {
     Decomposition: decomposition,
     Effect: effect,
     Effects: effects,
+    GrownTree: tree,
     ImageAttribution: image,
     Importance: importance,
     Influence: influence,
@@ -51,6 +56,8 @@ _BY_TYPE: dict[type, Plot] = {
     Likelihoods: likelihoods,
     PenaltyPath: penalty_path,
     Stability: stability,
+    Prototypes: prototypes,
+    RuleEnsemble: rule_ensemble,
     SurrogateTree: tree,
     TextAttribution: text,
 }

@@ -12,6 +12,7 @@ from whyfast.results.local_rules import LocalRule, LocalRules
 from whyfast.results.pick import Pick
 from whyfast.results.reasons import Reasons
 from whyfast.results.result import counted
+from whyfast.results.rule_models import RuleBook
 from whyfast.results.rules import Rule, premise_of
 from whyfast.results.surrogate_tree import SurrogateTree
 
@@ -78,6 +79,13 @@ def _decision_set(result: DecisionSet, most: int) -> Sheet:
     lines.append(dict.fromkeys(lines[0] if lines else last, "") | last)
     note = f"{fidelity_text(result)}; the rules cover {share(result.coverage)} of rows"
     return Sheet("Decision set", lines, _noted(note, most, len(result.rules), "rule"))
+
+
+@sheet_of.register
+def _rule_book(result: RuleBook, most: int) -> Sheet:
+    *rules, last = result.rules
+    lines = [*map(_rule_line, rules[:most]), _rule_line(last) | {"if": "otherwise"}]
+    return Sheet(result.title, lines, _noted(result.note, most, len(rules), "rule"))
 
 
 @sheet_of.register

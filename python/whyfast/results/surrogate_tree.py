@@ -1,7 +1,8 @@
-"""A decision tree that imitates a model."""
+"""A decision tree that imitates a model, and the nodes that all trees are made of."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +11,11 @@ from whyfast import _core
 from whyfast.results.fidelity import Surrogate
 from whyfast.results.result import counted
 from whyfast.results.rules import Condition, PlainCondition, Rule, prediction_text, rule_columns
-from whyfast.tables import read_like
-from whyfast.typing import Data, Frame, Integers
+from whyfast.tables import Schema, Table, read_like
+from whyfast.typing import Data, Floats, Frame, Integers
+
+Routes: TypeAlias = tuple[tuple[PlainCondition, list[int]] | None, ...]
+"""For each inner node, what the rows that go left pass, and its children."""
 
 _SHOWN_NODES = 64
 
@@ -43,7 +47,7 @@ class SurrogateTree(Surrogate):
     """
 
     nodes: tuple[TreeNode, ...]
-    routes: tuple[tuple[PlainCondition, list[int]] | None, ...] = field(repr=False)
+    routes: Routes = field(repr=False)
 
     @property
     def rules(self) -> tuple[TreeNode, ...]:
@@ -52,10 +56,7 @@ class SurrogateTree(Surrogate):
 
     def apply(self, X: Data) -> Integers:
         """The place in `nodes` of the leaf that each row reaches, (n,)."""
-        table, job = read_like(self.schema, X), _core.Job()
-        router = _core.surrogate.router(table.width, self.routes)
-        leaves = [router.predict(matrix, job)[:, 0] for _, matrix in table.chunks()]
-        return np.concatenate(leaves).astype(np.intp)
+        return leaves_reached(self.routes, read_like(self.schema, X))
 
     def predict(self, X: Data) -> NDArray[Any]:
         """The tree's class or amount for each row: (n,), or (n, k) for several outputs."""
@@ -72,12 +73,62 @@ class SurrogateTree(Surrogate):
         """The fidelity, and the tree as indented text."""
         rules = counted(len(self.rules), "rule")
         lines = [f"Surrogate tree of the {self.output_label}, {rules}", self._fidelity_text()]
-        shown = self.nodes[1:] or self.nodes
-        for node in shown[:_SHOWN_NODES]:
-            line = "  " * max(node.depth, 1) + str(node.condition or "anything")
-            if not node.children:
-                line += f": {prediction_text(node.prediction)}{node.quality()}"
-            lines.append(line)
-        if len(shown) > _SHOWN_NODES:
-            lines.append(f"  ... and {counted(len(shown) - _SHOWN_NODES, 'more node')}")
-        return "\n".join(lines)
+        return "\n".join(lines + tree_lines(self.nodes, _SHOWN_NODES))
+
+
+def tree_nodes(
+    schema: Schema, classes: Sequence[Any], plain: Sequence[Any], weights: Floats
+) -> tuple[TreeNode, ...]:
+    """The nodes of a tree of the core.
+
+    `weights`, which is overwritten, has the weight of the rows of each class that end in each
+    node, (nodes, classes); for amounts, that of all rows, (nodes, 1).
+    """
+    children = [tuple(route[1]) if route else () for route, *_ in plain]
+    for at in reversed(range(len(plain))):
+        for child in children[at]:
+            weights[at] += weights[child]
+    totals = weights.sum(axis=1).tolist()
+    steps: dict[int, tuple[Condition | None, int]] = {0: (None, 0)}
+    nodes = []
+    for at, (_, sides, conditions, value) in enumerate(plain):
+        condition, depth = steps.pop(at)
+        for child, side in zip(children[at], sides, strict=True):
+            steps[child] = Condition.of(schema, side), depth + 1
+        prediction, precision = value[0] if len(value) == 1 else tuple(value), np.nan
+        if classes:
+            best = value.index(max(value))
+            prediction, precision = classes[best], float(weights[at, best]) / (totals[at] or np.nan)
+        node = TreeNode.of(
+            schema,
+            conditions,
+            prediction=prediction,
+            precision=precision,
+            coverage=totals[at] / totals[0],
+            condition=condition,
+            children=children[at],
+            depth=depth,
+            value=tuple(value),
+        )
+        nodes.append(node)
+    return tuple(nodes)
+
+
+def leaves_reached(routes: Routes, table: Table, threads: int | None = None) -> Integers:
+    """The number of the leaf that each row reaches, (n,)."""
+    router, job = _core.surrogate.router(table.width, routes), _core.Job(threads)
+    leaves = [router.predict(matrix, job)[:, 0] for _, matrix in table.chunks()]
+    return np.concatenate(leaves).astype(np.intp)
+
+
+def tree_lines(nodes: Sequence[TreeNode], most: int) -> list[str]:
+    """A tree as indented text, with a line for each of its first `most` nodes."""
+    shown, lines = nodes[1:] or nodes, []
+    for node in shown[:most]:
+        line = "  " * max(node.depth, 1) + str(node.condition or "anything")
+        if not node.children:
+            line += f": {prediction_text(node.prediction)}{node.quality()}"
+        lines.append(line)
+    if len(shown) > most:
+        lines.append(f"  ... and {counted(len(shown) - most, 'more node')}")
+    return lines

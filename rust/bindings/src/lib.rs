@@ -13,6 +13,7 @@ mod linear;
 mod link;
 mod model;
 mod owen;
+mod prototypes;
 mod rule;
 mod shapley;
 mod surrogate;
@@ -36,6 +37,7 @@ mod _core {
         link::link,
         model::PyModel,
         owen::owen,
+        prototypes::prototypes,
         rule::rule,
         shapley::shapley,
         surrogate::surrogate,

@@ -13,10 +13,10 @@ pub mod surrogate {
     use whyfast_core::surrogate::extraction::{Extraction, extract};
     use whyfast_core::surrogate::fit::{self, Fitted, Growth};
     use whyfast_core::surrogate::mimic::Answered;
-    use whyfast_core::surrogate::{lore, muse};
+    use whyfast_core::surrogate::{ensemble, list, lore, muse};
     use whyfast_core::trees::{Ensemble, TreeModel};
 
-    use crate::arrays::{Table, Vector, rows};
+    use crate::arrays::{Block, Table, Vector, block, rows};
     use crate::errors::raise;
     use crate::job::PyJob;
     use crate::model::PyModel;
@@ -89,6 +89,64 @@ pub mod surrogate {
                 Ok(if data.classes.is_empty() { tree } else { tree.merged() })
             })?;
             Ok(plain_nodes(tree))
+        }
+
+        /// The tree of the answers themselves, and the weight of each node's rows.
+        #[pyo3(signature = (job, *, max_depth, max_leaves, min_leaf, merge))]
+        fn cart(
+            &self,
+            job: Bound<'_, PyJob>,
+            max_depth: usize,
+            max_leaves: usize,
+            min_leaf: usize,
+            merge: bool,
+        ) -> PyResult<(Vec<PlainNode>, Vec<f64>)> {
+            let tree = self.run(job.py(), job.get(), |data, job| {
+                let tree = data.tree(&self.chosen, Growth { max_depth, min_leaf }, job)?;
+                Ok(if merge { tree.pruned(max_leaves).merged() } else { tree.pruned(max_leaves) })
+            })?;
+            let weights = tree.nodes.iter().map(|node| node.weight).collect();
+            Ok((plain_nodes(tree), weights))
+        }
+
+        /// Rules in order, each with the weight of every class among the rows that it takes.
+        #[pyo3(signature = (job, *, max_rules, max_conditions, min_rows))]
+        fn rule_list(
+            &self,
+            job: Bound<'_, PyJob>,
+            max_rules: usize,
+            max_conditions: usize,
+            min_rows: usize,
+        ) -> PyResult<Vec<(Vec<PlainCondition>, Vec<f64>)>> {
+            let growth = Growth { max_depth: max_conditions, min_leaf: min_rows };
+            let found = self.run(job.py(), job.get(), |data, job| {
+                list::rule_list(data, &self.chosen, growth, max_rules, job)
+            })?;
+            let weights =
+                |node: fit::Node| node.value.iter().map(|own| own * node.weight).collect();
+            Ok(found.into_iter().map(|(rule, node)| (plain_rule(&rule), weights(node))).collect())
+        }
+
+        /// RuleFit's candidates, and their products with each other and with `amounts`.
+        #[pyo3(signature = (amounts, job, *, trees, max_conditions, min_rows, seed))]
+        fn ensemble<'py>(
+            &self,
+            amounts: Table<'py>,
+            job: &PyJob,
+            trees: usize,
+            max_conditions: usize,
+            min_rows: usize,
+            seed: u64,
+        ) -> PyResult<(Vec<Vec<PlainCondition>>, Block<'py>)> {
+            let growth = Growth { max_depth: max_conditions, min_leaf: min_rows };
+            let (boosting, columns) = (ensemble::Boosting { trees, growth, seed }, rows(&amounts)?);
+            let (rules, products) = self.run(amounts.py(), job, |data, job| {
+                whyfast_core::require!(columns.len() == data.rows.len(), "The rows do not match.");
+                let (rules, covers): (Vec<_>, Vec<_>) =
+                    ensemble::candidates(data, boosting, job)?.into_iter().unzip();
+                Ok((rules, ensemble::products(&covers, columns, job)?))
+            })?;
+            Ok((rules.iter().map(plain_rule).collect(), block(amounts.py(), products)?))
         }
 
         #[pyo3(signature = (job, *, features, max_subspaces, max_rules, max_conditions, precision))]

@@ -19,6 +19,7 @@ pub mod matrix;
 pub mod model;
 pub mod owen;
 pub mod players;
+pub mod prototypes;
 pub mod rng;
 pub mod rule;
 pub mod shapley;

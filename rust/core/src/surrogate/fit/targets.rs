@@ -129,12 +129,20 @@ impl<'a> Targets<'a> {
 
     /// The leaf that these rows would make. Its error is exactly zero if they all agree.
     pub(super) fn leaf(&self, rows: &[u32]) -> Node {
-        let weight: f64 = rows.iter().map(|&row| self.weight(row)).sum();
+        let weigh = |weights: &[f64]| rows.iter().map(|&row| weights[row as usize]).sum();
+        let weight = self.weights.map_or(rows.len() as f64, weigh);
         let (value, error) = match self.outcomes {
             Outcomes::Classes { labels, count } => {
                 let mut shares = vec![0.0; count];
-                rows.iter()
-                    .for_each(|&row| shares[labels[row as usize] as usize] += self.weight(row));
+                if count == 2 && self.weights.is_none() {
+                    // A sum in a register does not wait for the last row's store.
+                    let ones: u32 = rows.iter().map(|&row| labels[row as usize]).sum();
+                    shares = vec![weight - f64::from(ones), ones.into()];
+                } else {
+                    for &row in rows {
+                        shares[labels[row as usize] as usize] += self.weight(row);
+                    }
+                }
                 shares.iter_mut().for_each(|share| *share /= weight.max(f64::MIN_POSITIVE));
                 let tallied = shares.iter().rev().take(self.sums);
                 let error = tallied.map(|share| weight * share * (1.0 - share)).sum();
