@@ -71,7 +71,7 @@ class TableDomainMapper(DomainMapper):
         cuts, row = self._discretizer.cuts if self._discretizer else (), self._row.tolist()
         return [
             (self._discretizer.describe(at, row[at]) if at in cuts else self._name(at), weight)
-            for at, weight in exp
+            for at, weight in [(int(number), weight) for number, weight in exp]
         ]
 
     def input_html(self, exp: Terms, show_table: bool = True, show_all: bool = False) -> str:

@@ -67,8 +67,9 @@ def _shown(explanations: list[Any]) -> Shown:
             for name, weight in explanation.as_list(label):
                 number = known.setdefault(name, len(known))
                 own[number] = own.get(number, 0.0) + weight
-    shape = len(totals), max(1, *map(len, totals))
-    numbers, sizes = np.zeros(shape, np.intp), np.zeros(shape)
-    for at, own in enumerate(totals):
-        numbers[at, : len(own)], sizes[at, : len(own)] = [*own], [*own.values()]
-    return Shown(numbers, np.abs(sizes), [*known])
+    counts = np.array([*map(len, totals)])
+    filled = np.arange(max(counts.max(), 1)) < counts[:, None]
+    numbers, sizes = np.zeros(filled.shape, np.intp), np.zeros(filled.shape)
+    numbers[filled] = [number for own in totals for number in own]
+    sizes[filled] = [abs(weight) for own in totals for weight in own.values()]
+    return Shown(numbers, sizes, [*known])
