@@ -16,13 +16,6 @@ WHOLE = shap.Explanation(VALUES, np.ones(200), X.to_numpy(), feature_names=X.col
 RANKED = ["b", "c", "a", "<d>"]
 
 
-@pytest.fixture(autouse=True)
-def offscreen():
-    pyplot.switch_backend("agg")
-    yield
-    pyplot.close("all")
-
-
 def rows():
     return [label.get_text() for label in pyplot.gca().get_yticklabels()]
 

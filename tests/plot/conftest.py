@@ -1,19 +1,8 @@
-import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
 
 import whyfast as wf
-
-matplotlib.use("Agg")
-
-
-@pytest.fixture(autouse=True)
-def closed_figures():
-    from matplotlib import pyplot
-
-    yield
-    pyplot.close("all")
 
 
 @pytest.fixture(scope="session")
