@@ -100,7 +100,7 @@ def test_too_many_classes_are_refused():
         glassbox.DecisionTreeClassifier().fit(digits(), np.arange(1500) % 300)
 
 
-@pytest.mark.parametrize("unit", [1, 1e-12, 1e12])
+@pytest.mark.parametrize("unit", [1, 1e-200, 1e200])
 def test_rulefit_recovers_a_planted_rule_and_slope_in_any_unit(unit):
     X = digits()
     y = 5 + 3 * ((X[:, 0] > 6) & (X[:, 1] <= 3)) - 0.5 * X[:, 2]
@@ -133,3 +133,4 @@ def test_rulefit_recovers_planted_log_odds():
     y = np.random.default_rng(1).logistic(size=len(X)) < odds
     model = glassbox.RuleFitClassifier(max_terms=1).fit(X, y)
     assert_allclose(model.decision_function(X), odds, atol=0.15)
+    assert model.rules_[0].coverage == pytest.approx(model.rules_[0].covers(X).mean())

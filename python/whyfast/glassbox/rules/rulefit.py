@@ -78,13 +78,16 @@ class _RuleFit(GlassBox):
     def _learn(self, table: Table, outcomes: NDArray[Any], classes: int) -> Self:
         bases = self._choose(table, outcomes, classes)
         design = _design(bases, table)
-        means, spreads = design.mean(axis=0), design.std(axis=0)
-        units = np.where([isinstance(basis, Rule) for basis in bases], 1.0, spreads / _RULE_SPREAD)
+        means, ranges = design.mean(axis=0), np.ptp(design, axis=0)
         design -= means
+        # Squares of the amounts as they came could overflow or vanish.
+        design /= ranges
+        spreads = design.std(axis=0)
+        units = np.where([isinstance(basis, Rule) for basis in bases], 1.0, spreads / _RULE_SPREAD)
         design /= units
         centre, weights = self._weigh(design, outcomes)
-        weights = weights / units
-        terms = map(Term, bases, weights.tolist(), np.abs(weights * spreads).tolist())
+        importances, weights = np.abs(weights * spreads / units), weights / units / ranges
+        terms = map(Term, bases, weights.tolist(), importances.tolist())
         self.terms_ = tuple(sorted(terms, key=lambda term: -term.importance))
         self.rules_ = tuple(term.basis for term in self.terms_ if isinstance(term.basis, Rule))
         self.intercept_ = float(centre - weights @ means)
@@ -234,8 +237,8 @@ def _slopes(table: Table, scores: Floats, trim: float) -> tuple[list[Slope], lis
 
 
 def _standardised(values: NDArray[Any]) -> Floats:
-    centred = (values - values.mean()) / np.ptp(values)
-    return np.asarray(centred / centred.std())
+    scaled = (values - values.min()) / np.ptp(values)
+    return np.asarray((scaled - scaled.mean()) / scaled.std())
 
 
 def _design(bases: Sequence[Rule | Slope], table: Table) -> Floats:

@@ -22,6 +22,10 @@ const LEARNING_RATE: f64 = 0.2;
 const FURTHER_LEAVES: f64 = 3.0;
 /// The least curvature of the logistic loss that a step assumes, which bounds the step.
 const LEAST_CURVATURE: f64 = 0.02;
+/// The rules that pass over a run of rows together, while it is in the cache.
+const GROUP: usize = 64;
+/// The words of such a run.
+const RUN: usize = 32;
 
 /// How the trees are grown.
 #[derive(Clone, Copy, Debug)]
@@ -101,16 +105,35 @@ pub fn products(covers: &[Bits], amounts: Rows<'_>, job: &Job) -> Result<Matrix>
     let (simd, width) = (job.simd(), covers.len() + amounts.width());
     let mut products = Matrix::zeros(covers.len(), width);
     job.watched(|watch| {
-        let lines = products.cells_mut().par_chunks_mut(width).zip(covers);
-        lines.filter(|_| !watch.stopped()).for_each(|(line, cover)| {
-            let (shared, sums) = line.split_at_mut(covers.len());
-            for (shared, other) in shared.iter_mut().zip(covers) {
-                *shared = dispatch!(simd, _ => cover.count_shared(other)) as f64;
-            }
-            for row in cover.iter() {
-                sums.iter_mut().zip(amounts.row(row)).for_each(|(sum, term)| *sum += term);
+        let groups =
+            products.cells_mut().par_chunks_mut(GROUP * width).zip(covers.par_chunks(GROUP));
+        groups.for_each(|(lines, group)| {
+            for first in
+                (0..amounts.len().div_ceil(64)).step_by(RUN).take_while(|_| !watch.stopped())
+            {
+                for (line, cover) in lines.chunks_mut(width).zip(group) {
+                    dispatch!(simd, _ => add_run(line, cover, covers, amounts, first));
+                }
             }
         });
     })?;
     Ok(products)
+}
+
+/// Adds to a cover's line the run of rows that starts at the word `first`.
+#[inline(always)]
+fn add_run(line: &mut [f64], cover: &Bits, covers: &[Bits], amounts: Rows<'_>, first: usize) {
+    let run = first..cover.words().len().min(first + RUN);
+    let ((shared, sums), own) = (line.split_at_mut(covers.len()), &cover.words()[run.clone()]);
+    for (shared, other) in shared.iter_mut().zip(covers) {
+        let both = own.iter().zip(&other.words()[run.clone()]).map(|(a, b)| a & b);
+        *shared += both.map(|word| u64::from(word.count_ones())).sum::<u64>() as f64;
+    }
+    for (place, mut word) in run.zip(own.iter().copied()) {
+        while word != 0 {
+            let row = amounts.row(place * 64 + word.trailing_zeros() as usize);
+            sums.iter_mut().zip(row).for_each(|(sum, term)| *sum += term);
+            word &= word - 1;
+        }
+    }
 }
