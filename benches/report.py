@@ -17,14 +17,14 @@ def row(line: Line) -> str:
     return f"| {' | '.join([line.work, line.ours, line.peer, line.ratio, target, line.memory])} |"
 
 
-def write(path: Path, heading: str, lines: list[Line], *, whole: bool) -> None:
-    """Update the section that a suite's docstring heads. Unless `whole`, other rows stay."""
+def write(path: Path, heading: str, line: Line) -> None:
+    """Put a line into the section that a suite's docstring heads."""
     title, _, method = heading.strip().partition("\n")
     title = f"## {title.rstrip('.')}"
     page = path.read_text(encoding="utf-8") if path.exists() else ""
     intro, *sections = (part.strip() for part in re.split(r"(?m)^(?=## )", page))
     by_title = {section.partition("\n")[0]: section for section in sections}
-    kept = [] if whole else re.findall(r"(?m)^\| .*", by_title.get(title, ""))[1:]
-    rows = {text.split(" | ")[0]: text for text in [*kept, *map(row, lines)]}
+    kept = re.findall(r"(?m)^\| .*", by_title.get(title, ""))[1:]
+    rows = {text.split(" | ")[0]: text for text in [*kept, row(line)]}
     by_title[title] = "\n".join([title, "", method.strip(), "", *_HEADER, *rows.values()])
     path.write_text("\n\n".join([intro, *by_title.values()]).strip() + "\n", encoding="utf-8")
