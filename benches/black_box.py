@@ -95,6 +95,28 @@ def bench_exact_cheap() -> Iterator[Line]:
             yield compare("The same row against a plain loop", ours, peers, close(1e-9))
 
 
+def bench_exact_cheapest() -> Iterator[Line]:
+    def bilinear(X: Any) -> Any:
+        return X @ np.arange(1.0, X.shape[1] + 1) + X[:, 0] * X[:, 1]
+
+    table = np.random.default_rng(0).normal(size=(BACKGROUND + 100, 12))
+    background = table[:BACKGROUND]
+    for rows in (1, 100):
+        X = table[BACKGROUND:][:rows]
+        ours = partial(wf.shapley, bilinear, X, background=background, method="exact")
+        peers = {
+            "shap": partial(shap_exact, bilinear, X, background),
+            **exact_peers(bilinear, X, background, 100),
+        }
+        yield compare(
+            f"Exact, 12 features, the same without its sine, {rows} rows",
+            ours,
+            peers,
+            close(1e-9),
+            4,
+        )
+
+
 def bench_exact_pipeline() -> Iterator[Line]:
     frame = data.frame("credit_data")[0]
     f, background = data.scoring(data.pipeline("mlp", "credit_data")), frame[:BACKGROUND]
@@ -107,9 +129,8 @@ def bench_exact_pipeline() -> Iterator[Line]:
     filled = frame.astype(object).fillna("").to_numpy()
     bound = (2 ** (filled[BACKGROUND:][:20, None] != filled[:BACKGROUND]).sum(axis=2)).sum()
     used = wf.shapley(f, X[:20], background=background, method="exact").model_rows
-    yield limit_line(
-        "Its model rows, as a share of the sum of 2^differing", 100 * used / bound, 100, "%"
-    )
+    work = "Its model rows for 20 rows, against the sum of 2^differing"
+    yield Line(work, f"{used:,}", target=f"at most {bound:,}", met=used <= bound)
 
 
 class Run(NamedTuple):

@@ -77,7 +77,7 @@ def compare(
     seconds = {}
     for name, peer in peers.items():
         call, share = (peer.call, peer.share) if isinstance(peer, Share) else (peer, 1.0)
-        label = name if share == 1 else f"{name}, scaled from {share:.1%} of the rows"
+        label = name if share == 1 else f"{name}, scaled from {100 * share:.2g}% of the rows"
         seconds[label] = measure(call, lambda theirs: agree(mine.result, theirs)).seconds / share
         print(f"    {label}: {duration(seconds[label])}", file=sys.stderr)
     fastest = min(seconds, key=seconds.__getitem__)

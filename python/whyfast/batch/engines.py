@@ -29,17 +29,19 @@ class BadPart(Exception):
 
 def run_here(recipe: Recipe, parts: Iterator[Part], store: Store) -> None:
     """Explain each part on this thread, while another reads the next and writes the last."""
+
+    def write(part: Part, result: Any) -> None:
+        store(part.number, encoded(recipe.table(part.kept, result)))
+
     with ThreadPoolExecutor(1, "whyfast-files") as files:
         coming = files.submit(next, parts, None)
         written: Future[None] | None = None
         while (part := coming.result()) is not None:
             coming = files.submit(next, parts, None)
-            table = _explained(recipe, part)
+            result = _explained(recipe, part)
             if written is not None:
                 written.result()
-            written = files.submit(
-                lambda number, table: store(number, encoded(table)), part.number, table
-            )
+            written = files.submit(write, part, result)
         if written is not None:
             written.result()
 
@@ -83,7 +85,7 @@ def run_on_dask(recipe: Recipe, parts: Iterator[Part], store: Store, scheduler: 
 
 def _explained(recipe: Recipe, part: Part) -> Any:
     try:
-        return recipe(part.kept, part.features)
+        return recipe.explain(part.features)
     except BadValue as bad:
         raise BadPart(part.number, bad) from bad.__cause__
 
@@ -102,5 +104,5 @@ def _on_worker(name: str, number: int, kept: Any, features: Any) -> tuple[int, A
     plugin = require("distributed", "dask").get_worker().plugins[name]
     # One part at a time uses all of a worker's threads, and the model need not be thread-safe.
     with plugin.turn:
-        table = _explained(plugin.recipe, Part(number, kept, features))
-    return number, encoded(table)
+        result = _explained(plugin.recipe, Part(number, kept, features))
+    return number, encoded(plugin.recipe.table(kept, result))

@@ -84,12 +84,20 @@ class Recipe:
 
     def __call__(self, kept: Any, features: Any) -> Any:
         """The kept columns beside the explanations of the rows."""
+        return self.table(kept, self.explain(features))
+
+    def explain(self, features: Any) -> Any:
+        """The method's result for the rows."""
         with self._blaming(features):
             result = self._prepared()(self._inputs.frame(features.columns))
         if self._algorithm is None and result.method in ("tree", "linear"):
             self._algorithm = result.method
         elif self._algorithm not in (None, result.method):
             raise InputError("The model could be read for earlier rows, but not for these.")
+        return result
+
+    def table(self, kept: Any, result: Any) -> Any:
+        """The kept columns beside a result's. This calls no model, so any thread may do it."""
         columns, facts = record(result, self._top)
         # These counts depend on which batches a process has seen before.
         facts |= {"model_rows": 0, "seed": self._options.get("seed", 0), **self.facts}

@@ -35,6 +35,8 @@ class File(Protocol):
     path: Path
     header: list[str]
     spelling: Spelling
+    rows: int | None
+    """Their number, if the file states it."""
 
     def batches(self, positions: Sequence[int]) -> Iterator[list[Any]]:
         """The columns at these positions, a run of rows at a time; at least one run."""
@@ -97,6 +99,7 @@ class _Columnar:
         self.path = path
         self._is_parquet = path.suffix.lower() in _PARQUET
         self._schema = pq.read_schema(path) if self._is_parquet else self._arrow().schema
+        self.rows = pq.read_metadata(path).num_rows if self._is_parquet else None
         self._partition = {
             key: None if value == "__HIVE_DEFAULT_PARTITION__" else value
             for key, value in partition.items()
@@ -142,6 +145,8 @@ class _Columnar:
 
 class _Csv:
     """A text file. DuckDB finds its separator, quotes and title rows; all cells stay text."""
+
+    rows: int | None = None
 
     def __init__(self, path: Path, wanted: Sequence[str]) -> None:
         self.path = path

@@ -90,6 +90,14 @@ class Inputs:
             for own, cells in zip(self._inputs, columns, strict=True)
         ]
 
+    def always_takes(self, columns: Sequence[Any]) -> bool:
+        """Whether any values of these columns' types convert."""
+        return all(
+            cells.type == own.dtype
+            or (pa.types.is_integer(cells.type) and own.dtype == pa.float64())
+            for own, cells in zip(self._inputs, columns, strict=True)
+        )
+
     def frame(self, columns: Sequence[Any]) -> Any:
         """The same as the model's frame."""
         typed = self.typed(columns, Spelling())

@@ -55,8 +55,8 @@ class Source:
         self._sizes: list[int] = []
 
     def survey(self) -> int:
-        """Read and convert every row, so that a bad one stops the job at its start; count them."""
-        self._sizes = [sum(len(features) for _, features in self._typed(f)) for f in self.files]
+        """Count the rows, and convert any that might not, so that a bad one stops the job early."""
+        self._sizes = [self._surveyed(file) for file in self.files]
         return sum(self._sizes)
 
     def parts(self, size: int) -> Iterator[Part]:
@@ -87,6 +87,16 @@ class Source:
                 return bad.at(str(file.path), row)
             row -= size
         raise AssertionError("the row lies in a file")
+
+    def _surveyed(self, file: File) -> int:
+        if file.rows is not None:
+            head = next(self._batches(file))
+            kept, features = head[: len(self.keep)], head[len(self.keep) :]
+            if [cells.type for cells in kept] == self._kept_types and self.inputs.always_takes(
+                features
+            ):
+                return file.rows
+        return sum(len(features) for _, features in self._typed(file))
 
     def _batches(self, file: File) -> Iterator[list[Any]]:
         where = str(file.path)
