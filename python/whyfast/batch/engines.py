@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from whyfast.batch.explainer import Recipe
@@ -71,8 +72,10 @@ def run_on_dask(recipe: Recipe, parts: Iterator[Part], store: Store, scheduler: 
             store(*next(running).result())
 
         try:
-            for part in parts:
-                running.add(client.submit(_on_worker, name, *map(_compact, part), pure=False))
+            for number, *tables in parts:
+                running.add(
+                    client.submit(_on_worker, name, number, *map(_packed, tables), pure=False)
+                )
                 # Two parts for each worker keep it busy, and this process's memory bounded.
                 while running.count() > 2 * max(len(client.nthreads()), 1):
                     collect()
@@ -90,19 +93,18 @@ def _explained(recipe: Recipe, part: Part) -> Any:
         raise BadPart(part.number, bad) from bad.__cause__
 
 
-def _compact(value: Any) -> Any:
-    """A table without the rows around its slices, which pickling would send along."""
-    if not isinstance(value, pa.Table):
-        return value
-    return pa.table(
-        [pa.concat_arrays(cells.chunks or [cells.combine_chunks()]) for cells in value.columns],
-        schema=value.schema,
-    )
+def _packed(table: Any) -> Any:
+    """A table as one NumPy array, which Dask passes on without a copy."""
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as stream:
+        stream.write_table(table)
+    return np.frombuffer(sink.getvalue(), np.uint8)
 
 
-def _on_worker(name: str, number: int, kept: Any, features: Any) -> tuple[int, Any]:
+def _on_worker(name: str, number: int, *tables: Any) -> tuple[int, Any]:
     plugin = require("distributed", "dask").get_worker().plugins[name]
+    kept, features = (pa.ipc.open_stream(pa.py_buffer(table)).read_all() for table in tables)
     # One part at a time uses all of a worker's threads, and the model need not be thread-safe.
     with plugin.turn:
         result = _explained(plugin.recipe, Part(number, kept, features))
-    return number, encoded(plugin.recipe.table(kept, result))
+    return number, np.frombuffer(encoded(plugin.recipe.table(kept, result)), np.uint8)
