@@ -13,8 +13,9 @@ _HEADER = [
 
 def row(line: Line) -> str:
     """A line as a row of a Markdown table."""
+    work = re.sub(r"(?<= 1) rows", " row", line.work)
     target = line.target + ("" if line.met else ", **missed**")
-    return f"| {' | '.join([line.work, line.ours, line.peer, line.ratio, target, line.memory])} |"
+    return f"| {' | '.join([work, line.ours, line.peer, line.ratio, target, line.memory])} |"
 
 
 def write(path: Path, heading: str, line: Line) -> None:

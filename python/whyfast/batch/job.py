@@ -5,6 +5,7 @@ import json
 import os
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from whyfast.batch.explainer import BatchMethod, Recipe
 from whyfast.batch.files import digest
 from whyfast.batch.folder import claimed
 from whyfast.batch.loading import load_model
-from whyfast.batch.source import read_tables
+from whyfast.batch.source import Source, read_tables
 from whyfast.batch.text import BadValue
 from whyfast.errors import OutputError
 from whyfast.job import running
@@ -27,7 +28,7 @@ from whyfast.options import whole
 from whyfast.results.result import counted
 
 # A crash loses a part: seconds of work where the model is read, minutes where it is called.
-_READ_CELLS, _MOST_READ_ROWS, _CALLED_ROWS = 2**23, 2**17, 2**10
+_READ_CELLS, _MOST_READ_ROWS, _CALLED_ROWS = 2**23, 2**18, 2**10
 _PROBED_ROWS = 4096
 """A model that is no file is told from others by its predictions for so many rows."""
 
@@ -101,19 +102,15 @@ def explain_files(
     keep = [keep] if isinstance(keep, str) else list(keep)
     source, reference = read_tables(model, data, background, keep)
     recipe = Recipe(model, source.inputs, method, reference, top, options)
-    rows = source.survey()
-    _, kept, head = next(source.parts(_PROBED_ROWS))
-    try:
-        # Trying the first rows shows a bad model or option before anything is written.
-        behaviour = recipe.predictions(head).astype(np.float32)
-        width = max(recipe(kept[:1], head[:1]).num_columns, head.num_columns)
-    except BadValue as bad:
-        raise source.blame(bad, 0) from bad.__cause__
+    with ThreadPoolExecutor(1) as reader:
+        contents = reader.submit(digest, [file.path for file in source.files])
+        rows = source.survey()
+        behaviour, width = _tried(recipe, source)
     usual = min(_READ_CELLS // width + 1, _MOST_READ_ROWS) if recipe.reads_model else _CALLED_ROWS
     size = usual if part_rows is None else whole("part_rows", part_rows)
     chosen = {name: value for name, value in options.items() if name != "threads"}
     recipe.facts["job"] = job = {
-        "input": digest([file.path for file in source.files]),
+        "input": contents.result(),
         "model": _fingerprint(digest(model_files), behaviour),
         "background": _fingerprint(recipe.background),
         "options": _fingerprint(
@@ -144,6 +141,19 @@ def explain_files(
             number, cell = error.args
             raise source.blame(cell, number * size) from error.__cause__
     return BatchSummary(out, rows, count, len(resumed), time.perf_counter() - started)
+
+
+def _tried(recipe: Recipe, source: Source) -> tuple[Any, int]:
+    """The predictions for the first rows, and the cells that a row takes on its way through.
+
+    This shows a bad model or option before anything is written.
+    """
+    _, kept, head = next(source.parts(_PROBED_ROWS))
+    try:
+        predictions = recipe.predictions(head).astype(np.float32)
+        return predictions, max(recipe(kept[:1], head[:1]).num_columns, head.num_columns)
+    except BadValue as bad:
+        raise source.blame(bad, 0) from bad.__cause__
 
 
 def _fingerprint(*facts: Any) -> str:
