@@ -4,19 +4,17 @@
 #[pyo3::pymodule(submodule)]
 pub mod tree_shapley {
     use numpy::prelude::*;
-    use numpy::{PyArray1, PyArray2, PyArrayDyn};
+    use numpy::{PyArray2, PyArrayDyn};
     use pyo3::prelude::*;
     use whyfast_core::matrix::Matrix;
     use whyfast_core::players::Players;
     use whyfast_core::trees::shapley::Explainer;
 
-    use crate::arrays::{self, Block, Table, Vector, block};
+    use crate::arrays::{self, Table, Vector, block};
     use crate::errors::{InputError, raise};
     use crate::job::PyJob;
     use crate::model::PyModel;
-
-    /// Values, base values and predictions.
-    type Explained<'py> = (Bound<'py, PyArrayDyn<f64>>, Bound<'py, PyArray1<f64>>, Block<'py>);
+    use crate::shapley::Explained;
 
     /// A tree model with its players and background, prepared for repeated calls.
     #[pyclass(module = "whyfast._core.tree_shapley", frozen)]

@@ -1,10 +1,10 @@
-//! The choice of vector instructions, made at run time.
+//! The choice of vector instructions, made at run time, and the lanes that kernels share.
 //!
 //! A kernel is written once, generic over [`fearless_simd::Simd`], and entered through
 //! `fearless_simd::dispatch!(job.simd(), ...)`. The variable `WHYFAST_SIMD` names a lower level to
 //! run at, for tests and benchmarks.
 
-use fearless_simd::Level;
+use fearless_simd::{Level, f64x8, prelude::*};
 
 use crate::{Error, Result};
 
@@ -34,3 +34,30 @@ pub fn chosen() -> Result<Level> {
         Error::Input(format!("WHYFAST_SIMD is '{wanted}'; this machine has {}.", names.join(", ")))
     })
 }
+
+/// Eight numbers in one cache line.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(align(64))]
+pub struct Lanes(pub [f64; 8]);
+
+impl Lanes {
+    #[inline(always)]
+    pub(crate) fn load<S: Simd>(&self, simd: S) -> f64x8<S> {
+        f64x8::load_array(simd, self.0)
+    }
+
+    #[inline(always)]
+    pub(crate) fn add<S: Simd>(&mut self, simd: S, term: f64x8<S>) {
+        (self.load(simd) + term).store_slice(&mut self.0);
+    }
+}
+
+/// The bits of each byte, as 0 or 1.
+pub(crate) static LANES_OF_BYTE: [Lanes; 256] = {
+    let (mut table, mut cell) = ([Lanes([0.0; 8]); 256], 0);
+    while cell < 256 * 8 {
+        table[cell / 8].0[cell % 8] = ((cell / 8) >> (cell % 8) & 1) as f64;
+        cell += 1;
+    }
+    table
+};

@@ -4,40 +4,16 @@
 //! planes of bytes give their 8 × 8 block of the Gram matrix by a histogram, at one vector addition
 //! for each sample, which is an eighth of the work of a matrix product.
 
-use fearless_simd::{Level, dispatch, f64x8, prelude::*};
+use fearless_simd::{Level, dispatch, prelude::*};
 use nalgebra::DMatrix;
 use rayon::prelude::*;
+
+use crate::simd::{LANES_OF_BYTE, Lanes};
 
 /// The interleaved parts of the samples, whose spread gives standard errors.
 pub const FOLDS: usize = 64;
 
-/// Eight numbers in one cache line.
-#[derive(Clone, Copy, Debug, Default)]
-#[repr(align(64))]
-pub struct Lanes(pub [f64; 8]);
-
 const ZEROS: Lanes = Lanes([0.0; 8]);
-
-impl Lanes {
-    #[inline(always)]
-    fn load<S: Simd>(&self, simd: S) -> f64x8<S> {
-        f64x8::load_array(simd, self.0)
-    }
-
-    #[inline(always)]
-    fn add<S: Simd>(&mut self, simd: S, term: f64x8<S>) {
-        (self.load(simd) + term).store_slice(&mut self.0);
-    }
-}
-
-static LANES_OF_BYTE: [Lanes; 256] = {
-    let (mut table, mut cell) = ([ZEROS; 256], 0);
-    while cell < 2048 {
-        table[cell >> 3].0[cell & 7] = (cell >> (3 + (cell & 7)) & 1) as f64;
-        cell += 1;
-    }
-    table
-};
 
 /// Eight features of one sample.
 pub trait Octet: Copy + Default + Send + Sync {

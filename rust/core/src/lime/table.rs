@@ -8,7 +8,7 @@
 use fearless_simd::{Level, dispatch};
 use rayon::prelude::*;
 
-use super::design::{Design, Lanes};
+use super::design::Design;
 use super::marginal::Marginal;
 use super::{Explanation, Neighbourhood, Options, Sampling};
 use crate::edited::predict;
@@ -17,6 +17,7 @@ use crate::matrix::{Matrix, Rows};
 use crate::model::Model;
 use crate::rule::Kind;
 use crate::rule::cuts::Bins;
+use crate::simd::Lanes;
 use crate::{Result, require, rng};
 
 /// A bin is rare if less than this share of the neighbours falls in it.

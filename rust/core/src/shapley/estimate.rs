@@ -16,9 +16,9 @@ use crate::model::Model;
 use crate::{Result, require, rng};
 
 /// The most model rows for one explained row, unless a budget is given.
-pub const DEFAULT_BUDGET: u64 = 500_000;
+const DEFAULT_BUDGET: u64 = 500_000;
 /// The norm of the standard errors that counts as converged, as a share of the values' norm.
-pub const DEFAULT_TOLERANCE: f64 = 0.01;
+const DEFAULT_TOLERANCE: f64 = 0.01;
 
 /// Sampling to the default tolerance takes about this many model rows, so it saves little below.
 const CHEAP_ROWS: f64 = 65_536.0;

@@ -14,7 +14,7 @@ mod scheme;
 mod waves;
 
 pub use black_box::BlackBoxExplainer;
-pub use estimate::{DEFAULT_BUDGET, DEFAULT_TOLERANCE, Estimate, Sampling};
+pub use estimate::{Estimate, Sampling};
 
 /// What is credited.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

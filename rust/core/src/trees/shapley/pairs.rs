@@ -16,20 +16,11 @@ use super::betas::Betas;
 use super::ledger::Ledger;
 use super::outline::{Edge, Fork, Outline, last_edges};
 use crate::job::Watch;
+use crate::simd::LANES_OF_BYTE;
 use crate::trees::keys::KeyBlock;
 
 /// The background rows that go down together.
 pub const PARTNERS: usize = 128;
-
-/// The bits of each byte, as 0 or 1.
-static BITS: [[f64; 8]; 256] = {
-    let (mut bits, mut index) = ([[0.0; 8]; 256], 0);
-    while index < 256 * 8 {
-        bits[index / 8][index % 8] = ((index / 8) >> (index % 8) & 1) as f64;
-        index += 1;
-    }
-    bits
-};
 
 /// Up to [`PARTNERS`] background rows.
 pub struct Partners {
@@ -215,7 +206,7 @@ impl<'a> Pairs<'a> {
                     loss += weight * losing[count + 2];
                     let gain = weight * gaining[count + 1];
                     for (gains, patterns) in gains.iter_mut().zip(patterns) {
-                        let fails = f64x8::load_array(simd, BITS[usize::from(patterns[partner])]);
+                        let fails = LANES_OF_BYTE[usize::from(patterns[partner])].load(simd);
                         *gains = fails.mul_add(gain, *gains);
                     }
                 }
@@ -229,7 +220,7 @@ impl<'a> Pairs<'a> {
                     let failed = failed(edge);
                     for (visit, (gains, loss)) in visits.iter().zip(&self.outcomes) {
                         let row = visit.row as usize;
-                        let fails = BITS[usize::from(failed[row])][0];
+                        let fails = LANES_OF_BYTE[usize::from(failed[row])].0[0];
                         sums[row] += value * (gains[place] - fails * loss);
                     }
                 }
