@@ -60,7 +60,6 @@ def _read(
     """The model, all rows, their outcomes, and the options that are left."""
     loaded, _ = load_model(model, trust_pickle=trust_pickle)
     source = Source(data, loaded, [*([label] if label else []), *ignore])
-    source.survey()
     _, kept, features = source.whole()
     y = None
     if label:

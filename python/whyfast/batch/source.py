@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,15 +49,13 @@ class Source:
         self._names = list(names or feature_names(first.header, self.keep))
         if not self._names:
             raise InputError(f"{first.path} has no columns besides those that are kept.")
-        head = next(self._batches(first))
-        self._kept_types = [cells.type for cells in head[: len(self.keep)]]
-        sample = pa.table(head[len(self.keep) :], names=self._names)
+        kept, features = next(self._batches(first))
+        self._kept_types = [cells.type for cells in kept]
+        sample = pa.table(features, names=self._names)
         self.inputs = inputs or Inputs(model, self._names, sample, first.spelling)
-        self._sizes: list[int] = []
 
     def survey(self) -> int:
         """Count the rows, and convert any that might not, so that a bad one stops the job early."""
-        self._sizes = [self._surveyed(file) for file in self.files]
         return sum(self._sizes)
 
     def parts(self, size: int) -> Iterator[Part]:
@@ -80,7 +79,7 @@ class Source:
         return next(self.parts(2**62))
 
     def blame(self, bad: BadValue, first: int) -> InputError:
-        """The error for a bad value among the rows from number `first` on, after a survey."""
+        """The error for a bad value among the rows from number `first` on."""
         row = first + bad.row
         for file, size in zip(self.files, self._sizes, strict=True):
             if row < size:
@@ -88,30 +87,31 @@ class Source:
             row -= size
         raise AssertionError("the row lies in a file")
 
+    @cached_property
+    def _sizes(self) -> list[int]:
+        return [self._surveyed(file) for file in self.files]
+
     def _surveyed(self, file: File) -> int:
         if file.rows is not None:
-            head = next(self._batches(file))
-            kept, features = head[: len(self.keep)], head[len(self.keep) :]
-            if [cells.type for cells in kept] == self._kept_types and self.inputs.always_takes(
-                features
-            ):
+            kept, features = next(self._batches(file))
+            same_types = [cells.type for cells in kept] == self._kept_types
+            if same_types and self.inputs.always_takes(features):
                 return file.rows
         return sum(len(features) for _, features in self._typed(file))
 
-    def _batches(self, file: File) -> Iterator[list[Any]]:
-        where = str(file.path)
-        positions = matched(self.keep, file.header, where) + matched(
-            self._names, file.header, where
-        )
+    def _batches(self, file: File) -> Iterator[tuple[list[Any], list[Any]]]:
+        """A file's kept columns and the model's, as they are stored, a run of rows at a time."""
+        kept = matched(self.keep, file.header, str(file.path))
+        features = matched(self._names, file.header, str(file.path))
         try:
-            yield from file.batches(positions)
+            for columns in file.batches(kept + features):
+                yield columns[: len(kept)], columns[len(kept) :]
         except (*READ_ERRORS, OSError) as error:
             raise unreadable(file.path, error) from error
 
     def _typed(self, file: File) -> Iterator[tuple[Any, ...]]:
         first = 0
-        for columns in self._batches(file):
-            kept, features = columns[: len(self.keep)], columns[len(self.keep) :]
+        for kept, features in self._batches(file):
             for name, cells, dtype in zip(self.keep, kept, self._kept_types, strict=True):
                 if cells.type != dtype:
                     raise InputError(
