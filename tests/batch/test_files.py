@@ -115,6 +115,14 @@ def test_a_first_row_of_numbers_is_not_taken_for_a_header(tmp_path, out):
         wf.explain_files(LinearRegression().fit(np.eye(2), [0, 1]), path, out, background=path)
 
 
+def test_a_csv_background_may_name_a_column_by_a_number(tmp_path, out):
+    sales = pd.DataFrame({"2024": [1.0, 2, 6], "staff": [3.0, 1, 2]})
+    model = LinearRegression().fit(sales, 2 * sales["2024"])
+    sales.to_csv(path := tmp_path / "sales.csv", index=False)
+    wf.explain_files(model, path, out, background=path)
+    assert_allclose(pd.read_parquet(out)["shap_2024"], [-4, -2, 6])
+
+
 def test_no_rows_give_an_empty_data_set(pipeline, loans, tmp_path, out):
     loans[:0].to_csv(tmp_path / "none.csv", index=False)
     assert wf.explain_files(pipeline, tmp_path / "none.csv", out, keep="id").rows == 0

@@ -137,6 +137,6 @@ def read_tables(
     if not isinstance(background, str | os.PathLike):
         table = as_arrow(background)
         return Source(data, model, keep, names=feature_names(table.column_names, keep)), table
-    header = opened(Path(background), ())[0].header
-    source = Source(data, model, keep, names=feature_names(header, keep))
+    names = fitted_names(model) or feature_names(opened(Path(background), ())[0].header, keep)
+    source = Source(data, model, keep, names=names)
     return source, Source(background, model, inputs=source.inputs).whole().features
