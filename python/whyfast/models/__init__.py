@@ -9,14 +9,17 @@ from whyfast.models.inputs import (
     read_inputs,
     read_rows,
 )
+from whyfast.models.network import as_function, is_module
 from whyfast.models.trees.files import load_model
 
 __all__ = [
     "Expected",
     "Model",
     "adapt",
+    "as_function",
     "classes_of",
     "expected_columns",
+    "is_module",
     "load_model",
     "read_background",
     "read_inputs",

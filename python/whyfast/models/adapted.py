@@ -80,6 +80,7 @@ def adapt(
     output: str | None = None,
     target: Any = None,
     additive: bool = False,
+    presumed: bool = False,
     read: bool = True,
     batch_rows: int | None = None,
 ) -> Model:
@@ -87,7 +88,7 @@ def adapt(
 
     Args:
         model: A fitted estimator, a Pipeline, a booster, a bound method of one, the path of a
-            saved booster, or a function.
+            saved booster, a PyTorch module, or a function.
         tables: The user's tables under that schema, on a sample of which the model is tried.
         job: Counts the rows on which a callback is tried.
         output: "raw", "probability", "prediction" (a regressor's, after its link) or "label" (the
@@ -95,6 +96,8 @@ def adapt(
             or the prediction. An isolation forest also has "path_length".
         target: The class or output to keep. By default, all of them.
         additive: Default instead to the scale on which the model adds up.
+        presumed: Whether `output="label"` is the method's default rather than the user's wish. A
+            module's lone output then gives classes only if it is a sigmoid.
         read: Whether to read its structure. False is for a caller that only needs `original`.
         batch_rows: The most rows in a call. By default, what suits the kind of table.
     """
@@ -104,12 +107,14 @@ def adapt(
         if isinstance(estimator, SavedModel):
             return _from_file(estimator, tables, job, scale, target)
         structure, unread = _read(estimator, tables[0].schema, job) if read else (None, "")
-        rows = _sample(tables, _CHECKED_ROWS if structure else 1)
+        learns = estimator.learns_from_rows and scale != "raw"
+        rows = _sample(tables, _CHECKED_ROWS if structure or learns else 1)
         if structure is not None and (row := _stray(structure, tables)) is not None:
             # The model should raise its own error on this row. If it does not, it was misread.
             unread = f"It is unclear what the model makes of ({tables[0].schema.describe(row[0])})."
             structure, rows = None, np.repeat(row, 2, axis=0)
-        callback = _callback(estimator, scale, tables[0].schema)
+        schema = estimator.receiving(tables[0].schema)
+        callback = _callback(estimator, scale, schema, presumed=presumed)
         if structure is not None and not any(map(len, tables)):
             rows, answers = rows[:0], np.empty((0, _count(structure, scale)))
         else:
@@ -118,9 +123,7 @@ def adapt(
     choice = Choice.of(
         answers.shape[1], [0, 1] if is_binary else estimator.classes(), scale, target
     )
-    called = _core_callback(
-        lambda batch: choice.pick(callback(batch)), tables[0].schema, choice, batch_rows
-    )
+    called = _core_callback(lambda batch: choice.pick(callback(batch)), schema, choice, batch_rows)
     classes = callback.classes if isinstance(callback, LabelCallback) else []
     adapted = Model(called, called, scale, choice.names, classes, unread=unread)
     if structure is not None:
@@ -204,8 +207,9 @@ def _incomplete(table: Table) -> Integers:
     return np.unique(absent.argmax(axis=0)) if absent.any() else np.empty(0, np.intp)
 
 
-def _callback(estimator: Estimator, scale: Output, schema: Schema) -> Callback:
-    predictor = estimator.predictor(scale)
+def _callback(estimator: Estimator, scale: Output, schema: Schema, *, presumed: bool) -> Callback:
+    presumed = presumed and scale == "label"
+    predictor = estimator.presumed_labeller() if presumed else estimator.predictor(scale)
     assert predictor is not None
     if scale != "label":
         return Callback(predictor, schema, probabilities=scale == "probability")

@@ -10,6 +10,7 @@ from whyfast import _core
 from whyfast.errors import UnreadableModelError
 from whyfast.models.circuit import Domain, Feed
 from whyfast.models.expected import UNKNOWN, Expected
+from whyfast.tables import Schema
 from whyfast.typing import Data, Floats
 
 Output = Literal["raw", "probability", "prediction", "label", "path_length"]
@@ -97,6 +98,9 @@ class Estimator:
     package = "sklearn"
     """The package whose code it must predict with for its structure to be trusted."""
 
+    learns_from_rows = False
+    """Whether its first call shows what its output means, and so needs a fair sample of rows."""
+
     def __init__(self, model: Any) -> None:
         self.model = model
 
@@ -140,6 +144,14 @@ class Estimator:
         }[output]
         found = (getattr(self.model, method, None) for method in methods)
         return next((method for method in found if method is not None), None)
+
+    def presumed_labeller(self) -> Predictor | None:
+        """Its function for labels that a method asks for by default, and not the user."""
+        return self.predictor("label")
+
+    def receiving(self, schema: Schema) -> Schema:
+        """The schema under which it is handed rows."""
+        return schema
 
     def on_one_thread(self) -> AbstractContextManager[Any]:
         """Keep its library's threads asleep while it is read and checked.

@@ -7,6 +7,7 @@ from typing import Any
 from whyfast.errors import InputTypeError
 from whyfast.models.estimator import OUTPUT_OF_METHOD, Estimator, Function, Output, Overridden
 from whyfast.models.linear import LinearEstimator, is_linear
+from whyfast.models.network import Network, is_module
 from whyfast.models.trees import sklearn
 from whyfast.models.trees.catboost import CatBoost
 from whyfast.models.trees.files import SavedModel, load_model
@@ -18,6 +19,8 @@ from whyfast.models.wrapper import Wrapper
 def recognise(model: Any) -> tuple[Estimator, Output | None]:
     """The model's adapter and, for a bound method such as `predict_proba`, the output it gives."""
     owner, method = getattr(model, "__self__", None), getattr(model, "__name__", "")
+    if is_module(module := owner if method == "forward" else model):
+        return Network(module), None
     if owner is not None and method in OUTPUT_OF_METHOD:
         estimator = _estimator(owner)
         # What a method gives that is none of the outputs, only the function itself can stand for.
@@ -32,9 +35,8 @@ def recognise(model: Any) -> tuple[Estimator, Output | None]:
     if callable(model) and not isinstance(model, type):
         return Function(model), None
     raise InputTypeError(
-        "model must be a fitted estimator, a Pipeline, a booster, the path of a saved one, or a "
-        "function of a table, "
-        f"not {type(model).__name__}."
+        "model must be a fitted estimator, a Pipeline, a booster, the path of a saved one, a "
+        f"PyTorch module, or a function of a table, not {type(model).__name__}."
     )
 
 
