@@ -12,6 +12,8 @@ from lightgbm import LGBMRegressor
 from numpy.testing import assert_allclose
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 from xgboost import XGBRegressor
 
 import whyfast as wf
@@ -28,7 +30,10 @@ SPELLINGS = {
     "a padded title": lambda f: "Loans of March,,,,\n,,,,\n" + f.to_csv(index=False),
     "comments": lambda f: "# Exported: 2023-02-06\n# Source: ledger\n" + f.to_csv(index=False),
     "empty rows": lambda f: f.to_csv(index=False).replace("\n00007", "\n\n,,,,\n00007") + "\n\n",
-    "loose names": lambda f: f.rename(columns={"age": " AGE "})[::1].to_csv(index=False),
+    "mixed line ends": lambda f: f.to_csv(index=False).replace("\n0001", "\r\n0001"),
+    "a line of spaces": lambda f: f.to_csv(index=False).replace("\n00007", "\n  \t\n00007"),
+    "a cell of two lines": lambda f: f.assign(**{"a\nnote": "a, b\nc"}).to_csv(index=False),
+    "loose names": lambda f: f.rename(columns={"age": " AGE ", "id": "ID "}).to_csv(index=False),
     "another order": lambda f: f[f.columns[::-1]].assign(note="a, b").to_csv(index=False),
     "NA for missing": lambda f: f.to_csv(index=False, na_rep="NA"),
     "stray spaces": lambda f: f.assign(
@@ -123,6 +128,15 @@ def test_a_csv_background_may_name_a_column_by_a_number(tmp_path, out):
     assert_allclose(pd.read_parquet(out)["shap_2024"], [-4, -2, 6])
 
 
+def test_a_level_is_known_however_its_accents_and_spaces_are_encoded(tmp_path, out):
+    cities = pd.DataFrame({"city": ["Zürich", "New York", "Bern"]})
+    encoder = OneHotEncoder(handle_unknown="ignore")
+    model = make_pipeline(encoder, LinearRegression()).fit(cities, [1, 2, 6])
+    (path := tmp_path / "a.csv").write_bytes("city\nZu\u0308rich\nNew\xa0York\nRome\n".encode())
+    wf.explain_files(model, path, out, background=cities)
+    assert_allclose(pd.read_parquet(out)["prediction"], [1, 2, 3])
+
+
 def test_no_rows_give_an_empty_data_set(pipeline, loans, tmp_path, out):
     loans[:0].to_csv(tmp_path / "none.csv", index=False)
     assert wf.explain_files(pipeline, tmp_path / "none.csv", out, keep="id").rows == 0
@@ -165,8 +179,11 @@ def test_a_bad_value_names_its_file_row_and_column(
         (
             "a.csv",
             "income,age,postcode,region\n1,2,10115,Köln\n".encode("latin-1"),
-            "cannot be read",
+            "is not UTF-8",
         ),
+        ("a.csv", b"income,age,postcode,region\n\n1,2,10115,EU\n1,5,2,10115,EU\n", "#4.* got 5"),
+        ("a.csv", b"income,age,postcode,region\n1,2,10115,EU\n1,2,EU\n", "#3.* got 3: 1,2,EU"),
+        ("a.csv", b'income,age,postcode,region\n1,2,10115,"EU\n1,2,10115,EU\n', "never closed"),
         ("a.csv", b"", "is empty"),
         ("a.csv", b"1.5,2,10115,EU\n2.5,3,10115,EU\n", "needs a header with 'income'"),
         ("a.parquet", b"PAR1 not really", "cannot be read"),

@@ -2,5 +2,5 @@
 
 from whyfast.extras import require
 
-for _package in ("duckdb", "filelock", "pandas", "pyarrow"):
+for _package in ("filelock", "pandas", "pyarrow"):
     require(_package, "batch")

@@ -20,9 +20,8 @@ from whyfast.storage import assembled, encoded, labels_of, versions, write_atomi
 
 def explain(model: str, data: Path, trust_pickle: bool, **options: Any) -> str:
     """Run a batch job."""
-    if "target" in options or "desired" in options:
-        options = _with_classes(load_model(model, trust_pickle=trust_pickle)[0], options)
-    return repr(wf.explain_files(model, data, trust_pickle=trust_pickle, **options))
+    loaded = load_model(model, trust_pickle=trust_pickle)
+    return repr(wf.explain_files(loaded, data, **_with_classes(loaded.model, options)))
 
 
 def importance(out: Path | None = None, overwrite: bool = False, **options: Any) -> str:

@@ -1,5 +1,6 @@
 """From an Arrow table of anyone's columns to the frame that a model was fitted on."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,12 +19,7 @@ from whyfast.options import listed
 
 def matched(wanted: Sequence[str], header: Sequence[str], where: str) -> list[int]:
     """Each name's position in a header: exactly, or else through letter case and stray spaces."""
-    exact, loose = defaultdict(list), defaultdict(list)
-    for at, name in enumerate(header):
-        exact[name].append(at)
-        if name not in wanted:
-            loose[loosely(name)].append(at)
-    found = [exact.get(name) or loose.get(loosely(name), []) for name in wanted]
+    found = _places(wanted, header)
     if lacking := [name for name, places in zip(wanted, found, strict=True) if not places]:
         raise InputError(f"{where} lacks the columns {listed(lacking)}. It has: {listed(header)}.")
     owners: dict[int, str] = {}
@@ -36,10 +32,20 @@ def matched(wanted: Sequence[str], header: Sequence[str], where: str) -> list[in
     return [places[0] for places in found]
 
 
+def _places(wanted: Sequence[str], header: Sequence[str]) -> list[list[int]]:
+    """The positions that may be meant by each name."""
+    exact, loose, taken = defaultdict(list), defaultdict(list), set(wanted)
+    for at, name in enumerate(header):
+        exact[name].append(at)
+        if name not in taken:
+            loose[loosely(name)].append(at)
+    return [exact.get(name) or loose.get(loosely(name), []) for name in wanted]
+
+
 def loosely(name: str) -> str:
-    """A name without its letter case and stray spaces."""
+    """A name without its letter case, stray spaces and way of encoding accents."""
     # LightGBM stores a name's spaces as underscores.
-    return "_".join(name.casefold().split())
+    return "_".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def fitted_names(model: Any) -> list[str] | None:
@@ -50,7 +56,7 @@ def fitted_names(model: Any) -> list[str] | None:
 
 def feature_names(header: Sequence[str], keep: Sequence[str]) -> list[str]:
     """The columns that are neither kept nor the index that pandas saves beside a frame."""
-    others = {"", *keep}
+    others = {"", *(header[at] for name in keep for at in _places([name], header)[0])}
     return [name for name in header if name not in others and not name.startswith("__index_level_")]
 
 

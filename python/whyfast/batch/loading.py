@@ -6,7 +6,7 @@ import re
 import sys
 from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from whyfast import models
 from whyfast.errors import InputError, ModelError
@@ -24,10 +24,21 @@ _TRUSTED = re.compile(
 )
 
 
-def load_model(model: Any, *, trust_pickle: bool) -> tuple[Any, list[Path]]:
-    """The model, and the files that it came from. A model that is loaded already stays as it is."""
-    if not isinstance(model, str | os.PathLike):
-        return model, []
+class Loaded(NamedTuple):
+    """A model, and the files that it came from."""
+
+    model: Any
+    files: list[Path]
+
+
+def load_model(model: Any, *, trust_pickle: bool) -> Loaded:
+    """The model that a name stands for. One that is loaded already stays as it is."""
+    if isinstance(model, str | os.PathLike):
+        return Loaded(*_named(model, trust_pickle))
+    return model if isinstance(model, Loaded) else Loaded(model, [])
+
+
+def _named(model: str | os.PathLike[str], trust_pickle: bool) -> tuple[Any, list[Path]]:
     path = Path(model)
     if not path.is_file():
         if named := re.fullmatch(r"([\w.]+):([\w.]+)", str(model)):

@@ -13,6 +13,8 @@ from whyfast.batch.inputs import Inputs, as_arrow, feature_names, fitted_names, 
 from whyfast.batch.text import BadValue
 from whyfast.errors import InputError
 
+_BATCH_CELLS = 2**20
+
 
 class Part(NamedTuple):
     """Consecutive rows: their number among the parts, the kept columns and the model's."""
@@ -45,8 +47,8 @@ class Source:
         names = inputs.names if inputs else fitted_names(model) or names
         self.files = opened(Path(path), [*(names or ()), *keep])
         first = self.files[0]
-        self.keep = [first.header[at] for at in matched(keep, first.header, str(first.path))]
-        self._names = list(names or feature_names(first.header, self.keep))
+        self.keep = list(keep)
+        self._names = list(names or feature_names(first.header, keep))
         if not self._names:
             raise InputError(f"{first.path} has no columns besides those that are kept.")
         kept, features = next(self._batches(first))
@@ -104,9 +106,9 @@ class Source:
         kept = matched(self.keep, file.header, str(file.path))
         features = matched(self._names, file.header, str(file.path))
         try:
-            for columns in file.batches(kept + features):
+            for columns in file.batches(kept + features, _BATCH_CELLS):
                 yield columns[: len(kept)], columns[len(kept) :]
-        except (*READ_ERRORS, OSError) as error:
+        except READ_ERRORS as error:
             raise unreadable(file.path, error) from error
 
     def _typed(self, file: File) -> Iterator[tuple[Any, ...]]:

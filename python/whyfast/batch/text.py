@@ -115,12 +115,17 @@ def _normalised(cells: Any, spelling: Spelling) -> Any:
 
 
 def _labels(cells: Any, levels: Sequence[Any]) -> Any:
-    """Text with nulls for missing values, and without stray spaces around a known level."""
+    """Text with nulls for missing values, and each known level as the model spells it."""
     known = pa.array([level for level in levels if isinstance(level, str)], pa.string())
-    if len(known):
-        trimmed = pc.utf8_trim_whitespace(cells)
-        cells = pc.if_else(
-            pc.and_not(pc.is_in(trimmed, known), pc.is_in(cells, known)), trimmed, cells
-        )
+    if len(known) and not pc.all(is_known := pc.is_in(cells, known)).as_py():
+        others = cells.filter(pc.invert(is_known)).unique()
+        meant = known.take(pc.index_in(_bare(others), _bare(known)))
+        cells = pc.coalesce(meant.take(pc.index_in(cells, others)), cells)
     markers = pa.array([marker for marker in MISSING if marker not in levels], pa.string())
     return pc.if_else(pc.is_in(cells, markers), None, cells).cast(pa.string())
+
+
+def _bare(cells: Any) -> Any:
+    """Text without what a reader would not see: padding, and how accents and spaces are encoded."""
+    # Quotes stay in a cell when a space comes between them and the separator.
+    return pc.utf8_trim(pc.utf8_normalize(cells, "NFKD"), ' \t"')
