@@ -1,4 +1,4 @@
-from . import glassbox as glassbox, plot as plot
+from . import glassbox as glassbox, nn as nn, plot as plot
 from ._core import __version__ as __version__
 from .batch.explainer import BatchExplainer as BatchExplainer
 from .batch.job import BatchSummary as BatchSummary, explain_files as explain_files
@@ -58,6 +58,7 @@ from .results.local_rules import (
     LocalRule as LocalRule,
     LocalRules as LocalRules,
 )
+from .results.nn.attribution import TensorAttribution as TensorAttribution
 from .results.parts import (
     ImageAttribution as ImageAttribution,
     PartAttributions as PartAttributions,

@@ -3,8 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from whyfast.errors import InputError, InputTypeError
 from whyfast.options import one_of
+from whyfast.plot import nn
 from whyfast.plot.bars import bar, importance
 from whyfast.plot.branches import tree
 from whyfast.plot.canvas import panels
@@ -33,6 +36,7 @@ from whyfast.results.importance import Importance
 from whyfast.results.influence import Influence
 from whyfast.results.likelihoods import Likelihoods
 from whyfast.results.lime import LocalFit
+from whyfast.results.nn.attribution import TensorAttribution
 from whyfast.results.parts import ImageAttribution, PartAttributions, TextAttribution
 from whyfast.results.prototypes import Prototypes
 from whyfast.results.rule_models import GrownTree, RuleEnsemble
@@ -83,12 +87,18 @@ def draw(result: Any, kind: str | None = None, **options: Any) -> Any:
     """
     if isinstance(result, PartAttributions):
         return _each(result, kind, **options)
+    if isinstance(result, TensorAttribution) and kind in (None, "image", "text"):
+        kind = kind or ("text" if result.tokens else "image" if len(result.shape) > 1 else None)
+        if kind is not None and result.predictions.size > 1:
+            return _each(result, kind, **options)
     if kind is not None:
         one_of("kind", kind, sorted(_BY_NAME))
         return _BY_NAME[kind](result, **options)
     for ancestor in type(result).__mro__:
         if ancestor in _BY_TYPE:
             return _BY_TYPE[ancestor](result, **options)
+        if ancestor in nn.PLOTS:
+            return nn.PLOTS[ancestor](result, **options)
         if ancestor is Attribution:
             return _for_attribution(result, options.get("target"))(result, **options)
     if sheet_of(result, 1) is None:
@@ -101,19 +111,23 @@ def _for_attribution(result: Attribution, target: Any) -> Plot:
         return bar
     if len(result.table) == 1:
         # A waterfall promises steps that add up to the model's prediction.
-        return bar if isinstance(result, LocalFit | Deletion) else waterfall
+        adds_up = np.isfinite(result.base_values).all()
+        return waterfall if adds_up and not isinstance(result, LocalFit | Deletion) else bar
     is_one_column = len(result.features) == 1 and len(result.features[0].columns) == 1
     return scatter if is_one_column else beeswarm
 
 
-def _each(result: PartAttributions, kind: str | None, ax: Any = None, **options: Any) -> Any:
+def _each(
+    result: PartAttributions | TensorAttribution, kind: str | None, ax: Any = None, **options: Any
+) -> Any:
     """A panel for each text or image."""
     if not 0 < len(result) <= _MOST_PANELS:
         raise InputError(
             f"A figure holds 1 to {_MOST_PANELS} texts or images, not {len(result):,}. "
             f"Choose some with result[:{_MOST_PANELS}]."
         )
-    shape = (3, 4.2, 3.6) if isinstance(result[0], ImageAttribution) else (1, 8.5, 2.6)
+    is_image = kind == "image" or isinstance(result[0], ImageAttribution)
+    shape = (3, 4.2, 3.6) if is_image else (1, 8.5, 2.6)
     grid = panels(ax, len(result), *shape)
     for one, panel in zip(result, grid, strict=True):
         draw(one, kind, ax=panel, **options)

@@ -15,6 +15,7 @@ from whyfast.plot.canvas import axes_for, caption, color_bar, inches, text_width
 from whyfast.plot.choice import expect, leading_output, sampling_note
 from whyfast.plot.palette import INK, SIGNED, Ramp, ink_on, ramp
 from whyfast.plot.wording import output_of, shortened
+from whyfast.results.nn.attribution import TensorAttribution
 from whyfast.results.parts import TextAttribution
 
 _POINTS, _LINE_POINTS = 10, 19
@@ -38,13 +39,27 @@ class Passage(NamedTuple):
     note: str = ""
 
     @classmethod
-    def of(cls, result: TextAttribution, target: Any) -> "Passage":
+    def of(cls, result: TextAttribution | TensorAttribution, target: Any) -> "Passage":
         """The passage for one output, by default the highest."""
+        if isinstance(result, TensorAttribution):
+            return cls._of_tokens(result)
         one = leading_output(expect(result, TextAttribution, "text"), target)
         pairs = one.highlights()
         values = [None if value is None else float(value) for _, value in pairs]
         label = f"contribution to the {output_of(one)}"
         return cls([piece for piece, _ in pairs], values, label, sampling_note(one))
+
+    @classmethod
+    def _of_tokens(cls, result: TensorAttribution) -> "Passage":
+        if not result.tokens or len(result.tokens) != 1 or len(result.shape) != 1:
+            raise InputError("text shows the tokens of one input. Choose one with result[0].")
+        pieces: list[str] = []
+        values: list[float | None] = []
+        for token, space, value in zip(*result.tokens[0], result.values.ravel(), strict=True):
+            pieces += [space, token]
+            values += [None, float(value) if token else None]
+        label = f"{result.method.replace('_', ' ')} for the {output_of(result)}"
+        return cls(pieces, values, label, sampling_note(result))
 
     def shades(self, cmap: Ramp) -> ScalarMappable:
         """The colours of values, with the strongest at an end and zero in the middle."""
@@ -55,7 +70,7 @@ class Passage(NamedTuple):
 
 
 def text(
-    result: TextAttribution | Passage,
+    result: TextAttribution | TensorAttribution | Passage,
     *,
     target: Any = None,
     cmap: Ramp = None,

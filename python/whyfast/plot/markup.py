@@ -19,6 +19,7 @@ from whyfast.plot.highlight import Passage
 from whyfast.plot.palette import Ramp, ink_on
 from whyfast.plot.sheets import Sheet, sheet_of
 from whyfast.plot.wording import number
+from whyfast.results.nn.attribution import TensorAttribution
 from whyfast.results.parts import PartAttributions, TextAttribution
 
 _NOTEBOOK_ROWS = 20
@@ -57,8 +58,7 @@ def to_html(result: Any, kind: str | None = None, **options: Any) -> Html:
         **options: Those of that plot.
     """
     if kind in (None, "text") and _is_text(result):
-        each = result.items if isinstance(result, PartAttributions) else [result]
-        return Html().join(_highlighted(one, **options) for one in each)
+        return Html().join(_highlighted(one, **options) for one in _each(result))
     if kind in (None, "table") and sheet_of(result, 1) is not None:
         return _tabled(result, **options)
     return figure_html(lambda: draw(result, kind, **options))
@@ -67,8 +67,7 @@ def to_html(result: Any, kind: str | None = None, **options: Any) -> Html:
 def notebook_html(result: Any) -> str | None:
     """What a notebook shows of a result: a table or a highlighted text; None for its `repr`."""
     if _is_text(result):
-        is_long = isinstance(result, PartAttributions) and len(result) > _NOTEBOOK_ROWS
-        return None if is_long else str(to_html(result))
+        return None if len(_each(result)) > _NOTEBOOK_ROWS else str(to_html(result))
     sheet = sheet_of(result, _NOTEBOOK_ROWS)
     return None if sheet is None else str(sheet_html(sheet))
 
@@ -92,7 +91,15 @@ def figure_html(plot: Callable[[], Any]) -> Html:
     return Html(f'<svg role="img" style="max-width:100%;height:auto"{attributes}>{body}')
 
 
+def _each(result: Any) -> Any:
+    """The texts of a result, which may be just one."""
+    has_rows = isinstance(result, TensorAttribution) and "row" in result.axes
+    return result if has_rows or isinstance(result, PartAttributions) else [result]
+
+
 def _is_text(result: Any) -> bool:
+    if isinstance(result, TensorAttribution):
+        return bool(result.tokens) and len(result.shape) == 1
     first = result.items[0] if isinstance(result, PartAttributions) and len(result) else result
     return isinstance(first, TextAttribution | Passage)
 

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from whyfast.errors import InputError
 from whyfast.options import between
 from whyfast.plot.canvas import axes_for, caption, color_bar
-from whyfast.plot.choice import expect, leading_output, sampling_note
+from whyfast.plot.choice import expect, fit_note, leading_output, sampling_note
 from whyfast.plot.palette import SIGNED, Ramp, ramp
 from whyfast.plot.wording import output_of
+from whyfast.results.nn.attribution import TensorAttribution
 from whyfast.results.parts import ImageAttribution
 
 
@@ -32,9 +33,31 @@ class Picture(NamedTuple):
     label: str = "contribution"
     note: str = ""
 
+    @classmethod
+    def of(cls, result: TensorAttribution) -> "Picture":
+        """The picture of a network's attribution of one image, or of one series of vectors."""
+        if result.predictions.size != 1 or len(result.shape) not in (2, 3):
+            raise InputError(
+                f"image shows one input with two or three axes, not {result.predictions.size:,} "
+                f"of shape {result.shape}. Choose one with result[0]."
+            )
+        values = channels_last(result.values.reshape(result.shape))
+        if result.coarse is not None:
+            values = values[..., :1]
+        inputs = np.ones(result.shape) if result.inputs is None else result.inputs
+        label = f"{result.method.replace('_', ' ')} for the {output_of(result)}"
+        return cls(channels_last(inputs.reshape(result.shape)), values, label, fit_note(result))
+
+
+def channels_last(cells: NDArray[Any]) -> NDArray[Any]:
+    """An image as (h, w, c), from (h, w), from (c, h, w) as torch holds it, or from (h, w, c)."""
+    if cells.ndim == 2 or cells.shape[2] <= 4 < cells.shape[0]:
+        return np.atleast_3d(cells)
+    return np.moveaxis(cells, 0, 2)
+
 
 def image(
-    result: ImageAttribution | Picture,
+    result: ImageAttribution | TensorAttribution | Picture,
     *,
     target: Any = None,
     cmap: Ramp = None,
@@ -54,7 +77,12 @@ def image(
         limit: The value at which the colours end, to compare images; by default the strongest.
         ax: The axes to draw on; by default those of a new figure.
     """
-    if not isinstance(result, Picture):
+    if isinstance(result, TensorAttribution):
+        result = Picture.of(result)
+        if limit is None:
+            # A few pixels have gradients so large that all others would look blank beside them.
+            limit = float(np.quantile(np.abs(result.values.sum(axis=2)), 0.995)) or None
+    elif not isinstance(result, Picture):
         one = leading_output(expect(result, ImageAttribution, "image"), target)
         label = f"contribution to the {output_of(one)}"
         result = Picture(one.parts.image, one.heatmap(), label, sampling_note(one))

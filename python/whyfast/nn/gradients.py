@@ -1,0 +1,221 @@
+"""Attributions from the gradient at the input, or from its mean around the input."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from whyfast.errors import InputError
+from whyfast.nn.inputs import as_tensor
+from whyfast.nn.layers import LayerLike
+from whyfast.nn.question import Question, asking
+from whyfast.nn.sampling import Mean, rounds_of, row_bits
+from whyfast.options import between, checked_seed, one_of, whole
+from whyfast.results.nn.attribution import TensorAttribution
+
+Kind = Literal["signed", "absolute", "squared"]
+
+_KINDS: dict[str, Callable[[Tensor], Tensor]] = {
+    "signed": lambda gradients: gradients,
+    "absolute": torch.abs,
+    "squared": torch.square,
+}
+_NOISE_CELLS = 2**12
+
+
+def saliency(
+    model: Any,
+    x: Any,
+    *,
+    target: Any = None,
+    kind: Kind = "signed",
+    layer: LayerLike | None = None,
+    output: str = "raw",
+    batch_size: int | None = None,
+    progress: bool | None = None,
+) -> TensorAttribution:
+    """The gradient of an output with respect to each cell of the input (Simonyan et al. 2014).
+
+    Args:
+        model: A torch module, or a function of tensors.
+        x: The inputs, (n, ...): a tensor, an array, a numeric frame, a tuple or a mapping of the
+            model's arguments, or what a tokenizer returns.
+        target: An output's number or label, one for each input, or a `Unit`. By default, each
+            input's top output.
+        kind: Whether to keep the gradient's sign, or to take its absolute value or its square.
+        layer: Explain in terms of this layer's output instead. For tokens it is by default the
+            embedding, and a token's value is the sum over its embedding.
+        output: "raw" for the model's own output, or "probability".
+        batch_size: The most inputs in one pass. By default, it is measured.
+        progress: Whether to show a progress bar. By default, for long work in a terminal.
+
+    Returns:
+        An attribution whose `values` have the shape of `x`.
+
+    Examples:
+        >>> import torch, whyfast as wf
+        >>> wf.nn.saliency(lambda x: x[:, 0] * x[:, 1], torch.tensor([[2.0, 3.0]])).values
+        array([[3., 2.]])
+    """
+    one_of("kind", kind, _KINDS)
+    with asking(
+        "saliency",
+        model,
+        x,
+        target=target,
+        output=output,
+        layer=layer,
+        batch_size=batch_size,
+        progress=progress,
+    ) as question:
+        return _at_inputs(question, "saliency", lambda _, gradients: _KINDS[kind](gradients))
+
+
+def gradient_x_input(
+    model: Any,
+    x: Any,
+    *,
+    target: Any = None,
+    layer: LayerLike | None = None,
+    output: str = "raw",
+    batch_size: int | None = None,
+    progress: bool | None = None,
+) -> TensorAttribution:
+    """Each cell of the input times the output's gradient with respect to it.
+
+    It takes the arguments of `saliency`, and its `values` have the shape of `x`.
+    """
+    with asking(
+        "gradient × input",
+        model,
+        x,
+        target=target,
+        output=output,
+        layer=layer,
+        batch_size=batch_size,
+        progress=progress,
+    ) as question:
+        return _at_inputs(question, "gradient_x_input", torch.mul)
+
+
+def smoothgrad(
+    model: Any,
+    x: Any,
+    *,
+    target: Any = None,
+    kind: Kind = "signed",
+    samples: int = 50,
+    noise: float = 0.15,
+    sigma: Any = None,
+    layer: LayerLike | None = None,
+    output: str = "raw",
+    seed: int = 0,
+    batch_size: int | None = None,
+    progress: bool | None = None,
+) -> TensorAttribution:
+    """The mean of `saliency` over copies of the input with Gaussian noise (Smilkov et al. 2017).
+
+    For signed values each noise is also subtracted, which cancels the odd part of its effect.
+
+    Args:
+        model: A torch module, or a function of tensors.
+        x: The inputs, as `saliency` takes them.
+        target: The output to explain, as in `saliency`.
+        kind: Whether to average the gradients, their absolute values or their squares.
+        samples: The noisy copies of each input.
+        noise: The noise's standard deviation, as a share of each input's range.
+        sigma: That deviation itself, in place of `noise`: a number, or one for each cell.
+        layer: Add the noise to this layer's output, and explain in its terms.
+        output: "raw" for the model's own output, or "probability".
+        seed: The seed of the noise.
+        batch_size: The most inputs in one pass. By default, it is measured.
+        progress: Whether to show a progress bar. By default, for long work in a terminal.
+
+    Returns:
+        An attribution whose `values` and `standard_errors` have the shape of `x`.
+    """
+    one_of("kind", kind, _KINDS)
+    samples, seed = whole("samples", samples, 1, 10**7), checked_seed(seed)
+    noise, copies = between("noise", noise, 0), 2 if kind == "signed" and samples > 3 else 1
+    rounds = rounds_of(-(-samples // copies)).repeat(copies)[:samples]
+    with asking(
+        "SmoothGrad",
+        model,
+        x,
+        target=target,
+        output=output,
+        layer=layer,
+        batch_size=batch_size,
+        progress=progress,
+    ) as question:
+        predictions, found = question.predictions(), []
+        question.expect_passes(samples)
+        for rows, runs in question.network.pace.grid(len(question.inputs), samples):
+            points, mean = question.points(rows), Mean(np.ones(samples), rounds, predictions)
+            scales = _deviations(points, noise, sigma) * _signs(question, rows, seed, points)
+            noises = _noises(points, seed, copies)
+            numbers = torch.arange(rows.start, rows.stop)
+            for run in runs:
+                count = run.stop - run.start
+                drawn = torch.stack([next(noises) for _ in range(count)])
+                noisy = torch.addcmul(points, drawn[:, None], scales).flatten(0, 1)
+                gradients = question.gradients(noisy, numbers.repeat(count))[1]
+                mean.add(run, question.folded(_KINDS[kind](gradients)).unflatten(0, (count, -1)))
+                question.advance(len(noisy) / samples)
+            found.append([own.cpu() for own in mean.result()])
+        values, errors = [own[0] for own in found], [own[1] for own in found]
+        return question.attribution(
+            "smoothgrad", values, predictions, standard_errors=errors, seed=seed
+        )
+
+
+def _at_inputs(
+    question: Question, method: str, combine: Callable[[Tensor, Tensor], Tensor]
+) -> TensorAttribution:
+    """The attribution that `combine` makes of each point and its gradient."""
+    predictions, values = question.tally(), []
+    question.expect_passes(1)
+    for rows in question.network.batches():
+        points = question.points(rows)
+        predictions[rows], gradients = question.gradients(points, rows, choose=True)
+        values.append(question.folded(combine(points, gradients)).cpu())
+        question.advance(len(points))
+    return question.attribution(method, values, predictions)
+
+
+def _deviations(points: Tensor, noise: float, sigma: Any) -> Tensor:
+    """The standard deviations of the noise, in a shape that fits the points."""
+    if sigma is None:
+        low, high = points.flatten(1).aminmax(dim=1)
+        # An input of one value, such as a table of one column, has no range but its size.
+        reach = torch.where(high > low, high - low, high.abs())
+        return (noise * reach).view(-1, *[1] * (points.ndim - 1))
+    try:
+        deviations = as_tensor(sigma, "sigma").to(points).expand(points.shape[1:])
+    except RuntimeError as error:
+        raise InputError(f"sigma must be a number, or fit {tuple(points.shape[1:])}.") from error
+    if not bool(((deviations >= 0) & deviations.isfinite()).all()):
+        raise InputError("sigma must be finite and not negative.")
+    return deviations
+
+
+def _signs(question: Question, rows: slice, seed: int, points: Tensor) -> Tensor:
+    """Random signs for each input's cells, with which inputs that share noise err apart."""
+    cells = points[0].numel()
+    words = row_bits(question.inputs, rows, seed, -(-cells // 64))
+    bits = torch.from_numpy(np.unpackbits(words.view(np.uint8), axis=1, count=cells))
+    return bits.to(points).mul_(2).sub_(1).view(points.shape)
+
+
+def _noises(points: Tensor, seed: int, copies: int) -> Iterator[Tensor]:
+    """Standard noise for one point, without end; with two copies, each is followed by its negative.
+
+    It is drawn in blocks whose size depends on the shape alone, so batches do not change it.
+    """
+    generator = torch.Generator(points.device).manual_seed(seed)
+    shape = (max(_NOISE_CELLS // points[0].numel(), 1), *points.shape[1:])
+    while True:
+        block = torch.randn(shape, generator=generator, device=points.device, dtype=points.dtype)
+        yield from block if copies == 1 else torch.stack([block, -block], dim=1).flatten(0, 1)

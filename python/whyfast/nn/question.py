@@ -1,0 +1,336 @@
+"""What an attribution asks of a network: one score for each input, as a function of some point.
+
+The point is the input itself or, for tokens or where the user chooses one, a layer's output.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from whyfast.errors import InputError, InputTypeError, ModelError
+from whyfast.job import running
+from whyfast.modules import module_of
+from whyfast.nn.inputs import Rows, as_array, as_tensor, chosen
+from whyfast.nn.layers import Layer, LayerLike, Unit
+from whyfast.nn.network import Network, opened
+from whyfast.options import listed, one_of
+from whyfast.results.nn.attribution import TensorAttribution
+
+_WORTH_A_TRIAL = 2**17
+"""The cells from which trying another memory layout pays."""
+
+
+class Question:
+    """A network, its inputs and the score to explain. `asking` makes one.
+
+    Attributes:
+        network: The network, with its inputs.
+        layer: The layer whose output is the point; None for the input.
+        output: "raw" or "probability".
+        targets: Each input's output, (n,) on the model's device; None until they are chosen.
+        advance: Reports that so many more inputs are done.
+    """
+
+    def __init__(self, network: Network, target: Any, output: str, layer: Layer | None) -> None:
+        one_of("output", output, ("raw", "probability"))
+        self.network, self.inputs, self.layer, self.output = network, network.inputs, layer, output
+        self.advance: Any = None
+        self._labels: dict[int, str] = _labels_of(network.model)
+        self._unit = target if isinstance(target, Unit) else None
+        self._width = 1
+        if self._unit is not None and output != "raw":
+            raise InputError(f"{self._unit} has no probability. Drop `output`.")
+        self._takes_top = target is None
+        given = 0 if target is None or self._unit is not None else target
+        self.targets = _targets(given, len(self.inputs), self._labels).to(self.inputs.device)
+        self._highest = 0 if self._takes_top or not len(self.inputs) else int(self.targets.max())
+
+    def points(self, rows: Rows, x: Tensor | None = None) -> Tensor:
+        """The points of some inputs or, given `x`, of other values of their main input."""
+        x = self.inputs.take(rows) if x is None else self.inputs.placed(x)
+        if self.layer is None:
+            return x
+        with torch.no_grad():
+            return self.network.run(x, rows, [self.layer], stop=True).activations[0]
+
+    def baseline(self, baseline: Any) -> Tensor:
+        """Each input's baseline, (n, ...). By default zeros, or the padding token.
+
+        The tokens that a tokenizer added keep their places in a baseline that is a lone token.
+        """
+        if baseline is None:
+            baseline = _padding(self.network) if self.inputs.is_tokens else 0
+        filled, special = self.inputs.paired(baseline, "baseline"), self.inputs.special()
+        if special is None or not np.isscalar(baseline):
+            return filled
+        return torch.where(special, self.inputs.main.cpu(), filled.cpu())
+
+    def expect_passes(self, passes: int) -> None:
+        """Say how often each input will be run, so that long work can get a faster layout."""
+        if passes * self.inputs.main.numel() >= _WORTH_A_TRIAL and passes * len(self.inputs) >= 8:
+            self.network.try_channels_last()
+
+    def scores(self, points: Tensor, rows: Rows, *, choose: bool = False) -> Tensor:
+        """The (m,) scores of points, which stand in for the inputs at `rows`.
+
+        Args:
+            points: The points, placed.
+            rows: The input that each belongs to.
+            choose: Whether these are the inputs' own points, whose top outputs are the default
+                targets. Each input must be scored so before it is scored at any other point.
+        """
+        x = points if self.layer is None else self.inputs.take(rows)
+        replaced = {} if self.layer is None else {self.layer: points}
+        if self._unit is not None:
+            return self.network.units(x, rows, [self._unit], replaced=replaced)[:, 0]
+        output = self.network.run(x, rows, replaced=replaced).output
+        assert output is not None
+        return self.picked(output, rows, choose=choose)
+
+    def scores_behind(self, layer: Layer, rows: slice) -> tuple[Tensor, Tensor]:
+        """The inputs' own scores, and the output of a layer to which their gradients lead back."""
+        unit = self._unit
+        layers = [layer] + ([self.network.layer(unit.layer)] if unit and unit.layer else [])
+        done = self.network.run(self.inputs.take(rows), rows, layers, tracked=True)
+        assert done.output is not None
+        if unit is None:
+            return self.picked(done.output, rows, choose=True), done.activations[0]
+        return unit.read(done.activations[1] if unit.layer else done.output), done.activations[0]
+
+    @torch.no_grad()
+    def mean_scores(self, background: Tensor) -> Tensor:
+        """Each input's mean score over (m, ...) values of its main input."""
+        means, count = self.tally(), len(background)
+        # Inputs differ here only in their targets, unless something else of theirs takes part.
+        if self.layer is None and self._unit is None and len(self.inputs.arguments) == 1:
+            for run in self.network.pace.batches(count):
+                output = self.network.forward(self.inputs.placed(background[run]), run)
+                means += self._scaled(output).sum(dim=0, dtype=means.dtype)[self.targets]
+            return means / count
+        for run in self.network.pace.batches(len(means) * count):
+            items = torch.arange(run.start, run.stop)
+            rows = items // count
+            scores = self.scores(self.points(rows, chosen(background, items % count)), rows)
+            means.index_add_(0, rows.to(means.device), scores.to(means))
+        return means / count
+
+    def picked(self, output: Tensor, rows: Rows, *, choose: bool = False) -> Tensor:
+        """The (m,) scores in the model's output."""
+        output = self._scaled(output)
+        if choose and self._takes_top:
+            self.targets[rows] = output.argmax(dim=1)
+        return output.gather(1, chosen(self.targets, rows)[:, None].clone())[:, 0]
+
+    def _scaled(self, output: Tensor) -> Tensor:
+        """The model's output as (m, k), on the explained scale."""
+        if output.shape[1:].numel() != output.shape[1]:
+            raise InputError(
+                f"The model gives shape {tuple(output.shape[1:])} for an input. Choose one number "
+                "of that, such as target=whyfast.nn.Unit(index=(-1, 0))."
+            )
+        output, self._width = output.flatten(1), output.shape[1]
+        if self._highest >= self._width:
+            outputs = "one output, 0" if self._width == 1 else f"outputs 0 to {self._width - 1}"
+            raise InputError(f"target is {self._highest}, but the model has {outputs}.")
+        if self.output == "probability":
+            output = output.softmax(dim=1) if self._width > 1 else output.sigmoid()
+        return output
+
+    def gradients(
+        self, points: Tensor, rows: Rows, *, choose: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """The scores of points, and their gradients. The arguments are those of `scores`."""
+        points = points.clone() if points.is_inference() else points.detach()
+        scores = self.scores(points.requires_grad_(), rows, choose=choose)
+        return scores.detach(), gradient(scores, points)
+
+    def predictions(self) -> Tensor:
+        """The (n,) scores of the inputs themselves, which settles the targets."""
+        found = self.tally()
+        with torch.no_grad():
+            for rows in self.network.batches():
+                found[rows] = self.scores(self.points(rows), rows, choose=True)
+        return found
+
+    def tally(self, *shape: int) -> Tensor:
+        """Zeros, (n, *shape), on the model's device, in a type that is fit for sums."""
+        dtype = torch.promote_types(self.inputs.dtype, torch.float32)
+        return torch.zeros(len(self.inputs), *shape, dtype=dtype, device=self.inputs.device)
+
+    def folded(self, values: Tensor) -> Tensor:
+        """Values at points as the result has them: a token's is the sum over its embedding."""
+        axes = self.inputs.main.ndim
+        is_embedded = values.ndim == axes + 1 and values.shape[1:axes] == self.inputs.shape
+        return values.sum(dim=-1) if self.inputs.is_tokens and is_embedded else values
+
+    def attribution(
+        self,
+        method: str,
+        values: list[Tensor] | Tensor,
+        predictions: Tensor,
+        *,
+        base_values: Tensor | None = None,
+        standard_errors: list[Tensor] | Tensor | None = None,
+        **fields: Any,
+    ) -> TensorAttribution:
+        """The result, from values for all inputs, whole or in batches.
+
+        Args:
+            method: The method's name.
+            values: The folded values.
+            predictions: The (n,) scores of the inputs.
+            base_values: The scores that the values start from, if they are meant to add up.
+            standard_errors: Those of the values, if they were sampled.
+            **fields: Other fields of the result, such as `seed` and `converged`.
+        """
+        count, found = len(self.inputs), self._joined(values)
+        if not np.isfinite(found).all():
+            broken = np.flatnonzero(~np.isfinite(found).reshape(count, -1).all(axis=1))
+            raise ModelError(
+                f"{method} met NaN or infinity for {len(broken):,} of {count:,} inputs, such as "
+                f"x[{broken[0]}]. The input, the model's output and its gradient must be finite, "
+                "also near the input and at any baseline."
+            )
+        errors = np.broadcast_to(0.0, found.shape)
+        targets = as_array(self.targets)
+        fields.setdefault("converged", np.ones(count, bool))
+        fields.setdefault("tokens", self.inputs.tokens())
+        return TensorAttribution(
+            values=found,
+            standard_errors=errors if standard_errors is None else self._joined(standard_errors),
+            base_values=np.full(count, np.nan) if base_values is None else as_array(base_values),
+            predictions=as_array(predictions),
+            inputs=as_array(self.inputs.main) if found.shape == self.inputs.main.shape else None,
+            source=self.inputs.table,
+            targets=targets,
+            method=method,
+            output=self.output if self._unit is None else "activation",
+            target_names=self._names(targets),
+            model_rows=self.network.model_rows,
+            **fields,
+        )
+
+    def _joined(self, values: list[Tensor] | Tensor) -> np.ndarray[Any, Any]:
+        if isinstance(values, Tensor):
+            return as_array(values)
+        parts = [own.to("cpu", torch.promote_types(own.dtype, torch.float32)) for own in values]
+        empty = np.empty(self.inputs.main.shape) if not parts else None
+        return np.concatenate([own.numpy() for own in parts] or [empty], dtype=np.float64)
+
+    def _names(self, targets: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+        if self._unit is not None or self._width == 1:
+            return np.full(len(targets), self._unit and str(self._unit), object)
+        if not self._labels:
+            return targets
+        return np.array([self._labels.get(own, own) for own in targets.tolist()], object)
+
+
+@contextmanager
+def asking(
+    title: str,
+    model: Any,
+    x: Any,
+    *,
+    target: Any = None,
+    output: str = "raw",
+    layer: LayerLike | None = None,
+    embed: bool = True,
+    batch_size: int | None = None,
+    progress: bool | None = None,
+) -> Iterator[Question]:
+    """Open a network for an attribution.
+
+    Args:
+        title: What the progress bar says.
+        model: A torch module, or a function of tensors.
+        x: Its inputs.
+        target: An output's number or label, one for each input, or a `Unit`. By default, each
+            input's top output.
+        output: "raw" for the model's own output, or "probability" for its softmax or sigmoid.
+        layer: The layer whose output is the point. By default, the input.
+        embed: Whether the point of tokens is by default their embedding, which has a gradient.
+        batch_size: The most inputs in one pass. By default, it is measured.
+        progress: Whether to show a progress bar. By default, for long work in a terminal.
+    """
+    with opened(model, x, batch_size=batch_size) as network:
+        chosen_layer = None if layer is None else network.layer(layer)
+        if layer is None and embed and network.inputs.is_tokens and len(network.inputs):
+            chosen_layer = _embedding(network)
+        question = Question(network, target, output, chosen_layer)
+        with running(title, len(network.inputs), threads=None, progress=progress) as job:
+            question.advance = job.advance
+            yield question
+
+
+def gradient(scores: Tensor, at: Tensor) -> Tensor:
+    """The gradient of each input's score with respect to its own part of `at`."""
+    found = None
+    if scores.requires_grad:
+        (found,) = torch.autograd.grad(scores.sum(), at, allow_unused=True)
+    if found is None:
+        raise ModelError(
+            "No gradient leads from the explained output back to the input or layer. The model "
+            "may detach it or run under torch.no_grad(); whyfast.nn.occlusion needs none."
+        )
+    return found
+
+
+def _embedding(network: Network) -> Layer:
+    """The embedding that looks up the tokens, and not their positions or types."""
+    module, first = module_of(network.model), slice(1)
+    assert module is not None
+    tokens, found = network.inputs.take(first), []
+
+    def notice(part: torch.nn.Module, given: tuple[Any, ...]) -> None:
+        if given and given[0].shape == tokens.shape and torch.equal(given[0], tokens):
+            found.append(part)
+
+    embeddings = [part for part in module.modules() if isinstance(part, torch.nn.Embedding)]
+    if hasattr(module, "get_input_embeddings"):
+        found.append(module.get_input_embeddings())  # type: ignore[operator]
+    else:
+        with ExitStack() as stack, torch.no_grad():
+            for part in embeddings:
+                stack.enter_context(part.register_forward_pre_hook(notice))
+            network.forward(tokens, first)
+    if not found:
+        raise InputError(
+            "x holds integers, which have no gradient, and no embedding looks them up whole. "
+            "Pass layer=, or floating-point numbers, or use whyfast.nn.occlusion."
+        )
+    return network.layer(found[0])
+
+
+def _padding(network: Network) -> int:
+    module = module_of(network.model)
+    assert module is not None
+    known = [getattr(getattr(module, "config", None), "pad_token_id", None)]
+    known += [getattr(part, "padding_idx", None) for part in module.modules()]
+    return next((token for token in known if token is not None), 0)
+
+
+def _labels_of(model: Any) -> dict[int, str]:
+    """The labels that a Hugging Face model has for its outputs."""
+    return dict(getattr(getattr(module_of(model), "config", None), "id2label", None) or {})
+
+
+def _targets(target: Any, count: int, labels: dict[int, str]) -> Tensor:
+    if isinstance(target, str):
+        numbers = {label: number for number, label in labels.items()}
+        if target not in numbers:
+            known = f"has {listed(numbers)}" if numbers else "has no labels; pass a number"
+            raise InputError(f"target is {target!r}, but the model {known}.")
+        target = numbers[target]
+    given = torch.tensor(target) if isinstance(target, Integral) else as_tensor(target, "target")
+    if given.is_floating_point() and given.numel():
+        raise InputTypeError(f"target must be whole numbers, a label or a Unit: {target!r:.60}.")
+    if given.numel() != 1 and given.shape != (count,):
+        raise InputError(f"target has shape {tuple(given.shape)}, but there are {count} inputs.")
+    if bool((given < 0).any()):
+        raise InputError(f"target must not be negative: {target!r:.60}.")
+    return given.long().reshape(-1).expand(count).clone()

@@ -1,0 +1,54 @@
+"""Means over random draws, with standard errors, in memory that is flat in the draws."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from whyfast import _core
+from whyfast.nn.inputs import Inputs, as_array
+from whyfast.typing import Floats, Integers
+
+ROUNDS = 8
+"""The independent parts into which draws are divided. Their spread gives the standard error."""
+
+
+def rounds_of(draws: int) -> Integers:
+    """The round of each draw."""
+    return np.arange(draws) * min(ROUNDS, draws) // draws
+
+
+def row_bits(
+    inputs: Inputs, rows: slice, seed: int, count: int
+) -> np.ndarray[tuple[int, ...], np.dtype[np.uint64]]:
+    """For each input, `count` random words that depend only on the seed and on that input."""
+    cells = as_array(inputs.main[rows]).astype(np.float64, copy=False)
+    keys = _core.fingerprints(cells.reshape(len(cells), -1)) ^ np.uint64(seed)
+    # SplitMix64, which needs no generator for each row.
+    words = keys[:, None] + np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        words = (words ^ (words >> np.uint64(shift))) * np.uint64(factor)
+    return words ^ (words >> np.uint64(31))
+
+
+class Mean:
+    """A weighted mean over draws for a block of m inputs, summed by round."""
+
+    def __init__(self, weights: Floats, rounds: Integers, like: Tensor) -> None:
+        mix = (rounds == np.arange(rounds.max() + 1)[:, None]) * weights / weights.sum()
+        self._mix = torch.as_tensor(mix).to(like)
+        self._sums: Tensor | None = None
+
+    def add(self, draws: slice, values: Tensor) -> None:
+        """Count the (draws, m, ...) values of some draws."""
+        flat = values.flatten(1).to(self._mix)
+        if self._sums is None:
+            self._sums = flat.new_zeros(len(self._mix), *values.shape[1:])
+        self._sums.flatten(1).addmm_(self._mix[:, draws], flat)
+
+    def result(self) -> tuple[Tensor, Tensor]:
+        """The (m, ...) means and their standard errors, which one round leaves unknown."""
+        assert self._sums is not None
+        count, means = len(self._sums), self._sums.sum(dim=0)
+        deviations = self._sums.flatten(1) - torch.outer(self._mix.sum(dim=1), means.flatten())
+        variances = deviations.square_().sum(dim=0) * (count / (count - 1) if count > 1 else np.nan)
+        return means, variances.sqrt_().view_as(means)
