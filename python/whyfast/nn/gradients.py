@@ -217,5 +217,5 @@ def _noises(points: Tensor, seed: int, copies: int) -> Iterator[Tensor]:
     generator = torch.Generator(points.device).manual_seed(seed)
     shape = (max(_NOISE_CELLS // points[0].numel(), 1), *points.shape[1:])
     while True:
-        block = torch.randn(shape, generator=generator, device=points.device, dtype=points.dtype)
+        block = torch.randn(shape, generator=generator, device=points.device).to(points)
         yield from block if copies == 1 else torch.stack([block, -block], dim=1).flatten(0, 1)
