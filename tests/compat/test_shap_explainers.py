@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from scipy.special import expit, logit
 from sklearn.ensemble import GradientBoostingRegressor, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -183,6 +184,32 @@ def test_linear_values_are_weights_times_distances_from_the_mean():
     model = Ridge().fit(X, y)
     found = shap.Explainer(model, X[[*"dcba"]])(X[[*"bacd"]])
     assert_allclose(found.values, ((X - X.mean()) * model.coef_)[[*"bacd"]], atol=1e-12)
+
+
+@pytest.mark.parametrize("outputs", [1, 3])
+@pytest.mark.parametrize("form", [np.array, sparse.csr_matrix, sparse.csc_array, pd.DataFrame])
+def test_linear_values_are_the_native_ones(form, outputs):
+    rng = np.random.default_rng(0)
+    table = rng.normal(size=(30, 4)) * (rng.random((30, 4)) < 0.5)
+    model = Ridge().fit(table, rng.normal(size=(30, outputs)))
+    found = shap.LinearExplainer(model, form(table[:20]))(form(table))
+    expected = wf.shapley(model, table, background=table[:20])
+    assert_allclose(found.values, expected.values, atol=1e-12)
+    assert_allclose(found.base_values, expected.base_values, atol=1e-12)
+
+
+def test_a_linear_explainer_reads_columns_by_name_and_refuses_what_is_no_number():
+    model = Ridge().fit(X, X["a"] - X["c"])
+    explainer = shap.LinearExplainer(model, X[[*"dcba"]])
+    found = explainer.shap_values(X.assign(e="text")[[*"ebacd"]])
+    assert_allclose(found, ((X - X.mean()) * model.coef_).assign(e=0)[[*"ebacd"]], atol=1e-12)
+    assert_allclose(explainer.shap_values(X.iloc[0][[*"bacd"]]), found[0, 1:])
+    with pytest.raises(wf.InputTypeError, match="must hold numbers"):
+        explainer(X.assign(a="text"))
+    with pytest.raises(wf.InputError, match="has 1 columns"):
+        explainer(ROWS[:, :1])
+    with pytest.raises(wf.InputError, match="only finite values"):
+        shap.LinearExplainer(model, X.assign(a=np.nan))
 
 
 def test_imputed_linear_values_are_those_of_the_gaussian_game():

@@ -17,7 +17,7 @@ from whyfast.plot.wording import number
 from whyfast.tables import Column
 from whyfast.typing import Floats, Integers
 
-FEW_DOTS = 2000
+FEW_DOTS = 300
 """Up to this many dots in a cloud, all are drawn, and as vectors."""
 
 
@@ -108,4 +108,5 @@ def dot_area(rows: int) -> float:
 
 def scatter_dots(ax: Axes, x: Floats, y: Floats, colors: Floats, size: float, alpha: float) -> None:
     """Draw dots. Many are kept as pixels in a vector file, which they would swell."""
-    ax.scatter(x, y, size, colors, alpha=alpha, linewidths=0, rasterized=len(x) > 300, zorder=2)
+    is_many = len(x) > FEW_DOTS
+    ax.scatter(x, y, size, colors, alpha=alpha, linewidths=0, rasterized=is_many, zorder=2)

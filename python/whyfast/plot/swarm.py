@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 from matplotlib.colors import Colormap
 from matplotlib.offsetbox import AnnotationBbox, HPacker, OffsetImage, TextArea, VPacker
 
@@ -118,9 +119,12 @@ def violin(
         layers = counts.reshape(-1, _BINS) @ np.exp(-0.5 * ((grid[:, None] - grid) / width) ** 2)
         levels = np.vstack([np.zeros(_BINS), layers.cumsum(axis=0)])
         levels = height + (levels[-1] - 2 * levels) * _HALF_ROW / levels[-1].max()
-        for at in np.flatnonzero(layers.any(axis=1)):
-            fill = coloring.colors[at]
-            ax.fill_between(grid, levels[at], levels[at + 1], color=fill, alpha=alpha, lw=0)
+        filled, edge = np.flatnonzero(layers.any(axis=1)), np.append(grid, grid[::-1])
+        bands = [
+            np.column_stack([edge, np.append(levels[at], levels[at + 1, ::-1])]) for at in filled
+        ]
+        fills = PolyCollection(bands, facecolors=coloring.colors[filled], alpha=alpha, lw=0)
+        ax.add_collection(fills, autolim=False)
         ax.hlines(height, values.min(), values.max(), color=MUTED, linewidth=0.6, zorder=0.9)
     return ax
 

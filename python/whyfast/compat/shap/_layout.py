@@ -40,10 +40,9 @@ class Layout(NamedTuple):
     @classmethod
     def of(cls, explanation: Any) -> "Layout":
         """The layout that the shapes of an explanation's fields imply."""
-        shape, base, data, names, outputs = (
-            shape_of(getattr(explanation, name))
-            for name in ("values", "base_values", "data", "feature_names", "output_names")
-        )
+        shape, base = shape_of(explanation.values), shape_of(explanation.base_values)
+        data, names = shape_of(explanation.data), shape_of(explanation.feature_names)
+        outputs = shape_of(explanation.output_names)
         ndim, is_column = len(shape), isinstance(explanation.feature_names, str)
         is_one_row = data == shape[:1] and not is_column
         has_bases = len(base) == 2 or (is_one_row and base == shape[1:] != shape[:1])

@@ -10,21 +10,27 @@ import numpy as np
 
 from whyfast.compat.shap.utils._general import is_sparse
 
+_LISTS, _ROWS = (list, tuple), (list, tuple, np.ndarray)
+
 
 def is_nested(value: Any) -> bool:
     """Whether it is a sequence of rows rather than one array."""
-    is_list = isinstance(value, list | tuple) or (
+    is_list = isinstance(value, _LISTS) or (
         isinstance(value, np.ndarray) and value.dtype == object and value.ndim == 1
     )
-    return is_list and len(value) > 0 and isinstance(value[0], list | tuple | np.ndarray)
+    return is_list and len(value) > 0 and isinstance(value[0], _ROWS)
 
 
 def shape_of(value: Any) -> tuple[Any, ...]:
     """The shape, with None for an axis whose length differs between rows."""
+    if value is None:
+        return ()
+    if type(value) is np.ndarray and not value.dtype.hasobject:
+        return value.shape
     if is_nested(value):
         sizes = zip(*map(shape_of, value), strict=False)
         return (len(value), *(own[0] if len(set(own)) == 1 else None for own in sizes))
-    return (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())
+    return (len(value),) if isinstance(value, _LISTS) else getattr(value, "shape", ())
 
 
 def packed(rows: Sequence[Any]) -> Any:
@@ -42,7 +48,7 @@ def take(value: Any, axis: int, index: Any) -> Any:
     if axis and is_nested(value):
         rows = [take(row, axis - 1, index) for row in value]
         return packed(rows) if isinstance(value, np.ndarray) else rows
-    if isinstance(value, list | tuple):
+    if isinstance(value, _LISTS):
         return [value[at] for at in index] if isinstance(index, np.ndarray) else value[index]
     if is_sparse(value) and isinstance(index, int):
         return take(value, axis, np.array([index])).toarray().ravel()

@@ -11,6 +11,7 @@ from whyfast.compat.shap import _serializable, links, maskers, models
 from whyfast.compat.shap._explanation import Explanation as Explanation
 from whyfast.compat.shap.utils._exceptions import InvalidAlgorithmError
 from whyfast.compat.shap.utils._general import safe_isinstance
+from whyfast.compat.shap.utils._legacy import DenseData
 from whyfast.errors import InputError, InputTypeError
 from whyfast.options import listed
 
@@ -32,15 +33,13 @@ class Explainer:
         seed: The seed of sampled masks; 0 by default.
     """
 
-    _given: dict[str, Any]
+    _given: tuple[type[Any], tuple[Any, ...], dict[str, Any]]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         """Keep the arguments, from which `save` and `load` work."""
         self = super().__new__(cls)
         if args or kwargs:
-            bound = inspect.signature(cls.__init__).bind(self, *args, **kwargs).arguments
-            extra = bound.pop("kwargs", {})
-            self._given = {"kind": cls, "arguments": dict([*bound.items()][1:]) | extra}
+            self._given = cls, args, kwargs
         return self
 
     def __init__(
@@ -84,14 +83,16 @@ class Explainer:
         self, out_file: IO[bytes], model_saver: Any = ".save", masker_saver: Any = ".save"
     ) -> None:
         """Write what it was made from. A saver is a function `(object, file)`, or None to skip."""
-        arguments = dict(self._given["arguments"])
+        kind, args, kwargs = self._given
+        names = [*inspect.signature(kind.__init__).parameters][1:]
+        arguments = dict(zip(names, args, strict=False)) | kwargs
         parts = {
             name: arguments.pop(name) for name in ("model", "masker", "data") if name in arguments
         }
         savers = {name: model_saver if name == "model" else masker_saver for name in parts}
         arguments |= {name: parts[name] for name, own in savers.items() if isinstance(own, str)}
         apart = [name for name in parts if name not in arguments]
-        _serializable.write(out_file, (self._given["kind"], arguments, apart))
+        _serializable.write(out_file, (kind, arguments, apart))
         for name, saver in savers.items():
             if callable(saver):
                 saver(parts[name], out_file)
@@ -128,7 +129,7 @@ class Explainer:
 
 def as_masker(masker: Any, *, clustered: bool = False) -> Any:
     """The masker that a table, a tokenizer or a list of maskers stands for."""
-    if isinstance(masker, maskers.Masker | None):
+    if masker is None or isinstance(masker, maskers.Masker):
         return masker
     if safe_isinstance(masker, "transformers.tokenization_utils_base.PreTrainedTokenizerBase"):
         return maskers.Text(masker)
@@ -136,7 +137,7 @@ def as_masker(masker: Any, *, clustered: bool = False) -> Any:
         return masker
     if isinstance(masker, list | tuple) and all(map(callable, masker)):
         return maskers.Composite(*masker)
-    if hasattr(masker, "group_names"):
+    if isinstance(masker, DenseData):
         raise InputTypeError("Only KernelExplainer takes weighted rows. Pass their `.data`.")
     table = np.atleast_2d(masker) if np.ndim(masker) == 1 else masker
     return maskers.Partition(table) if clustered else maskers.Independent(table)

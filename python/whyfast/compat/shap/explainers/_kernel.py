@@ -17,7 +17,7 @@ from whyfast.compat.shap.explainers._request import Request
 from whyfast.compat.shap.explainers._rows import Found, Rows
 from whyfast.compat.shap.explainers._table_game import TableGame, fitted_names
 from whyfast.compat.shap.models import Model
-from whyfast.compat.shap.utils._general import is_frame, is_sparse, safe_isinstance
+from whyfast.compat.shap.utils._general import is_frame, is_series, is_sparse
 from whyfast.compat.shap.utils._legacy import DenseData
 from whyfast.errors import InputError, InputTypeError
 from whyfast.extras import require
@@ -60,7 +60,7 @@ class KernelExplainer(Explainer):
         self.keep_index = kwargs.pop("keep_index", False)
         self.seed = checked_seed(kwargs.pop("random_state", None) or 0)
         self._defaults = _CALL_OPTIONS | self._checked(kwargs)
-        data = data.to_frame().T.infer_objects() if safe_isinstance(data, "pandas.Series") else data
+        data = data.to_frame().T.infer_objects() if is_series(data) else data
         self._columns = list(data.columns) if is_frame(data) else None
         if self._columns and not data.columns.is_unique:
             raise InputError(

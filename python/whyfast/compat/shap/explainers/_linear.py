@@ -7,21 +7,25 @@ from typing import Any
 
 import numpy as np
 
-import whyfast as wf
 from whyfast.compat.refusal import UnsupportedError, refuse
 from whyfast.compat.shap import links
 from whyfast.compat.shap._explanation import Explanation
 from whyfast.compat.shap.explainers._explainer import Explainer, as_masker
-from whyfast.compat.shap.explainers._rows import Found, Rows, relabelled, without_lone_output
+from whyfast.compat.shap.explainers._rows import Found, Rows, without_lone_output
 from whyfast.compat.shap.maskers import Impute
 from whyfast.compat.shap.maskers._tabular import Background
-from whyfast.compat.shap.utils._exceptions import InvalidFeaturePerturbationError, InvalidModelError
-from whyfast.compat.shap.utils._general import is_sparse
-from whyfast.extras import require
+from whyfast.compat.shap.utils._exceptions import (
+    DimensionError,
+    InvalidFeaturePerturbationError,
+    InvalidModelError,
+)
+from whyfast.compat.shap.utils._general import as_array, is_sparse
+from whyfast.errors import InputError, InputTypeError
 from whyfast.methods.shapley.correlated import credit_matrix
 from whyfast.models.estimator import Estimator
 from whyfast.options import whole
-from whyfast.tables import read_like, read_table
+from whyfast.tables import read_table
+from whyfast.typing import Floats
 
 
 class LinearExplainer(Explainer):
@@ -59,20 +63,20 @@ class LinearExplainer(Explainer):
         self.coef, self.intercept = _terms(model)
         self.nsamples, is_imputed = whole("nsamples", nsamples), isinstance(masker, Impute)
         self.feature_perturbation = "correlation_dependent" if is_imputed else "interventional"
-        known = Estimator(model).names()
-        table = read_table(relabelled(masker.table, known), "background", known)
-        self._schema, self.M = table.schema, table.width
-        self._names = table.schema.names if table.schema.named else None
-        total = (
-            masker.table.sum(axis=0)
-            if is_sparse(masker.table)
-            else sum(m.sum(axis=0) for _, m in table.chunks())
-        )
-        self.mean = np.asarray(total, np.float64).ravel() / len(table)
+        self._names = Estimator(model).names()
+        background = Rows.of(masker.table, self._names)
+        if self._names is None and background.names is not None:
+            self._names = [str(name) for name in background.names]
+        self.M = self.coef.shape[-1]
+        table = self._numbers(background, "background")
+        # A product sums narrow rows several times faster than `mean` does.
+        self.mean = np.ones(table.shape[0]) @ table / (table.shape[0] or np.nan)
         self.expected_value = self.coef @ self.mean + self.intercept
-        self._credits, self._native = None, None
+        if not np.isfinite(self.mean).all():
+            raise InputError("The background of a linear model needs rows, and only finite values.")
+        self._credits = None
         if is_imputed:
-            self.cov = masker.cov if hasattr(masker, "cov") else _covariance(table.matrix())
+            self.cov = masker.cov if hasattr(masker, "cov") else _covariance(table)
             weights = np.atleast_2d(self.coef).T
             self._credits = credit_matrix(
                 weights, np.asarray(self.cov, float), self.nsamples, self.seed or 0
@@ -85,7 +89,7 @@ class LinearExplainer(Explainer):
         names = rows.names or self.feature_names
         explanation = Explanation(
             values,
-            np.tile(self.expected_value, (len(values), 1) if values.ndim > 2 else len(values)),
+            np.full((len(values), *values.shape[2:]), self.expected_value),
             np.atleast_2d(rows.data) if rows.is_lone else rows.data,
             feature_names=[f"Feature {at}" for at in range(self.M)] if names is None else names,
             output_names=self.output_names,
@@ -104,25 +108,40 @@ class LinearExplainer(Explainer):
         return isinstance(masker, Background) and _has_terms(model)
 
     def _values(self, rows: Rows) -> Any:
-        if self._credits is not None:
-            centred = read_like(self._schema, rows.table).matrix() - self.mean
-            values = np.tensordot(centred, self._credits, 1)
-            found = rows.reordered(Found(values, values[:, 0]), self._schema.names)
+        X = self._numbers(rows, "X")
+        if self._credits is None:
+            values = _terms_from_mean(X, self.mean, self.coef.T.reshape(self.M, -1))
         else:
-            self._native = self._native or self._explainer()
-            found = rows.arranged(self._native(rows.table))
-        return without_lone_output(found.values)
+            dense = X.toarray() if is_sparse(X) else X
+            values = np.tensordot(dense - self.mean, self._credits, 1)
+        if rows.names is not None and self._names is not None:
+            values = rows.reordered(Found(values, values[:, 0]), self._names).values
+        return without_lone_output(values)
 
-    def _explainer(self) -> Any:
-        """The native explainer. Only the background's mean matters, so that is all it gets."""
-        from sklearn.linear_model import LinearRegression
+    def _numbers(self, rows: Rows, role: str) -> Any:
+        """A dense or sparse matrix of the model's columns, in its order."""
+        table = rows.table
+        if rows.names is not None and self._names not in (None, rows.names):
+            table = read_table(table, role, self._names).native()
+        if not is_sparse(table):
+            try:
+                table = np.asarray(as_array(table), np.float64)
+            except (TypeError, ValueError) as error:
+                raise InputTypeError(f"For a linear model, {role} must hold numbers.") from error
+        if table.shape[-1] != self.M:
+            raise DimensionError(f"{role} has {table.shape[-1]} columns, but the model {self.M}.")
+        return table if table.ndim == 2 else table.reshape(1, -1)
 
-        line, mean = LinearRegression(), self.mean[None]
-        line.coef_, line.intercept_, line.n_features_in_ = self.coef, self.intercept, self.M
-        if self._names is not None:
-            line.feature_names_in_ = np.array(self._names, object)
-            mean = require("pandas", "pandas").DataFrame(mean, columns=self._names)
-        return wf.ShapleyExplainer(line, mean, method="linear")
+
+def _terms_from_mean(X: Any, mean: Floats, weights: Floats) -> Floats:
+    """`(x − mean) · weight`, (n, p, k). Reading the model natively would cost more than this."""
+    if not is_sparse(X):
+        centred = (X - mean)[..., None]
+        return np.multiply(centred, weights, out=centred if weights.shape[1] == 1 else None)
+    stored, values = X.tocoo(), np.empty((*X.shape, weights.shape[1]))
+    values[:] = -mean[:, None] * weights
+    np.add.at(values, (stored.row, stored.col), stored.data[:, None] * weights[stored.col])
+    return values
 
 
 def _has_terms(model: Any) -> bool:
@@ -135,12 +154,13 @@ def _terms(model: Any) -> tuple[Any, Any]:
     if not _has_terms(model):
         raise InvalidModelError(f"A {type(model).__name__} has no coef_ and intercept_.")
     coef, intercept = model if isinstance(model, tuple) else (model.coef_, model.intercept_)
-    weights = np.atleast_2d(np.asarray(coef.toarray() if is_sparse(coef) else coef, np.float64))
-    intercepts = np.zeros(len(weights)) + np.ravel(intercept)
+    weights = np.array(coef.toarray() if is_sparse(coef) else coef, np.float64, ndmin=2)
+    intercepts = np.zeros(len(weights)) + np.asarray(intercept).ravel()
     return (weights[0], intercepts[0]) if len(weights) == 1 else (weights, intercepts)
 
 
 def _covariance(rows: Any) -> Any:
+    rows = rows.toarray() if is_sparse(rows) else rows
     if len(rows) <= rows.shape[1]:
         message = (
             f"{len(rows)} rows of {rows.shape[1]} features give a singular covariance. Pass more."

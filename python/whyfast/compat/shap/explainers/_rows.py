@@ -1,13 +1,13 @@
 """The rows that a program passes, and native results put back into its shapes and column order."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from whyfast.compat.refusal import refuse
 from whyfast.compat.shap.utils._exceptions import DimensionError
-from whyfast.compat.shap.utils._general import is_frame, safe_isinstance
+from whyfast.compat.shap.utils._general import as_array, is_frame, is_series, safe_isinstance
 from whyfast.results.attribution import Attribution, Interactions
 from whyfast.typing import Floats
 
@@ -23,10 +23,11 @@ class Found:
     @classmethod
     def of(cls, result: Attribution | Interactions) -> Self:
         """The arrays of a native result that nobody else holds, so that they may be written to."""
-        full = result.full()
-        values = full.values.view()
+        index = ... if "output" in result.axes else (..., None)
+        values, errors = result.values[index], result.standard_errors
         values.flags.writeable = True
-        return cls(values, np.array(full.base_values), full.standard_errors)
+        bases = np.array(result.base_values[index])
+        return cls(values, bases, None if errors is None else errors[index])
 
     @classmethod
     def joined(cls, rows: list[Self]) -> Self:
@@ -36,16 +37,11 @@ class Found:
 
     def both_classes(self) -> Self:
         """The values of both classes' probabilities, from those of the second."""
-        errors = (
-            None
-            if self.errors is None
-            else np.broadcast_to(self.errors, (*self.values.shape[:-1], 2))
-        )
         values = np.empty((*self.values.shape[:-1], 2))
+        errors = None if self.errors is None else np.broadcast_to(self.errors, values.shape)
         np.negative(self.values[..., 0], out=values[..., 0])
         values[..., 1] = self.values[..., 0]
-        bases = np.hstack([1 - self.base_values, self.base_values])
-        return replace(self, values=values, base_values=bases, errors=errors)
+        return Found(values, np.concatenate([1 - self.base_values, self.base_values], 1), errors)
 
 
 @dataclass(frozen=True)
@@ -65,6 +61,11 @@ class Rows:
     @classmethod
     def of(cls, X: Any, known: list[str] | None = None) -> Self:
         """Take X for a model that knows its columns by these names."""
+        if type(X) is np.ndarray and X.ndim in (1, 2):
+            return cls(X, X, None)
+        if is_frame(X) or is_series(X):
+            labels = X.axes[-1].tolist()
+            return cls(X, X if labels == known else relabelled(X, known), labels)
         if safe_isinstance(X, "xgboost.DMatrix"):
             stored = X.get_data().tocoo()
             X = np.full(stored.shape, np.nan, np.float32)
@@ -80,8 +81,7 @@ class Rows:
         if len(np.shape(X)) not in (1, 2):
             raise DimensionError(f"X must be a table or one row, not of shape {np.shape(X)}.")
         names = getattr(X, "column_names", getattr(X, "columns", None))
-        names = X.index if safe_isinstance(X, "pandas.Series") else names
-        return cls(X, relabelled(X, known), None if names is None else list(names))
+        return cls(X, X, None if names is None else list(names))
 
     @property
     def is_lone(self) -> bool:
@@ -91,15 +91,16 @@ class Rows:
     @property
     def data(self) -> Any:
         """The rows as an explanation holds them."""
-        return self.given if self.names is None else np.asarray(self.given)
+        return self.given if self.names is None else as_array(self.given)
 
     def arranged(self, result: Attribution | Interactions) -> Found:
         """A result in the order of these columns, with zeros for those that the model ignores."""
-        return self.reordered(Found.of(result), result.feature_names)
+        found = Found.of(result)
+        return found if self.names is None else self.reordered(found, result.feature_names)
 
     def reordered(self, found: Found, names: list[str]) -> Found:
         """The same for values whose features have these names."""
-        if self.names is None or self.table is not self.given:
+        if self.names is None or self.table is not self.given or self.names == names:
             return found
         own = [str(name) for name in self.names]
         places = {name.replace(" ", "_"): at for at, name in enumerate(own)}
@@ -124,9 +125,9 @@ def relabelled(data: Any, known: list[str] | None) -> Any:
     shap reads every table by position. Here names come first, since a shuffled frame would
     otherwise be explained wrongly; but a frame that was merely renamed still works.
     """
-    if known is None or not (is_frame(data) or safe_isinstance(data, "pandas.Series")):
+    if known is None or not (is_frame(data) or is_series(data)):
         return data
-    names, wanted = [str(name) for name in data.axes[-1]], set(known)
+    names, wanted = [str(name) for name in data.axes[-1].tolist()], set(known)
     if names == known or len(names) != len(known):
         return data
     pairs = zip(names, known, strict=True)

@@ -8,7 +8,7 @@ import numpy as np
 from whyfast.compat.shap.maskers._masker import Masker
 from whyfast.compat.shap.utils._clustering import hclust
 from whyfast.compat.shap.utils._exceptions import DimensionError, InvalidClusteringError
-from whyfast.compat.shap.utils._general import is_frame, is_sparse, sample
+from whyfast.compat.shap.utils._general import as_array, is_frame, is_sparse, sample
 from whyfast.extras import require
 from whyfast.options import one_of
 
@@ -29,7 +29,7 @@ class Background(Masker):
         if self.output_dataframe:
             self.feature_names = data.columns
         self.table: Any = np.asarray(data) if isinstance(data, list | tuple) else data
-        self.data = self.table if is_sparse(data) else np.asarray(data)
+        self.data = self.table if is_sparse(data) else as_array(data)
         if self.data.ndim != 2:
             raise DimensionError(f"A background has rows and columns, not shape {self.data.shape}.")
         self.shape = self.data.shape
@@ -44,7 +44,7 @@ class Tabular(Background):
             logging.getLogger("shap").warning(message, max_samples, *count)
             data = sample(data, max_samples)
         super().__init__(data)
-        if not isinstance(clustering, str | np.ndarray | None):
+        if clustering is not None and not isinstance(clustering, str | np.ndarray):
             raise InvalidClusteringError("clustering must be a metric's name or a linkage matrix.")
         is_metric = isinstance(clustering, str)
         self.clustering: Any = (

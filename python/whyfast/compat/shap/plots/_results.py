@@ -7,7 +7,7 @@ import numpy as np
 
 from whyfast.compat.shap._explanation import Explanation
 from whyfast.compat.shap.utils._exceptions import DimensionError
-from whyfast.compat.shap.utils._general import is_frame, safe_isinstance
+from whyfast.compat.shap.utils._general import is_frame, is_series
 from whyfast.errors import InputTypeError
 from whyfast.results.attribution import Attribution
 from whyfast.tables import Feature, Table, read_table
@@ -30,7 +30,7 @@ def assembled(
     if isinstance(features, list | np.ndarray) and np.ndim(features) == 1 and names is None:
         is_names = all(isinstance(own, str) for own in features)
         features, names = (None, features) if is_names else (np.asarray(features), None)
-    if names is None and (is_frame(features) or safe_isinstance(features, "pandas.Series")):
+    if names is None and (is_frame(features) or is_series(features)):
         names = features.axes[-1]
     if isinstance(values, Explanation):
         return Explanation(

@@ -4,6 +4,7 @@ import importlib
 import re
 import sys
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -23,23 +24,39 @@ def sample(X: Any, nsamples: int = 100, random_state: Any = 0) -> Any:
 def safe_isinstance(obj: Any, class_path_str: str | Sequence[str]) -> bool:
     """Whether an object is of any of the classes with these dotted paths. Nothing is imported."""
     for path in [class_path_str] if isinstance(class_path_str, str) else class_path_str:
-        module, dot, name = path.rpartition(".")
-        if not dot:
-            raise InputError(f"{path!r} is no full path, such as 'sklearn.svm.SVC'.")
-        own = f"whyfast.compat.{module}" if f"{module}.".startswith("shap.") else module
-        if isinstance(obj, getattr(sys.modules.get(own), name, ())):
+        module, name = _place(path)
+        if module in sys.modules and isinstance(obj, getattr(sys.modules[module], name, ())):
             return True
     return False
 
 
+@cache
+def _place(path: str) -> tuple[str, str]:
+    """The module and the name of a class. shap's own classes are the drop-in's."""
+    module, dot, name = path.rpartition(".")
+    if not dot:
+        raise InputError(f"{path!r} is no full path, such as 'sklearn.svm.SVC'.")
+    return f"whyfast.compat.{module}" if f"{module}.".startswith("shap.") else module, name
+
+
 def is_frame(data: Any) -> bool:
     """Whether it is a pandas DataFrame."""
-    return safe_isinstance(data, "pandas.DataFrame")
+    return "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame)
+
+
+def is_series(data: Any) -> bool:
+    """Whether it is a pandas Series."""
+    return "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].Series)
+
+
+def as_array(data: Any) -> Any:
+    """A table as an array. NumPy's own way costs a frame ten times as much."""
+    return data.values if is_frame(data) else np.asarray(data)
 
 
 def is_sparse(data: Any) -> bool:
     """Whether it is one of SciPy's sparse matrices or arrays."""
-    return safe_isinstance(data, ["scipy.sparse.spmatrix", "scipy.sparse.sparray"])
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(data)
 
 
 def assert_import(package_name: str) -> None:
