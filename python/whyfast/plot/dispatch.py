@@ -88,7 +88,9 @@ def draw(result: Any, kind: str | None = None, **options: Any) -> Any:
     if isinstance(result, PartAttributions):
         return _each(result, kind, **options)
     if isinstance(result, TensorAttribution) and kind in (None, "image", "text"):
-        kind = kind or ("text" if result.tokens else "image" if len(result.shape) > 1 else None)
+        kind = kind or (
+            "text" if result.tokens else "image" if len(result.input_shape) > 1 else None
+        )
         if kind is not None and result.predictions.size > 1:
             return _each(result, kind, **options)
     if kind is not None:

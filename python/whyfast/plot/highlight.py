@@ -51,7 +51,7 @@ class Passage(NamedTuple):
 
     @classmethod
     def _of_tokens(cls, result: TensorAttribution) -> "Passage":
-        if not result.tokens or len(result.tokens) != 1 or len(result.shape) != 1:
+        if not result.tokens or len(result.tokens) != 1 or len(result.input_shape) != 1:
             raise InputError("text shows the tokens of one input. Choose one with result[0].")
         pieces: list[str] = []
         values: list[float | None] = []

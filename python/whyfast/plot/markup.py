@@ -99,7 +99,7 @@ def _each(result: Any) -> Any:
 
 def _is_text(result: Any) -> bool:
     if isinstance(result, TensorAttribution):
-        return bool(result.tokens) and len(result.shape) == 1
+        return bool(result.tokens) and len(result.input_shape) == 1
     first = result.items[0] if isinstance(result, PartAttributions) and len(result) else result
     return isinstance(first, TextAttribution | Passage)
 

@@ -36,17 +36,19 @@ class Picture(NamedTuple):
     @classmethod
     def of(cls, result: TensorAttribution) -> "Picture":
         """The picture of a network's attribution of one image, or of one series of vectors."""
-        if result.predictions.size != 1 or len(result.shape) not in (2, 3):
+        if result.predictions.size != 1 or len(result.input_shape) not in (2, 3):
             raise InputError(
                 f"image shows one input with two or three axes, not {result.predictions.size:,} "
-                f"of shape {result.shape}. Choose one with result[0]."
+                f"of shape {result.input_shape}. Choose one with result[0]."
             )
-        values = channels_last(result.values.reshape(result.shape))
+        values = channels_last(result.values.reshape(result.input_shape))
         if result.coarse is not None:
             values = values[..., :1]
-        inputs = np.ones(result.shape) if result.inputs is None else result.inputs
+        inputs = np.ones(result.input_shape) if result.inputs is None else result.inputs
         label = f"{result.method.replace('_', ' ')} for the {output_of(result)}"
-        return cls(channels_last(inputs.reshape(result.shape)), values, label, fit_note(result))
+        return cls(
+            channels_last(inputs.reshape(result.input_shape)), values, label, fit_note(result)
+        )
 
 
 def channels_last(cells: NDArray[Any]) -> NDArray[Any]:

@@ -92,11 +92,11 @@ class TensorAttribution(Attribution):
     @property
     def gaps(self) -> Floats:
         """How far each input's values miss `predictions - base_values` in their sum."""
-        sums = self.values.sum(axis=tuple(range(-len(self.shape), 0)))
+        sums = self.values.sum(axis=tuple(range(-len(self.input_shape), 0)))
         return np.asarray(sums - (self.predictions - self.base_values))
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def input_shape(self) -> tuple[int, ...]:
         """The shape of one input's values."""
         return self.values.shape[int("row" in self.axes) :]
 
@@ -127,13 +127,13 @@ class TensorAttribution(Attribution):
 
     def to_frame(self) -> Frame:
         """For a table, a column for each feature. Otherwise a row for each token or cell."""
-        if len(self.shape) == 1 and self.tokens is None:
+        if len(self.input_shape) == 1 and self.tokens is None:
             return super().to_frame()
-        values = self.values.reshape(-1, *self.shape)
+        values = self.values.reshape(-1, *self.input_shape)
         names = ["position"] if self.tokens else [f"axis_{at}" for at in range(1, values.ndim)]
         places = np.indices(values.shape).reshape(values.ndim, -1)
         columns: dict[str, Any] = dict(zip(["input", *names], places, strict=False))
-        if self.tokens and len(self.shape) == 1:
+        if self.tokens and len(self.input_shape) == 1:
             columns["token"] = [text for own in self.tokens for text in own.texts]
         columns |= {"value": values.ravel(), "standard_error": self.standard_errors.ravel()}
         return Dense().frame(columns)
@@ -145,11 +145,11 @@ class TensorAttribution(Attribution):
     def __repr__(self) -> str:
         """A summary; for a table or one text, with the strongest features."""
         count = self.predictions.size
-        if len(self.shape) == 1 and (self.tokens is None or count == 1):
+        if len(self.input_shape) == 1 and (self.tokens is None or count == 1):
             lines = repr(self._flat).replace("Attribution", type(self).__name__, 1).splitlines()
             lines = [line for line in lines if not line.startswith("from nan")]
         else:
-            inputs = f"{counted(count, 'input')} of shape {self.shape}"
+            inputs = f"{counted(count, 'input')} of shape {self.input_shape}"
             lines = [f"TensorAttribution: {inputs}, {self.output_label}, method {self.method!r}"]
             if unconverged := int((~self.converged).sum()):
                 lines[0] += f", {unconverged:,} not converged"
@@ -159,16 +159,16 @@ class TensorAttribution(Attribution):
 
     @cached_property
     def _flat(self) -> Attribution:
-        count, width = self.predictions.size, int(np.prod(self.shape))
+        count, width = self.predictions.size, int(np.prod(self.input_shape))
         cells = np.full((count, width), np.nan) if self.inputs is None else self.inputs
         table = self.source if self.inputs is not None else None
         table = read_table(cells.reshape(count, width)) if table is None else table
         features = grouped(table.schema, None)
-        if self.tokens and count == len(self.shape) == 1:
+        if self.tokens and count == len(self.input_shape) == 1:
             names = self.tokens[0].texts
             features = tuple(Feature(f"{name} ({at})", (at,)) for at, name in enumerate(names))
-        elif len(self.shape) > 1:
-            places = enumerate(np.ndindex(self.shape))
+        elif len(self.input_shape) > 1:
+            places = enumerate(np.ndindex(self.input_shape))
             features = tuple(Feature(f"x{list(place)}", (at,)) for at, place in places)
         lead = self.predictions.shape
         plain = {
