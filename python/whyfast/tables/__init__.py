@@ -5,17 +5,27 @@ sees only float64. The schema turns such rows back into what the model was train
 """
 
 from whyfast.tables.column import Column
-from whyfast.tables.features import Feature, Groups, find_column, grouped, players_of
+from whyfast.tables.features import (
+    Columns,
+    Feature,
+    Groups,
+    find_column,
+    find_columns,
+    grouped,
+    players_of,
+)
 from whyfast.tables.reading import read_like, read_table
 from whyfast.tables.table import Schema, Table
 
 __all__ = [
     "Column",
+    "Columns",
     "Feature",
     "Groups",
     "Schema",
     "Table",
     "find_column",
+    "find_columns",
     "grouped",
     "players_of",
     "read_like",

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from whyfast.errors import InputError
 from whyfast.options import whole
 from whyfast.tables.column import Column
-from whyfast.tables.features import find_column
+from whyfast.tables.features import find_column, find_columns
 from whyfast.tables.table import Schema, Table
 
 Bins: TypeAlias = int | Mapping[Any, int | Sequence[Any] | None] | None
@@ -41,8 +40,7 @@ def with_levels(tables: Sequence[Table], categorical: Any) -> tuple[Column, ...]
     """The tables' columns, with those that `categorical` names marked as categories."""
     schema = tables[0].schema
     columns = list(schema.columns)
-    names = [categorical] if isinstance(categorical, str | Integral) else categorical
-    for at in (find_column(schema, name, "categorical") for name in names):
+    for at in find_columns(schema, categorical, "categorical"):
         if columns[at].is_categorical:
             continue
         values = np.concatenate([table.column(at) for table in tables])

@@ -1,12 +1,15 @@
 """Features: the columns, or the groups of columns, that results speak of."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple, TypeAlias
 
 from whyfast.errors import InputError, InputTypeError
 from whyfast.options import listed
 from whyfast.tables.table import Schema
+
+Columns: TypeAlias = Iterable[str | int] | str | int
+"""One column or several, by name or position."""
 
 Groups: TypeAlias = Mapping[str, Sequence[str | int]]
 """A name for each set of columns, given by name or position, that acts as one feature."""
@@ -29,6 +32,15 @@ def find_column(schema: Schema, column: Any, role: str) -> int:
     elif str(column) in schema.names:
         return schema.names.index(str(column))
     raise InputError(f"{role} names {column!r}, but the columns are {listed(schema.names)}.")
+
+
+def find_columns(schema: Schema, columns: Columns | None, role: str) -> list[int]:
+    """The positions of one column or of several; none for None."""
+    if isinstance(columns, str | Integral):
+        return [find_column(schema, columns, role)]
+    if columns is not None and not isinstance(columns, Iterable):
+        raise InputTypeError(f"{role} must be a column or a list of columns, not {columns!r}.")
+    return [find_column(schema, column, role) for column in (() if columns is None else columns)]
 
 
 def grouped(schema: Schema, groups: Groups | None) -> tuple[Feature, ...]:

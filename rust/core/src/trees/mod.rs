@@ -1,7 +1,7 @@
 //! Tree ensembles: one form for every library, read by the predictor and by the exact methods.
 
 mod aligned;
-mod bins;
+pub(crate) mod bins;
 mod blocks;
 mod ensemble;
 pub mod import;
