@@ -1,6 +1,6 @@
 """Attributions from the gradient at the input, or from its mean around the input."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -22,7 +22,7 @@ _KINDS: dict[str, Callable[[Tensor], Tensor]] = {
     "absolute": torch.abs,
     "squared": torch.square,
 }
-_NOISE_CELLS = 2**12
+_NOISE_CELLS = 2**10
 
 
 def saliency(
@@ -155,12 +155,11 @@ def smoothgrad(
         for rows, runs in question.network.pace.grid(len(question.inputs), samples):
             points, mean = question.points(rows), Mean(np.ones(samples), rounds, predictions)
             scales = _deviations(points, noise, sigma) * _signs(question, rows, seed, points)
-            noises = _noises(points, seed, copies)
+            noises = _Noise(points, seed, copies)
             numbers = torch.arange(rows.start, rows.stop)
             for run in runs:
                 count = run.stop - run.start
-                drawn = torch.stack([next(noises) for _ in range(count)])
-                noisy = torch.addcmul(points, drawn[:, None], scales).flatten(0, 1)
+                noisy = torch.addcmul(points, noises.take(count)[:, None], scales).flatten(0, 1)
                 gradients = question.gradients(noisy, numbers.repeat(count))[1]
                 mean.add(run, question.folded(_KINDS[kind](gradients)).unflatten(0, (count, -1)))
                 question.advance(len(noisy) / samples)
@@ -209,13 +208,25 @@ def _signs(question: Question, rows: slice, seed: int, points: Tensor) -> Tensor
     return bits.to(points).mul_(2).sub_(1).view(points.shape)
 
 
-def _noises(points: Tensor, seed: int, copies: int) -> Iterator[Tensor]:
-    """Standard noise for one point, without end; with two copies, each is followed by its negative.
+class _Noise:
+    """Standard noise for one point, without end. With two copies, its negative follows each draw.
 
     It is drawn in blocks whose size depends on the shape alone, so batches do not change it.
     """
-    generator = torch.Generator(points.device).manual_seed(seed)
-    shape = (max(_NOISE_CELLS // points[0].numel(), 1), *points.shape[1:])
-    while True:
-        block = torch.randn(shape, generator=generator, device=points.device).to(points)
-        yield from block if copies == 1 else torch.stack([block, -block], dim=1).flatten(0, 1)
+
+    def __init__(self, points: Tensor, seed: int, copies: int) -> None:
+        self._generator = torch.Generator(points.device).manual_seed(seed)
+        self._shape = (max(_NOISE_CELLS // points[0].numel(), 1), *points.shape[1:])
+        self._left, self._copies = points[:0], copies
+
+    def take(self, count: int) -> Tensor:
+        """The next `count` draws, (count, ...)."""
+        blocks = [self._left]
+        for _ in range(len(self._left), count, self._copies * self._shape[0]):
+            block = torch.randn(self._shape, generator=self._generator, device=self._left.device)
+            blocks += [
+                block if self._copies == 1 else torch.stack([block, -block], 1).flatten(0, 1)
+            ]
+        drawn = torch.cat(blocks).to(self._left)
+        self._left = drawn[count:]
+        return drawn[:count]

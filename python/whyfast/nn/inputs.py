@@ -76,7 +76,7 @@ class Inputs:
 
     def __len__(self) -> int:
         """The number of inputs."""
-        return len(self.main)
+        return self.main.shape[0]
 
     @property
     def shape(self) -> torch.Size:

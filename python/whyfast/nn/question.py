@@ -5,7 +5,6 @@ The point is the input itself or, for tokens or where the user chooses one, a la
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -15,11 +14,12 @@ from torch import Tensor
 from whyfast.errors import InputError, InputTypeError, ModelError
 from whyfast.job import running
 from whyfast.modules import module_of
-from whyfast.nn.inputs import Rows, as_array, as_tensor, chosen
+from whyfast.nn.inputs import Rows, as_array, chosen
 from whyfast.nn.layers import Layer, LayerLike, Unit
 from whyfast.nn.network import Network, opened
 from whyfast.options import listed, one_of
 from whyfast.results.nn.attribution import TensorAttribution
+from whyfast.typing import Integers
 
 _WORTH_A_TRIAL = 2**17
 """The cells from which trying another memory layout pays."""
@@ -32,7 +32,7 @@ class Question:
         network: The network, with its inputs.
         layer: The layer whose output is the point; None for the input.
         output: "raw" or "probability".
-        targets: Each input's output, (n,) on the model's device; None until they are chosen.
+        targets: Each input's output, (n,) on the model's device.
         advance: Reports that so many more inputs are done.
     """
 
@@ -47,8 +47,9 @@ class Question:
             raise InputError(f"{self._unit} has no probability. Drop `output`.")
         self._takes_top = target is None
         given = 0 if target is None or self._unit is not None else target
-        self.targets = _targets(given, len(self.inputs), self._labels).to(self.inputs.device)
-        self._highest = 0 if self._takes_top or not len(self.inputs) else int(self.targets.max())
+        numbers = _targets(given, len(self.inputs), self._labels)
+        self.targets = torch.from_numpy(numbers).to(self.inputs.device)
+        self._highest = int(numbers.max(initial=0))
 
     def points(self, rows: Rows, x: Tensor | None = None) -> Tensor:
         """The points of some inputs or, given `x`, of other values of their main input."""
@@ -319,18 +320,18 @@ def _labels_of(model: Any) -> dict[int, str]:
     return dict(getattr(getattr(module_of(model), "config", None), "id2label", None) or {})
 
 
-def _targets(target: Any, count: int, labels: dict[int, str]) -> Tensor:
+def _targets(target: Any, count: int, labels: dict[int, str]) -> Integers:
     if isinstance(target, str):
         numbers = {label: number for number, label in labels.items()}
         if target not in numbers:
             known = f"has {listed(numbers)}" if numbers else "has no labels; pass a number"
             raise InputError(f"target is {target!r}, but the model {known}.")
         target = numbers[target]
-    given = torch.tensor(target) if isinstance(target, Integral) else as_tensor(target, "target")
-    if given.is_floating_point() and given.numel():
+    given = np.asarray(target.cpu() if isinstance(target, Tensor) else target)
+    if given.dtype.kind not in "iub" and given.size:
         raise InputTypeError(f"target must be whole numbers, a label or a Unit: {target!r:.60}.")
-    if given.numel() != 1 and given.shape != (count,):
-        raise InputError(f"target has shape {tuple(given.shape)}, but there are {count} inputs.")
-    if bool((given < 0).any()):
+    if given.size != 1 and given.shape != (count,):
+        raise InputError(f"target has shape {given.shape}, but there are {count} inputs.")
+    if given.min(initial=0) < 0:
         raise InputError(f"target must not be negative: {target!r:.60}.")
-    return given.long().reshape(-1).expand(count).clone()
+    return np.full(count, given.ravel(), np.intp)
