@@ -144,6 +144,15 @@ def test_the_interaction_matrix_has_each_pair_whole(model, X):
     assert cells.sum() == pytest.approx(cells[3, 1])
 
 
+@pytest.mark.parametrize("odds", [0.01, 3.0, -12.0])
+def test_the_logit_links_ticks_are_round_probabilities(odds):
+    ax = wf.plot.waterfall(additive(np.array([[odds]])), link="logit")
+    lesser = 1 / (1 + np.exp(np.abs(ax.get_xticks())))
+    digits = 2 if abs(odds) > 1 else 4
+    assert len(set(ax.get_xticks())) == len(lesser) > 3
+    np.testing.assert_allclose(lesser, [float(f"{own:.{digits}g}") for own in lesser], rtol=1e-9)
+
+
 def test_the_logit_link_writes_probabilities():
     assert "prediction 0.75" in words(wf.plot.waterfall(additive(np.log([[3.0]])), link="logit"))
 

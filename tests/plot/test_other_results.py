@@ -1,9 +1,11 @@
 import html
 import subprocess
 import sys
+from itertools import combinations
 
 import numpy as np
 import pytest
+from matplotlib.text import Text
 
 import whyfast as wf
 from tests.plot.drawn import lengths, marked, rows, words
@@ -152,3 +154,12 @@ reasons.plot()
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert 'pip install ".[plot]"' in done.stderr
     assert done.stdout.strip() == "None"
+
+
+def test_the_labels_of_nearby_prototypes_do_not_overlap():
+    rows = np.random.default_rng(0).normal(size=(2000, 12))
+    ax = wf.prototypes(rows, count=25).plot()
+    ax.figure.draw_without_rendering()
+    boxes = [Text.get_window_extent(own) for own in ax.texts if own.get_text().isdigit()]
+    assert len(boxes) == 30
+    assert not any(first.overlaps(second) for first, second in combinations(boxes, 2))

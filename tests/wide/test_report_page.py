@@ -66,3 +66,13 @@ def test_a_regressor_of_one_feature_or_two_outputs_gets_a_rule_and_the_same_page
     assert first.html == second.html
     assert first.results["Rule of row 0"][0].covers(X[:1]).all()
     assert first.results["Counterfactual of row 0"].found.all()
+
+
+@pytest.mark.parametrize(("outputs", "labels"), [(1, 2), (3, 3), (1, 150)])
+def test_a_torch_module_is_a_classifier_if_the_outcomes_are_classes(outputs, labels):
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    X = load_iris().data - load_iris().data.mean(axis=0)
+    report = wf.report(torch.nn.Linear(4, outputs), X, np.arange(150) % labels, rows=[0])
+    assert report.title == "Report on Linear"
+    assert ("log_loss" in report.html) == (labels < 150)

@@ -43,7 +43,7 @@ def tree(result: SurrogateTree | GrownTree, *, max_depth: int = 4, ax: Axes | No
             line = [start, start, stop], [heights[at], heights[number], heights[number]]
             width = 0.7 + 7 * child.coverage
             ax.plot(*line, color=OTHER, lw=width, solid_joinstyle="round", solid_capstyle="butt")
-            corner, shift = (start, heights[number]), (7, 1 + width / 2)
+            corner, shift = (start, heights[number]), (7, 2 + width / 2)
             write(ax, _question(child), corner, shift, va="bottom", fontsize=8, linespacing=1)
     for at, color in zip(ends, _colors(result, [nodes[at] for at in ends]), strict=True):
         node, end = nodes[at], (depth, heights[at])

@@ -7,7 +7,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from whyfast.plot.canvas import axes_for, caption, color_bar, inches, name_axis, text_width, write
 from whyfast.plot.choice import expect
-from whyfast.plot.palette import FAINT, INK, MUTED, SIGNED
+from whyfast.plot.palette import FAINT, INK, SIGNED
 from whyfast.results.prototypes import Prototypes
 from whyfast.typing import Floats
 
@@ -55,7 +55,7 @@ def _label(ax: Axes, places: Floats, labels: list[str]) -> None:
         shifts = np.concatenate([reach + ring * 8 * compass for ring in range(_RINGS)])
         clashes = (np.abs(point + shifts[:, None] - centres) < half + halves).all(axis=2)
         best = clashes.sum(axis=1).argmin()
-        line = {"arrowstyle": "-", "color": MUTED, "lw": 0.5, "shrinkA": 0, "patchA": None}
+        line = {"arrowstyle": "-", "color": INK, "lw": 0.7, "shrinkA": 0, "patchA": None}
         style = {"fontsize": _SIZE, "ha": "center", "bbox": _BACKING}
         write(ax, label, place, shifts[best], arrowprops=line, **style)
         centres, halves = np.vstack([centres, point + shifts[best]]), np.vstack([halves, half])

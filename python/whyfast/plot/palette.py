@@ -20,7 +20,7 @@ OTHER, MISSING = "#B0B0B0", "#444444"
 
 AMOUNTS = LinearSegmentedColormap.from_list("amounts", ["#1450B8", "#B060B0", "#FF9A1F"])
 SIGNED = LinearSegmentedColormap.from_list("signed", [DOWN, "#FFFFFF", UP])
-SIZES = LinearSegmentedColormap.from_list("sizes", ["#F5F9FC", "#56B4E9", "#08417A"])
+SIZES = LinearSegmentedColormap.from_list("sizes", ["#DCECF7", "#56B4E9", "#08417A"])
 
 
 def ramp(cmap: Ramp, default: Colormap) -> Colormap:

@@ -1,10 +1,11 @@
 """The axis along which a model's output runs, on its own scale or read as a probability."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from matplotlib.axis import Axis
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from whyfast.errors import InputError
 from whyfast.options import one_of
@@ -36,5 +37,25 @@ class Scale:
         label = output_of(self._result)
         if self._is_logit:
             label = f"{label.replace('raw output', 'probability', 1)}, spaced by log-odds"
+            axis.set_major_locator(_RoundProbabilities(7))
             axis.set_major_formatter(FuncFormatter(lambda value, _: self.text(value)))
         name_axis(axis, label)
+
+
+class _RoundProbabilities(MaxNLocator):
+    """Evenly spaced log-odds, each moved a little to where the probability is a round number."""
+
+    def tick_values(self, vmin: float, vmax: float) -> Sequence[float]:
+        even = super().tick_values(vmin, vmax)
+        return [_rounded(tick, 0.3 * (even[1] - even[0])) for tick in even]
+
+
+def _rounded(odds: float, leeway: float) -> float:
+    """The log-odds within `leeway` whose lesser probability has the fewest digits."""
+    lesser = 1 / (1 + math.exp(min(abs(odds), 700)))
+    for digits in range(15):
+        short = float(f"{lesser:.{digits}e}")
+        moved = math.copysign(math.log(1 / short - 1), odds)
+        if abs(moved - odds) <= leeway:
+            return moved
+    return odds

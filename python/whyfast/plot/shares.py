@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
 
 from whyfast.options import whole
 from whyfast.plot.bars import draw_bars
@@ -93,7 +92,7 @@ def _draw(
     if ax.get_xlim()[1] < 0.01:
         # Rounding noise would otherwise fill the plot.
         ax.set_xlim(0, 0.01)
-    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.xaxis.set_major_formatter(lambda value, _: f"{100 * value:g}%")
     if count == 1 and 1 in kinds:
         legend(ax, list(zip(_FILLS, kind_names, strict=False)))
     return ax

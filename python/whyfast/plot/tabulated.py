@@ -42,7 +42,10 @@ def table(result: Any, *, max_rows: int = 12, ax: Axes | None = None) -> Axes:
     for at, row in enumerate(rows):
         for left, cell in zip(lefts, row, strict=False):
             style: dict[str, Any] = {"color": MUTED} if at == 0 else {}
-            write(ax, "\n".join(cell), (left, tops[at]), (2, -5), va="top", **style)
+            # Lines are set one by one, so that those of all cells share their baselines.
+            for down, line in enumerate(cell, 1):
+                place = left, tops[at] + down * _LINE_POINTS
+                write(ax, line, place, (2, 0), va="baseline", **style)
     ax.hlines(tops[1:], 0, lefts[-1], colors=[MUTED] + [FAINT] * len(sheet.lines), linewidth=0.8)
     ax.set(xlim=(0, lefts[-1]), ylim=(tops[-1] + 1, 0), xticks=[], yticks=[])
     ax.spines[:].set_visible(False)

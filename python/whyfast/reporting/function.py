@@ -79,6 +79,7 @@ def report(
     study = Study.of(
         model,
         X,
+        y,
         background,
         max_rows=whole("max_rows", max_rows, 20),
         budget=0 if budget is None else whole("budget", budget, _LEAST_BUDGET),

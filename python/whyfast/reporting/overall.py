@@ -203,7 +203,7 @@ def interactions(study: Study, ranked: list[int], target: Any) -> Section:
         strongest = found.pairs[int(found.pairwise_size.argmax())]
         pair, which = (
             (names.index(strongest[0]), names.index(strongest[1])),
-            "The largest interaction",
+            "The interaction that moves the output most",
         )
         reading = (
             "H² is 0% for a feature that acts the same whatever the others are, and grows as its "

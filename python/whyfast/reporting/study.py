@@ -11,7 +11,7 @@ import numpy as np
 
 from whyfast import _core
 from whyfast.errors import InputError
-from whyfast.models import adapt, read_rows
+from whyfast.models import adapt, as_function, is_module, read_rows
 from whyfast.models.estimator import OUTPUT_OF_METHOD, Function
 from whyfast.models.recognition import recognise
 from whyfast.reporting.verdicts import Verdicts, gives_labels
@@ -27,6 +27,9 @@ READ_MODEL_ROWS = 30_000_000
 
 _PROBES = 8
 """The most rows on which a model is tried, to see what kind it is."""
+
+_MODULE_ROWS = 256
+"""The rows whose outputs tell a torch module's logits from probabilities."""
 
 
 @dataclass
@@ -54,7 +57,7 @@ class Study:
     samples: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, model: Any, X: Data, background: Data, **settings: Any) -> "Study":
+    def of(cls, model: Any, X: Data, y: Any, background: Data, **settings: Any) -> "Study":
         """Read the tables. A bound method such as `model.predict` stands for its model."""
         if getattr(model, "__name__", "") in OUTPUT_OF_METHOD:
             model = getattr(model, "__self__", model)
@@ -66,6 +69,8 @@ class Study:
             raise InputError(f"A report needs at least 10 rows, but X has {len(table)}.")
         if reference is not None and not len(reference):
             raise InputError("background has no rows. Pass at least one.")
+        if is_module(model):
+            model = _module_as_function(model, table.matrix(slice(_MODULE_ROWS)), y)
         return cls(model, table, reference, **settings)
 
     def __post_init__(self) -> None:
@@ -136,6 +141,19 @@ class Study:
     def options(self) -> dict[str, Any]:
         """What every method that samples is given."""
         return {"seed": self.seed, **self.effort}
+
+
+def _module_as_function(module: Any, rows: Floats, y: Any) -> Any:
+    """A torch module's probabilities if the outcomes are classes, and otherwise its own outputs."""
+    function = as_function(module)
+    if np.ndim(y) == 1:
+        is_lone = function(rows).size == len(rows)
+        if not is_lone or len(np.unique(y)) == 2:
+            # A lone logit's scores for its labels are the probabilities of both classes.
+            function = as_function(module, "label" if is_lone else "probability")
+            function(rows)
+    function.__name__ = type(module).__name__
+    return function
 
 
 def _are_probabilities(outputs: Floats) -> bool:

@@ -13,7 +13,7 @@ from whyfast.compat.shap.explainers._rows import Found, Rows, relabelled
 from whyfast.compat.shap.models import Model
 from whyfast.compat.shap.utils._general import is_frame, is_sparse
 from whyfast.methods.shapley.worths import Mixer, linearised_mean, linearising_weights, linked_mean
-from whyfast.models import read_background
+from whyfast.models import as_function, read_background
 from whyfast.models.estimator import OUTPUT_OF_METHOD
 from whyfast.models.recognition import recognise
 from whyfast.typing import Floats
@@ -23,7 +23,7 @@ def native(model: Any) -> Any:
     """What the native code gets: an estimator's own method, which it can read, or a function."""
     inner = model.inner_model if type(model) is Model else model
     is_method = hasattr(inner, "__self__") and getattr(inner, "__name__", "") in OUTPUT_OF_METHOD
-    return inner if is_method else Model(inner)
+    return inner if is_method else Model(as_function(inner))
 
 
 def fitted_names(model: Any) -> list[str] | None:
