@@ -12,7 +12,7 @@ pub mod importers {
     use whyfast_core::trees::import::{self, Objective, Source, catboost, lightgbm, xgboost};
     use whyfast_core::{Result, trees};
 
-    use crate::arrays::Vector;
+    use crate::arrays::{Table, Vector, rows};
     use crate::errors::raise;
     use crate::job::PyJob;
     use crate::link::link::{PyHead, PyLink};
@@ -89,6 +89,17 @@ pub mod importers {
         fn model(&self, head: &PyHead) -> PyResult<PyModel> {
             import::model(&self.0, head.0.clone()).map(PyModel::new).map_err(raise)
         }
+    }
+
+    /// One ensemble for weighted sums of several.
+    #[pyfunction]
+    fn summed(
+        parts: Vec<(PyRef<'_, Ensemble>, Table<'_>)>,
+        intercepts: Vec<f64>,
+    ) -> PyResult<Ensemble> {
+        let parts = parts.iter().map(|(own, weights)| Ok((&*own.0, rows(weights)?)));
+        let parts = parts.collect::<PyResult<Vec<_>>>()?;
+        import::summed(&parts, intercepts).map(|sum| Ensemble(sum.into())).map_err(raise)
     }
 
     /// Runs `work` among the job's threads, with the GIL released.

@@ -2,6 +2,7 @@
 
 mod anchors;
 mod arrays;
+mod combination;
 mod counterfactuals;
 mod effects;
 mod errors;
@@ -12,6 +13,7 @@ mod lime;
 mod linear;
 mod link;
 mod model;
+mod network;
 mod owen;
 mod prototypes;
 mod rule;
@@ -27,6 +29,7 @@ mod _core {
     use crate::{
         anchors::anchors,
         arrays::fingerprints,
+        combination::combination,
         counterfactuals::counterfactuals,
         effects::effects,
         importance::importance,
@@ -36,6 +39,7 @@ mod _core {
         linear::linear,
         link::link,
         model::PyModel,
+        network::network,
         owen::owen,
         prototypes::prototypes,
         rule::rule,

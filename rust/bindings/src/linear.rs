@@ -3,18 +3,17 @@
 /// Native linear models, and their Shapley values.
 #[pyo3::pymodule(submodule)]
 pub mod linear {
-    use std::sync::Arc;
-
     use numpy::prelude::*;
     use pyo3::prelude::*;
-    use whyfast_core::linear::{self, Curves, LinearModel, Steps};
+    use whyfast_core::linear::{self, LinearModel, Steps};
     use whyfast_core::players::Players;
+    use whyfast_core::terms::Pieces;
 
     use crate::arrays::{self, Table, Vector, rows};
-    use crate::errors::{InputError, carry, raise};
+    use crate::errors::{InputError, raise};
     use crate::job::PyJob;
     use crate::link::link::PyHead;
-    use crate::model::PyModel;
+    use crate::model::{PyModel, curves_of};
     use crate::shapley::{Explained, explained, order};
 
     /// A model from a row of weights for each column, step functions and a callback for curves.
@@ -29,22 +28,12 @@ pub mod linear {
         let steps = steps.iter().map(|(column, starts, values)| {
             let values = rows(values)?;
             let values = values.select(0..values.len());
-            Ok(Steps { column: *column, starts: starts.to_vec()?, values })
+            Ok(Steps { pieces: Pieces { column: *column, starts: starts.to_vec()? }, values })
         });
-        let curves = curves.map(|(columns, function)| Curves {
-            columns,
-            function: Arc::new(move |own| {
-                Python::attach(|py| {
-                    let table = arrays::block(py, own.select(0..own.len()))?;
-                    let answer: Table<'_> = function.bind(py).call1((table,))?.extract()?;
-                    Ok(rows(&answer)?.cells().to_vec())
-                })
-                .map_err(carry)
-            }),
-        });
+        let curves = curves.map(curves_of);
         let (weights, intercepts) = (rows(&weights)?, intercepts.as_slice()?);
         let steps = steps.collect::<PyResult<_>>()?;
-        let model = LinearModel::with_terms(weights, intercepts, steps, curves, head.0.clone());
+        let model = LinearModel::new(weights, intercepts, steps, curves, head.0.clone());
         model.map(PyModel::new).map_err(raise)
     }
 

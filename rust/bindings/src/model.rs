@@ -7,8 +7,9 @@ use numpy::prelude::*;
 use pyo3::prelude::*;
 use whyfast_core::edited;
 use whyfast_core::job::Job;
-use whyfast_core::matrix::Matrix;
+use whyfast_core::matrix::{Matrix, Rows};
 use whyfast_core::model::Model;
+use whyfast_core::terms::Curves;
 
 use crate::arrays::{Block, Table, block, rows};
 use crate::errors::{ModelError, carry};
@@ -27,6 +28,11 @@ impl PyModel {
     /// The model.
     pub fn get(&self) -> &(dyn Model + Send + Sync) {
         &*self.0
+    }
+
+    /// The model, for another to keep.
+    pub fn shared(&self) -> Arc<dyn Model + Send + Sync> {
+        self.0.clone()
     }
 }
 
@@ -59,6 +65,19 @@ impl PyModel {
         let rows = rows(&table)?;
         block(py, job.run(py, |job| edited::predict(self.get(), rows, job))?)
     }
+}
+
+/// Curves of some columns, from a function of an array of rows.
+pub fn curves_of((columns, function): (Vec<usize>, Py<PyAny>)) -> Curves {
+    let call = move |own: Rows<'_>| {
+        Python::attach(|py| {
+            let table = block(py, own.select(0..own.len()))?;
+            let answer: Table<'_> = function.bind(py).call1((table,))?.extract()?;
+            Ok(rows(&answer)?.cells().to_vec())
+        })
+        .map_err(carry)
+    };
+    Curves { columns, function: Arc::new(call) }
 }
 
 struct Callback {

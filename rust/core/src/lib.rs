@@ -6,6 +6,7 @@
 
 pub mod anchors;
 pub mod background;
+pub mod combination;
 pub mod counterfactuals;
 pub mod edited;
 pub mod effects;
@@ -16,7 +17,9 @@ pub mod lime;
 pub mod linear;
 pub mod link;
 pub mod matrix;
+pub mod mixed;
 pub mod model;
+pub mod network;
 pub mod owen;
 pub mod players;
 pub mod prototypes;
@@ -25,6 +28,7 @@ pub mod rule;
 pub mod shapley;
 pub mod simd;
 pub mod surrogate;
+pub mod terms;
 pub mod tree_variants;
 pub mod trees;
 

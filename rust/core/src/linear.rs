@@ -15,7 +15,8 @@ use crate::matrix::{Matrix, Rows};
 use crate::model::Model;
 use crate::players::Players;
 use crate::shapley::{Explanation, Order};
-use crate::{Error, Result, require};
+use crate::terms::{Curves, Pieces, not_finite};
+use crate::{Result, require};
 
 /// The rows that one worker takes at a time.
 const SHARE: usize = 2048;
@@ -25,32 +26,10 @@ const CURVE_ROWS: usize = 1 << 15;
 /// A step function of one column.
 #[derive(Clone, Debug)]
 pub struct Steps {
-    /// The column.
-    pub column: usize,
-    /// The first value of each step, ascending. The first step also takes all values below it.
-    pub starts: Vec<f64>,
-    /// A row of margins for each step, and a last one for NaN, which the column's weight ignores.
+    /// The steps.
+    pub pieces: Pieces,
+    /// A row of margins for each, and a last one for NaN, which the column's weight ignores.
     pub values: Matrix,
-}
-
-impl Steps {
-    fn at(&self, row: &[f64]) -> &[f64] {
-        let value = row[self.column];
-        let begun = self.starts.partition_point(|&start| start <= value);
-        self.values.row(if value.is_nan() { self.starts.len() } else { begun.saturating_sub(1) })
-    }
-}
-
-/// Gives, for each row, the margins of each curve. Called on the job's own thread only.
-pub type CurveFunction = Arc<dyn Fn(Rows<'_>) -> Result<Vec<f64>> + Send + Sync>;
-
-/// Terms that the caller computes.
-#[derive(Clone)]
-pub struct Curves {
-    /// The column of each.
-    pub columns: Vec<usize>,
-    /// Their values.
-    pub function: CurveFunction,
 }
 
 /// Margins that are a sum of terms, and the head that makes outputs of them.
@@ -67,13 +46,8 @@ pub struct LinearModel {
 }
 
 impl LinearModel {
-    /// Takes a row of weights for each column. An affine head is folded into them.
-    pub fn new(weights: Rows<'_>, intercepts: &[f64], head: Head) -> Result<Self> {
-        Self::with_terms(weights, intercepts, Vec::new(), None, head)
-    }
-
-    /// Takes further terms, which add to those of the weights.
-    pub fn with_terms(
+    /// Takes a row of weights for each column, and further terms. An affine head is folded in.
+    pub fn new(
         weights: Rows<'_>,
         intercepts: &[f64],
         mut steps: Vec<Steps>,
@@ -83,7 +57,7 @@ impl LinearModel {
         let (columns, margins) = (weights.len(), intercepts.len());
         let sound = |own: &Steps| {
             let shape = (own.values.view().len(), own.values.view().width());
-            own.column < columns && shape == (own.starts.len() + 1, margins)
+            own.pieces.column < columns && shape == (own.pieces.count(), margins)
         };
         let fits = weights.width() == margins && head.margins() == margins && columns > 0;
         let placed = curves.iter().flat_map(|own| &own.columns).all(|&column| column < columns);
@@ -96,7 +70,7 @@ impl LinearModel {
         let mut fills = vec![f64::NAN; columns];
         for own in &mut steps {
             own.values = Matrix::new(folded(own.values.view().cells(), margins, &kept), kept.len());
-            fills[own.column] = 0.0;
+            fills[own.pieces.column] = 0.0;
         }
         let by_margin = kept.iter().flat_map(|o| weights.iter().map(|row| o.scale * row[o.margin]));
         Ok(Self {
@@ -133,7 +107,8 @@ impl LinearModel {
         curves: &'a [f64],
     ) -> impl Iterator<Item = (usize, &'a [f64])> {
         let curves = self.curved().iter().copied().zip(curves.chunks(self.intercepts.len()));
-        self.steps.iter().map(|own| (own.column, own.at(row))).chain(curves)
+        let step = |own: &'a Steps| (own.pieces.column, own.values.row(own.pieces.place(row)));
+        self.steps.iter().map(step).chain(curves)
     }
 
     /// Visits runs of rows, each with its first row's number and a row of curves for each row.
@@ -145,8 +120,7 @@ impl LinearModel {
         let stride = curves.columns.len() * self.intercepts.len();
         for (number, cells) in rows.cells().chunks(CURVE_ROWS * rows.width()).enumerate() {
             let rows = Rows::new(cells, rows.width());
-            let curves = (curves.function)(rows)?;
-            require!(curves.len() == rows.len() * stride, "The curves have the wrong shape.");
+            let curves = curves.at(rows, self.intercepts.len())?;
             visit(number * CURVE_ROWS, Run { rows, curves: &curves, stride });
         }
         Ok(())
@@ -199,12 +173,6 @@ fn finite(numbers: Vec<f64>) -> Result<Vec<f64>> {
     if numbers.iter().all(|number| number.is_finite()) { Ok(numbers) } else { Err(not_finite()) }
 }
 
-fn not_finite() -> Error {
-    let message = "The rows hold NaN or infinity, which a linear model cannot take. Impute them, \
-                   or pass the Pipeline that does.";
-    Error::Input(message.into())
-}
-
 impl Model for LinearModel {
     fn inputs(&self) -> usize {
         self.fills.len()
@@ -215,9 +183,13 @@ impl Model for LinearModel {
     }
 
     fn predict(&self, rows: Matrix, job: &Job) -> Result<Vec<f64>> {
-        require!(rows.view().width() == self.inputs(), "The rows lack the model's columns.");
-        let mut outputs = vec![0.0; rows.view().len() * self.outputs()];
-        self.in_runs(rows.view(), |first, run| {
+        self.predict_borrowed(rows.view(), job)
+    }
+
+    fn predict_borrowed(&self, rows: Rows<'_>, job: &Job) -> Result<Vec<f64>> {
+        require!(rows.width() == self.inputs(), "The rows lack the model's columns.");
+        let mut outputs = vec![0.0; rows.len() * self.outputs()];
+        self.in_runs(rows, |first, run| {
             self.write_outputs(run, &mut outputs[first * self.outputs()..], job);
         })?;
         finite(outputs)

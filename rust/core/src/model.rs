@@ -3,7 +3,8 @@
 use crate::Result;
 use crate::job::Job;
 use crate::linear::LinearModel;
-use crate::matrix::Matrix;
+use crate::matrix::{Matrix, Rows};
+use crate::mixed::Mixer;
 use crate::trees::TreeModel;
 
 /// Anything that predicts. Methods reach it through [`crate::edited`].
@@ -19,6 +20,14 @@ pub trait Model {
 
     /// The outputs of `rows`, row after row. It takes the rows, as a callback may keep them.
     fn predict(&self, rows: Matrix, job: &Job) -> Result<Vec<f64>>;
+
+    /// The same for rows that it may not keep. A native model reads them where they are.
+    fn predict_borrowed(&self, rows: Rows<'_>, job: &Job) -> Result<Vec<f64>> {
+        match self.trees() {
+            Some(trees) => trees.predict_rows(rows, job),
+            None => self.predict(rows.select(0..rows.len()), job),
+        }
+    }
 
     /// Whether it is better served by [`Model::predict_columns`], as a callback on frames is.
     fn prefers_columns(&self) -> bool {
@@ -45,7 +54,12 @@ pub trait Model {
         None
     }
 
-    /// The linear terms, likewise.
+    /// Its way to predict rows that mix two without having them written, if it has one.
+    fn mixer(&self) -> Option<&dyn Mixer> {
+        None
+    }
+
+    /// The linear terms, for methods that can read them.
     fn linear(&self) -> Option<&LinearModel> {
         None
     }

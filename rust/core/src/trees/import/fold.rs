@@ -1,8 +1,9 @@
-//! Giving an ensemble its head.
+//! Weighted sums of ensembles, and giving an ensemble its head.
 
 use std::sync::Arc;
 
-use crate::link::{Affine, Head};
+use crate::link::Head;
+use crate::matrix::{Matrix, Rows};
 use crate::trees::{Ensemble, Tree, TreeModel};
 use crate::{Result, require};
 
@@ -13,20 +14,36 @@ pub fn model(ensemble: &Arc<Ensemble>, head: Head) -> Result<TreeModel> {
     let Some(outputs) = head.affine().filter(|_| !head.is_identity()) else {
         return TreeModel::new(ensemble.clone(), head);
     };
-    let intercepts = outputs.iter().map(|o| o.scale * ensemble.intercepts()[o.margin] + o.offset);
-    let trees = ensemble.trees().iter().filter_map(|tree| folded(tree, &outputs));
-    let ensemble = Ensemble::new(ensemble.features(), intercepts.collect(), trees.collect())?;
+    let mut weights = Matrix::zeros(ensemble.outputs(), outputs.len());
+    outputs.iter().enumerate().for_each(|(at, own)| weights.row_mut(own.margin)[at] = own.scale);
+    let offsets = outputs.iter().map(|own| own.offset).collect();
+    let ensemble = summed(&[(ensemble, weights.view())], offsets)?;
     TreeModel::new(Arc::new(ensemble), Head::identity(outputs.len()))
 }
 
-fn folded(tree: &Tree, outputs: &[Affine]) -> Option<Tree> {
-    let feeds = |output: &Affine| tree.outputs.contains(&output.margin);
-    let fed = outputs.iter().position(feeds)?..outputs.iter().rposition(feeds)? + 1;
+/// One ensemble for weighted sums of several, each with a row of weights for each of its margins.
+pub fn summed(parts: &[(&Ensemble, Rows<'_>)], mut intercepts: Vec<f64>) -> Result<Ensemble> {
+    let features = parts.first().map_or(0, |(ensemble, _)| ensemble.features());
+    let mut trees = Vec::new();
+    for &(ensemble, weights) in parts {
+        let shape = (ensemble.features(), weights.len(), weights.width());
+        let fits = shape == (features, ensemble.outputs(), intercepts.len());
+        require!(fits, "The weights do not fit the ensemble.");
+        for (own, weights) in ensemble.intercepts().iter().zip(weights.iter()) {
+            intercepts.iter_mut().zip(weights).for_each(|(sum, weight)| *sum += weight * own);
+        }
+        trees.extend(ensemble.trees().iter().filter_map(|tree| weighted(tree, weights)));
+    }
+    Ensemble::new(features, intercepts, trees)
+}
+
+/// A tree whose leaves hold what they add to the sums; None if that is nothing.
+fn weighted(tree: &Tree, weights: Rows<'_>) -> Option<Tree> {
+    let weights = weights.slice(tree.outputs.clone());
+    let feeds = |&sum: &usize| weights.column(sum).any(|weight| weight != 0.0);
+    let fed = (0..weights.width()).find(feeds)?..(0..weights.width()).rfind(feeds)? + 1;
     let values = tree.values.chunks_exact(tree.outputs.len()).flat_map(|leaf| {
-        outputs[fed.clone()].iter().map(move |output| match feeds(output) {
-            true => output.scale * leaf[output.margin - tree.outputs.start],
-            false => 0.0,
-        })
+        fed.clone().map(move |sum| weights.column(sum).zip(leaf).map(|(w, v)| w * v).sum::<f64>())
     });
     let values = values.collect();
     Some(Tree { nodes: tree.nodes.clone(), covers: tree.covers.clone(), values, outputs: fed })

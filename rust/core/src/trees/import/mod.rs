@@ -18,7 +18,7 @@ mod sets;
 mod tests;
 pub mod xgboost;
 
-pub use fold::{model, reach};
+pub use fold::{model, reach, summed};
 pub use pull::{Source, breaks, pull_back};
 
 use super::Ensemble;

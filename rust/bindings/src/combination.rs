@@ -1,0 +1,63 @@
+//! Models made of other native models.
+
+/// Weighted sums of native models, and the steps that can follow them.
+#[pyo3::pymodule(submodule)]
+pub mod combination {
+    use pyo3::prelude::*;
+    use whyfast_core::combination::{Combination, Part, Step};
+
+    use crate::arrays::{Table, rows};
+    use crate::errors::raise;
+    use crate::link::link::PyHead;
+    use crate::model::PyModel;
+
+    /// A function of one row's sums.
+    #[pyclass(name = "Step", module = "whyfast._core.combination", frozen)]
+    struct PyStep(Step);
+
+    #[pymethods]
+    impl PyStep {
+        #[staticmethod]
+        fn interpolation(curves: Vec<(Vec<f64>, Vec<f64>)>) -> Self {
+            Self(Step::Interpolation(curves))
+        }
+
+        #[staticmethod]
+        fn logarithm(noise: f64, least: f64, offset: f64) -> Self {
+            Self(Step::Logarithm { noise, least, offset })
+        }
+
+        #[staticmethod]
+        fn shares(otherwise: f64) -> Self {
+            Self(Step::Shares(otherwise))
+        }
+
+        #[staticmethod]
+        fn indicators(classes: usize) -> Self {
+            Self(Step::Indicators(classes))
+        }
+
+        #[staticmethod]
+        fn votes(breaks_ties: bool) -> Self {
+            Self(Step::Votes(breaks_ties))
+        }
+
+        #[staticmethod]
+        fn coupling() -> Self {
+            Self(Step::Coupling)
+        }
+    }
+
+    /// A model from parts, each with a row of weights for each of its outputs.
+    #[pyfunction]
+    fn model(
+        parts: Vec<(PyRef<'_, PyModel>, Table<'_>)>,
+        intercepts: Vec<f64>,
+        step: Option<&PyStep>,
+        head: &PyHead,
+    ) -> PyResult<PyModel> {
+        let parts = parts.iter().map(|(own, weights)| Ok(Part::new(own.shared(), rows(weights)?)));
+        let (parts, step) = (parts.collect::<PyResult<_>>()?, step.map(|step| step.0.clone()));
+        Combination::new(parts, intercepts, step, head.0.clone()).map(PyModel::new).map_err(raise)
+    }
+}

@@ -1,0 +1,43 @@
+//! Networks of dense layers.
+
+/// Native perceptrons and kernel machines.
+#[pyo3::pymodule(submodule)]
+pub mod network {
+    use pyo3::prelude::*;
+    use whyfast_core::network::{Activation, Inputs, Line, Network};
+    use whyfast_core::terms::Pieces;
+
+    use crate::arrays::{Table, Vector, rows};
+    use crate::errors::{InputError, raise};
+    use crate::link::link::PyHead;
+    use crate::model::{PyModel, curves_of};
+
+    /// A model from its inputs, each layer's weights and biases, and an activation's name and number.
+    #[pyfunction]
+    fn model(
+        width: usize,
+        lines: Vec<(usize, f64, f64, f64)>,
+        curves: Option<(Vec<usize>, Py<PyAny>)>,
+        pieces: Vec<(usize, Vec<f64>)>,
+        layers: Vec<(Table<'_>, Vector<'_>)>,
+        activation: (String, f64),
+        head: &PyHead,
+    ) -> PyResult<PyModel> {
+        let activation = match activation.0.as_str() {
+            "relu" => Activation::Rectifier,
+            "logistic" => Activation::Logistic,
+            "tanh" => Activation::Tanh,
+            "power" => Activation::Power(activation.1 as u32),
+            "gaussian" => Activation::Gaussian(activation.1),
+            name => return Err(InputError::new_err(format!("No activation is named {name}."))),
+        };
+        let line = |(column, slope, offset, missing)| Line { column, slope, offset, missing };
+        let lines = lines.into_iter().map(line).collect();
+        let pieces = pieces.into_iter().map(|(column, starts)| Pieces { column, starts }).collect();
+        let inputs = Inputs::new(width, lines, curves.map(curves_of), pieces).map_err(raise)?;
+        let layers =
+            layers.iter().map(|(weights, biases)| Ok((rows(weights)?, biases.as_slice()?)));
+        let layers = layers.collect::<PyResult<Vec<_>>>()?;
+        Network::new(inputs, &layers, activation, head.0.clone()).map(PyModel::new).map_err(raise)
+    }
+}
