@@ -21,7 +21,7 @@ import whyfast as wf
 from benches import networks
 from benches.harness import Line, compare, limit_line, measure, ratio_line
 
-TARGET, CAT = 1, 282
+TARGET, CAT = 1, 285
 
 
 def _cases() -> Iterator[tuple[str, Any, Any, int]]:

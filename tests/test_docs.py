@@ -19,6 +19,8 @@ def text(path):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(text(p))], ids=lambda p: p.name)
 def test_a_pages_code_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
+    if "import torch" in text(page):
+        pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(BLOCK.findall(text(page))), page.name, "exec"), {"__name__": "page"})
 
@@ -31,6 +33,8 @@ def test_a_pages_links_lead_somewhere(page):
 
 @pytest.mark.parametrize("source", [s for s in SOURCES if " >>> " in text(s)], ids=lambda s: s.stem)
 def test_docstring_examples_give_what_they_show(source):
+    if "nn" in source.parts:
+        pytest.importorskip("torch")
     name = ".".join(source.relative_to(ROOT / "python").with_suffix("").parts)
     outcome = doctest.testmod(importlib.import_module(name.removesuffix(".__init__")))
     assert outcome.attempted

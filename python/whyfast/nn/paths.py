@@ -27,7 +27,7 @@ def integrated_gradients(
     baseline: Any = None,
     layer: LayerLike | None = None,
     tolerance: float = 0.01,
-    max_steps: int = 2048,
+    max_steps: int = 4096,
     steps: int | None = None,
     output: str = "raw",
     batch_size: int | None = None,

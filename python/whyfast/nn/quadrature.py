@@ -111,7 +111,7 @@ class _Panels:
             (np.abs(self.gaps.sum(axis=1)) > allowed) | (scatter * rise > _LUCK * allowed * travel)
         )
         tiny = np.finfo(np.float32).tiny
-        errors = (self.gaps / (travel[:, None] + tiny)) ** 2 + (
+        errors = (self.gaps / (rise[:, None] + tiny)) ** 2 + (
             self.moves / (self.lengths + tiny)
         ) ** 2
         room = most_steps - 1 - self.steps.sum(axis=1, keepdims=True)

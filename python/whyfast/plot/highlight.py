@@ -14,7 +14,7 @@ from whyfast.errors import InputError
 from whyfast.plot.canvas import axes_for, caption, color_bar, inches, text_width, write
 from whyfast.plot.choice import expect, leading_output, sampling_note
 from whyfast.plot.palette import INK, SIGNED, Ramp, ink_on, ramp
-from whyfast.plot.wording import output_of, shortened
+from whyfast.plot.wording import method_and_output, output_of, shortened
 from whyfast.results.nn.attribution import TensorAttribution
 from whyfast.results.parts import TextAttribution
 
@@ -58,7 +58,7 @@ class Passage(NamedTuple):
         for token, space, value in zip(*result.tokens[0], result.values.ravel(), strict=True):
             pieces += [space, token]
             values += [None, float(value) if token else None]
-        label = f"{result.method.replace('_', ' ')} for the {output_of(result)}"
+        label = method_and_output(result)
         return cls(pieces, values, label, sampling_note(result))
 
     def shades(self, cmap: Ramp) -> ScalarMappable:

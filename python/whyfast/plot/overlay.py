@@ -13,7 +13,7 @@ from whyfast.options import between
 from whyfast.plot.canvas import axes_for, caption, color_bar
 from whyfast.plot.choice import expect, fit_note, leading_output, sampling_note
 from whyfast.plot.palette import SIGNED, Ramp, ramp
-from whyfast.plot.wording import output_of
+from whyfast.plot.wording import method_and_output, output_of
 from whyfast.results.nn.attribution import TensorAttribution
 from whyfast.results.parts import ImageAttribution
 
@@ -45,7 +45,7 @@ class Picture(NamedTuple):
         if result.coarse is not None:
             values = values[..., :1]
         inputs = np.ones(result.input_shape) if result.inputs is None else result.inputs
-        label = f"{result.method.replace('_', ' ')} for the {output_of(result)}"
+        label = method_and_output(result)
         return cls(
             channels_last(inputs.reshape(result.input_shape)), values, label, fit_note(result)
         )

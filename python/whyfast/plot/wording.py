@@ -105,3 +105,9 @@ def setting(result: Sliceable, feature: int) -> str:
         return result.features[feature].name
     name, value = result.features[feature].name, shortened(value_text(result, feature), 20)
     return f"{shortened(name, 2 * NAME_WIDTH - 3 - len(value))} = {value}"
+
+
+def method_and_output(result: Result) -> str:
+    """What a network's attribution shows, such as "saliency for the raw output of 'cat'"."""
+    method = result.method.replace("_", " ").replace("grad cam", "Grad-CAM")
+    return f"{method} for the {output_of(result)}"

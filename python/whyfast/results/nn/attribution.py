@@ -160,7 +160,9 @@ class TensorAttribution(Attribution):
     @cached_property
     def _flat(self) -> Attribution:
         count, width = self.predictions.size, int(np.prod(self.input_shape))
-        cells = np.full((count, width), np.nan) if self.inputs is None else self.inputs
+        # A token's number is no value to show beside it.
+        is_known = self.inputs is not None and not self.tokens
+        cells: Any = self.inputs if is_known else np.full((count, width), np.nan)
         table = self.source if self.inputs is not None else None
         table = read_table(cells.reshape(count, width)) if table is None else table
         features = grouped(table.schema, None)
