@@ -26,11 +26,19 @@ from benches.harness import Line, Timing, close, limit_line, measure, ratio_line
 MILLION = 1_000_000
 SCRIPT_ROWS = 20_000
 
+COMPILING = os.environ | {
+    "PYTHONDONTWRITEBYTECODE": "",
+    "PYTHONPYCACHEPREFIX": os.path.join(tempfile.gettempdir(), "whyfast-bytecode"),
+}
+"""Processes keep their bytecode, as after `pip install`: compiling pandas is no part of a start."""
+
 
 def command(*arguments: Any) -> Timing:
     started = time.perf_counter()
     process = subprocess.Popen(
-        [sys.executable, "-m", "whyfast", *map(str, arguments)], stdout=subprocess.DEVNULL
+        [sys.executable, "-m", "whyfast", *map(str, arguments)],
+        stdout=subprocess.DEVNULL,
+        env=COMPILING,
     )
     peak, status = 0, Path(f"/proc/{process.pid}/status")
     while process.poll() is None:
@@ -92,6 +100,7 @@ def bench_job() -> Iterator[Line]:
             )
 
         memory = measure(partial(wf.shapley, model, first))
+        explain(1, "first")
         small, large = explain(1, "small"), explain(10, "large")
         values = wf.load(folder / "small").values
         close(1e-12)(values, memory.result)

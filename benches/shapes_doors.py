@@ -2,8 +2,8 @@
 
 Each program is written for shap, lime, anchor-exp or `sklearn.inspection`, and is run unchanged on
 that library and on its drop-in; the command line is timed against the script that it replaces. The
-data are synthetic. "In a loop" is one row for each call, on an explainer that has been made and used
-before, as in a service. Other times include making the explainer.
+data are synthetic. "In a loop" is one row for each call, on an explainer that has been made
+and used before, as in a service. Other times include making the explainer.
 """
 
 import io
@@ -30,6 +30,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
+from benches.batch import COMPILING
 from benches.harness import Line, Share, close, compare
 from whyfast.compat import anchor as our_anchor, inspection, lime as our_lime, shap as our_shap
 
@@ -312,7 +313,11 @@ def bench_processes() -> Iterator[Line]:
 
         def python(*arguments: str) -> None:
             subprocess.run(
-                [sys.executable, *arguments], cwd=folder, check=True, capture_output=True
+                [sys.executable, *arguments],
+                cwd=folder,
+                check=True,
+                capture_output=True,
+                env=COMPILING,
             )
 
         def command(file: str) -> Any:
@@ -324,6 +329,7 @@ def bench_processes() -> Iterator[Line]:
             python("-c", SCRIPT, file)
             return pd.read_parquet(folder / "theirs")
 
+        python("-c", "import shap, xgboost, whyfast.batch.job")
         ours = partial(python, "-c", "from whyfast.compat import shap")
         peers = {"shap": partial(python, "-c", "import shap")}
         yield compare("Start-up with the import of shap", ours, peers, lambda *_: None, 1)

@@ -72,7 +72,7 @@ def to_parquet(result: Sliceable, path: str | os.PathLike[str]) -> None:
         "frames": getattr(table.origin, "backend", "pandas"),
         "versions": versions(),
     }
-    write_atomically(Path(path), encoded(assembled(labels + columns + rows, facts)))
+    write_atomically(Path(path), assembled(labels + columns + rows, facts))
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -179,22 +179,29 @@ def assembled(columns: Sequence[tuple[str, Any]], facts: dict[str, Any]) -> Any:
 
 def encoded(table: Any) -> Any:
     """A table as the bytes of a Parquet file."""
+    sink = pa.BufferOutputStream()
+    _encode(table, sink)
+    return sink.getvalue()
+
+
+def _encode(table: Any, sink: Any) -> None:
     # Computed floats neither repeat nor compress, and trying costs more than writing them.
     others = [field.name for field in table.schema if field.type != pa.float64()]
-    sink = pa.BufferOutputStream()
     compression = dict.fromkeys(table.column_names, "none") | dict.fromkeys(others, "snappy")
     pq.write_table(
         table, sink, use_dictionary=others, write_statistics=others, compression=compression
     )
-    return sink.getvalue()
 
 
 def write_atomically(path: Path, content: Any) -> None:
-    """Write a file so that it is whole or absent, also after a crash or on a full disk."""
+    """Write bytes, or a table as Parquet, whole or not at all, even if the disk fills up."""
     draft = path.with_name(f"_{path.name}.draft")
     try:
         with draft.open("wb") as file:
-            file.write(content)
+            if isinstance(content, pa.Table):
+                _encode(content, file)
+            else:
+                file.write(content)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)

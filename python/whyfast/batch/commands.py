@@ -15,7 +15,7 @@ from whyfast.batch.source import Source
 from whyfast.batch.text import BadValue, converted
 from whyfast.errors import InputError, OutputError
 from whyfast.models import classes_of
-from whyfast.storage import assembled, encoded, labels_of, versions, write_atomically
+from whyfast.storage import assembled, labels_of, versions, write_atomically
 
 
 def explain(model: str, data: Path, trust_pickle: bool, **options: Any) -> str:
@@ -109,5 +109,5 @@ def _saved(result: Any, out: Path | None) -> str:
         np.ravel(result.plot())[0].figure.savefig(out, dpi=150)
     else:
         facts = labels_of(result) | {"kind": type(result).__name__, "versions": versions()}
-        write_atomically(out, encoded(assembled(list(result.to_frame().items()), facts)))
+        write_atomically(out, assembled(list(result.to_frame().items()), facts))
     return f"{result!r}\nWrote {out}."

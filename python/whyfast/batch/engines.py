@@ -19,7 +19,7 @@ from whyfast.extras import require
 from whyfast.storage import encoded
 
 Store = Callable[[int, Any], None]
-"""Takes a part's number and the bytes of its Parquet file."""
+"""Takes a part's number and its table or the bytes of its Parquet file."""
 
 _PATIENCE_SECONDS = 60
 
@@ -32,7 +32,7 @@ def run_here(recipe: Recipe, parts: Iterator[Part], store: Store) -> None:
     """Explain each part on this thread, while another reads the next and writes the last."""
 
     def write(part: Part, result: Any) -> None:
-        store(part.number, encoded(recipe.table(part.kept, result)))
+        store(part.number, recipe.table(part.kept, result))
 
     with ThreadPoolExecutor(1, "whyfast-files") as files:
         coming = files.submit(next, parts, None)

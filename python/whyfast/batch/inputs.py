@@ -148,6 +148,9 @@ def _series(own: _Input, cells: Any) -> Any:
         levels = pa.concat_arrays([known, unseen])
         codes = pc.index_in(cells, levels).fill_null(-1).to_numpy()
         return pd.Categorical.from_codes(codes, levels.to_pandas(), validate=False)
+    if pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type):
+        # A Series would cost a tenth of a millisecond for each column.
+        return np.asarray(cells)
     series = cells.to_pandas()
     # A table read by pandas, which is what models are fitted on, has NaN where Arrow gives None.
     return series.where(series.notna(), np.nan) if series.dtype == object else series
