@@ -3,7 +3,7 @@
 The point is the input itself or, for tokens or where the user chooses one, a layer's output.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -95,13 +95,27 @@ class Question:
 
     def scores_behind(self, layer: Layer, rows: slice) -> tuple[Tensor, Tensor]:
         """The inputs' own scores, and the output of a layer to which their gradients lead back."""
+        scores, (output,) = self._behind([layer], rows)
+        return scores, output
+
+    def _behind(self, layers: Sequence[Layer], rows: slice) -> tuple[Tensor, list[Tensor]]:
         unit = self._unit
-        layers = [layer] + ([self.network.layer(unit.layer)] if unit and unit.layer else [])
-        done = self.network.run(self.inputs.take(rows), rows, layers, tracked=True)
+        own = [self.network.layer(unit.layer)] if unit and unit.layer else []
+        done = self.network.run(self.inputs.take(rows), rows, [*layers, *own], tracked=True)
         assert done.output is not None
+        outputs = done.activations[: len(layers)]
         if unit is None:
-            return self.picked(done.output, rows, choose=True), done.activations[0]
-        return unit.read(done.activations[1] if unit.layer else done.output), done.activations[0]
+            return self.picked(done.output, rows, choose=True), outputs
+        return unit.read(done.activations[-1] if own else done.output), outputs
+
+    def layer_gradients(self, layers: Sequence[Layer], rows: slice) -> tuple[Tensor, ...]:
+        """The gradients of the inputs' own scores at several layers, from one pass."""
+        scores, outputs = self._behind(layers, rows)
+        return gradients_at(scores, outputs)
+
+    def label(self, output: int) -> Any:
+        """The model's label for one of its outputs, or else its number."""
+        return self._labels.get(output, output)
 
     @torch.no_grad()
     def mean_scores(self, background: Tensor) -> Tensor:
@@ -211,7 +225,7 @@ class Question:
             targets=targets,
             method=method,
             output=self.output if self._unit is None else "activation",
-            target_names=self._names(targets),
+            target_names=self.names(targets),
             model_rows=self.network.model_rows,
             **fields,
         )
@@ -223,12 +237,13 @@ class Question:
         empty = np.empty(self.inputs.main.shape) if not parts else None
         return np.concatenate([own.numpy() for own in parts] or [empty], dtype=np.float64)
 
-    def _names(self, targets: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    def names(self, targets: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+        """What a result calls each of some targets."""
         if self._unit is not None or self._width == 1:
             return np.full(len(targets), self._unit and str(self._unit), object)
         if not self._labels:
             return targets
-        return np.array([self._labels.get(own, own) for own in targets.tolist()], object)
+        return np.array([self.label(own) for own in targets.tolist()], object)
 
 
 @contextmanager
@@ -270,10 +285,15 @@ def asking(
 
 def gradient(scores: Tensor, at: Tensor) -> Tensor:
     """The gradient of each input's score with respect to its own part of `at`."""
-    found = None
+    return gradients_at(scores, [at])[0]
+
+
+def gradients_at(scores: Tensor, points: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    """The same for several tensors at once."""
+    found: tuple[Tensor, ...] = ()
     if scores.requires_grad:
-        (found,) = torch.autograd.grad(scores.sum(), at, allow_unused=True)
-    if found is None:
+        found = torch.autograd.grad(scores.sum(), points, allow_unused=True)
+    if not found or any(own is None for own in found):
         raise ModelError(
             "No gradient leads from the explained output back to the input or layer. The model "
             "may detach it or run under torch.no_grad(); whyfast.nn.occlusion needs none."
