@@ -22,8 +22,7 @@ _TURNS: "WeakKeyDictionary[torch.nn.Module, threading.RLock]" = WeakKeyDictionar
 def module_of(model: Any) -> "torch.nn.Module | None":
     """The module that a model is, or that it is a method of."""
     library, owner = sys.modules.get("torch"), getattr(model, "__self__", model)
-    found: Any = owner if library is not None and isinstance(owner, library.nn.Module) else None
-    return found  # type: ignore[no-any-return]
+    return owner if library is not None and isinstance(owner, library.nn.Module) else None
 
 
 @contextmanager
@@ -69,4 +68,4 @@ def tensor_in(answer: Any, source: str = "The model") -> "torch.Tensor":
         found = found[0]
     if not isinstance(found, library.Tensor):
         raise ModelError(f"{source} must return a tensor, not {type(answer).__name__}.")
-    return found  # type: ignore[no-any-return]
+    return found

@@ -234,8 +234,8 @@ class Question:
         if isinstance(values, Tensor):
             return as_array(values)
         parts = [own.to("cpu", torch.promote_types(own.dtype, torch.float32)) for own in values]
-        empty = np.empty(self.inputs.main.shape) if not parts else None
-        return np.concatenate([own.numpy() for own in parts] or [empty], dtype=np.float64)
+        arrays = [own.numpy() for own in parts] or [np.empty(self.inputs.main.shape)]
+        return np.concatenate(arrays, dtype=np.float64)
 
     def names(self, targets: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
         """What a result calls each of some targets."""

@@ -79,7 +79,7 @@ class TensorAttribution(Attribution):
     table: Table = field(init=False, default=property(lambda self: self._flat.table))  # type: ignore[assignment]
     features: tuple[Feature, ...] = field(
         init=False,
-        default=property(lambda self: self._flat.features),  # type: ignore[assignment]
+        default=property(lambda self: self._flat.features),  # type: ignore[arg-type]
     )
 
     def __post_init__(self) -> None:
