@@ -85,13 +85,22 @@ class Question:
             choose: Whether these are the inputs' own points, whose top outputs are the default
                 targets. Each input must be scored so before it is scored at any other point.
         """
+        return self._own(self.outputs(points, rows), rows, choose)
+
+    def outputs(self, points: Tensor, rows: Rows) -> Tensor:
+        """All (m, k) outputs of points, on the explained scale. A unit is the only one."""
         x = points if self.layer is None else self.inputs.take(rows)
         replaced = {} if self.layer is None else {self.layer: points}
         if self._unit is not None:
-            return self.network.units(x, rows, [self._unit], replaced=replaced)[:, 0]
+            return self.network.units(x, rows, [self._unit], replaced=replaced)
         output = self.network.run(x, rows, replaced=replaced).output
         assert output is not None
-        return self.picked(output, rows, choose=choose)
+        return self._scaled(output)
+
+    def choose(self, outputs: Tensor, rows: Rows) -> None:
+        """Settle the default targets of some inputs, from their own `outputs`."""
+        if self._takes_top:
+            self.targets[rows] = outputs.argmax(dim=1)
 
     def scores_behind(self, layer: Layer, rows: slice) -> tuple[Tensor, Tensor]:
         """The inputs' own scores, and the output of a layer to which their gradients lead back."""
@@ -136,10 +145,12 @@ class Question:
 
     def picked(self, output: Tensor, rows: Rows, *, choose: bool = False) -> Tensor:
         """The (m,) scores in the model's output."""
-        output = self._scaled(output)
-        if choose and self._takes_top:
-            self.targets[rows] = output.argmax(dim=1)
-        return output.gather(1, chosen(self.targets, rows)[:, None].clone())[:, 0]
+        return self._own(self._scaled(output), rows, choose)
+
+    def _own(self, outputs: Tensor, rows: Rows, choose: bool) -> Tensor:
+        if choose:
+            self.choose(outputs, rows)
+        return outputs.gather(1, chosen(self.targets, rows)[:, None].clone())[:, 0]
 
     def _scaled(self, output: Tensor) -> Tensor:
         """The model's output as (m, k), on the explained scale."""
