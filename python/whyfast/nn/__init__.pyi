@@ -15,4 +15,6 @@ from .paths import (
     integrated_gradients as integrated_gradients,
 )
 from .principal import embeddings as embeddings
+from .rules.differences import deep_shap as deep_shap, deeplift as deeplift
+from .rules.relevance import lrp as lrp
 from .visualization import top_examples as top_examples, visualize as visualize
