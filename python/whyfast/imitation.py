@@ -20,7 +20,9 @@ from whyfast.typing import Data, Floats, Integers
 MOST_OUTPUTS = 256
 """The most classes or outputs. A tree's histograms grow with them."""
 
-_MOST_UNDECLARED_CLASSES = 20
+MOST_UNDECLARED_CLASSES = 20
+"""The most whole numbers from a plain function that count as classes."""
+
 _MOST_HELD_OUT = 50_000
 _BLOCK_ROWS = 2**16
 
@@ -59,7 +61,9 @@ class Answers:
         """
         estimator, bound = recognise(model)
         scale = output or bound or ("label" if target is None else None)
-        adapted = adapt(model, [table, *beside], job, output=scale, target=target)
+        adapted = adapt(
+            model, [table, *beside], job, output=scale, target=target, presumed=not output
+        )
         matrix = table.matrix()
         values = np.empty((len(table), adapted.core.outputs))
         for first in range(0, len(table), _BLOCK_ROWS):
@@ -70,7 +74,7 @@ class Answers:
         undeclared = isinstance(estimator, Function) and scale == "label" and not numbers
         if undeclared and (values == values.round()).all():
             found = np.unique(values).tolist()
-            numbers = found if output or len(found) <= _MOST_UNDECLARED_CLASSES else []
+            numbers = found if output or len(found) <= MOST_UNDECLARED_CLASSES else []
         if (count := len(numbers) or values.shape[1]) > MOST_OUTPUTS:
             raise InputError(
                 f"The model has {count:,} classes or outputs, and rules can tell apart at most "
@@ -136,15 +140,14 @@ class Lesson:
         target: Any = None,
     ) -> "Lesson":
         """Read X, hold out a share of its rows at random, and ask the model for all of them."""
-        share, table = between("holdout", holdout, 0, 0.9), read_rows(model, X)
+        table = read_rows(model, X)
         if not len(table):
             raise InputError("X has no rows. Pass the rows on which to imitate the model.")
         counted = np.arange(len(table))
         if (scaled := row_weights("sample_weight", weights, len(table))) is not None:
             scaled = scaled / scaled.max()
             scaled, counted = scaled / scaled.mean(), np.flatnonzero(scaled)
-        count = min(round(share * len(counted)), len(counted) - 1, _MOST_HELD_OUT)
-        held_out = np.sort(np.random.default_rng(seed).choice(counted, count, replace=False))
+        held_out = held_out_of(counted, holdout, seed)
         return cls(table, Answers.of(model, table, job, output, target), scaled, held_out)
 
     def taught(self) -> NDArray[np.uint32]:
@@ -171,3 +174,10 @@ class Lesson:
         else:
             found = Fidelity.of_amounts(self.truth(rows), predictions, weights)
         return found._asdict() | {"held_out": rows, "classes": classes, "schema": self.table.schema}
+
+
+def held_out_of(rows: Integers, holdout: float, seed: int) -> Integers:
+    """A random share of some positions, ascending. At least one is left to learn from."""
+    share = between("holdout", holdout, 0, 0.9)
+    count = min(round(share * len(rows)), len(rows) - 1, _MOST_HELD_OUT)
+    return np.sort(np.random.default_rng(seed).choice(rows, count, replace=False))
