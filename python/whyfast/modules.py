@@ -5,16 +5,22 @@ Nothing here imports torch before it is given a module, which means that the use
 
 import sys
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 from weakref import WeakKeyDictionary
 
 from whyfast.errors import ModelError
 
 if TYPE_CHECKING:
     import torch
+
+Form = Literal["logits", "sigmoids", "probabilities", "logarithms"]
+"""What a classifier's output holds. Sigmoids are the probabilities of its last linear layer."""
+
+_SLACK = 0.01
+"""How far a sum of probabilities in half precision may overshoot."""
 
 _TURNS: "WeakKeyDictionary[torch.nn.Module, threading.RLock]" = WeakKeyDictionary()
 
@@ -69,3 +75,52 @@ def tensor_in(answer: Any, source: str = "The model") -> "torch.Tensor":
     if not isinstance(found, library.Tensor):
         raise ModelError(f"{source} must return a tensor, not {type(answer).__name__}.")
     return found
+
+
+def form_of(
+    module: "torch.nn.Module", run: "Callable[[], torch.Tensor]"
+) -> "tuple[torch.Tensor, Form]":
+    """The (n, k) output that `run` gets of a module, and what it holds.
+
+    That shows in how it follows from the last linear layer's output, or else in its range.
+    """
+    import torch
+
+    last: list[torch.Tensor] = []
+
+    def keep(_layer: Any, _inputs: Any, output: torch.Tensor) -> None:
+        last[:] = [output.detach().clone()]
+
+    with evaluating(module), ExitStack() as hooks:
+        for part in module.modules():
+            if isinstance(part, torch.nn.Linear):
+                hooks.enter_context(part.register_forward_hook(keep))
+        output = run()
+    found = output.detach().cpu().double()
+    rounding = 16 * torch.finfo(output.dtype).eps if output.is_floating_point() else 0.0
+    if last and last[0].numel() == found.numel():
+        linear = last[0].cpu().double().reshape(found.shape)
+        if torch.equal(linear, found):
+            return output, "logits"
+        if torch.allclose(linear.sigmoid(), found, rtol=0, atol=rounding):
+            return output, "sigmoids"
+        if torch.allclose(torch.nn.functional.logsigmoid(linear), found, rounding, rounding):
+            return output, "logarithms"
+    if ((found - 0.5).abs() <= 0.5 + min(rounding, _SLACK)).all():
+        return output, "probabilities"
+    is_normalised = found.shape[1] > 1 and (found.logsumexp(dim=1).abs() <= rounding).all()
+    return output, "logarithms" if is_normalised else "logits"
+
+
+def probabilities(output: "torch.Tensor", form: Form) -> "torch.Tensor":
+    """The probabilities that an (n, k) output stands for, with their gradients."""
+    if form == "logits":
+        return output.softmax(dim=1) if output.shape[1] > 1 else output.sigmoid()
+    if form == "logarithms":
+        return output.exp()
+    if ((output - 0.5).abs() > 0.5 + _SLACK).any():
+        raise ModelError(
+            "The module's first outputs lay from 0 to 1 and were taken for probabilities, but "
+            "later ones do not. End it in a Sigmoid or Softmax if they are logits."
+        )
+    return output

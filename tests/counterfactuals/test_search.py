@@ -63,7 +63,7 @@ def test_the_models_own_predict_gives_the_other_class_and_needs_every_edit(name,
     model, X = CLASSIFIERS[name]().fit(train, y), train[:25]
     result, own = wf.counterfactuals(model, X, background=train), model.predict(X)
     assert result.method == (
-        "tree" if name in TREES else "linear" if name == "logistic" else "callback"
+        "tree" if name in TREES else {"logistic": "linear", "svc": "native"}.get(name, "callback")
     )
     assert result.rows.dtype == dtype
     assert_array_equal(result.rows, result.values)

@@ -1,12 +1,13 @@
 """Which output of a model is explained, and what it is called."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
-from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
+from sklearn.model_selection import GridSearchCV
 from sklearn.multioutput import MultiOutputClassifier
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
@@ -88,12 +89,6 @@ def test_labels_are_numbered_by_class_and_a_regressors_are_its_predictions():
     assert assert_predicts(model, X, model.predict(X), output="label").classes == []
 
 
-def test_a_moved_decision_threshold_is_respected():
-    model = FixedThresholdClassifier(LogisticRegression(), threshold=0.8).fit(X, Y > 0)
-    assert_predicts(model, X, model.predict(X), "callback", output="label", read=False)
-    assert adapted(model, output="label").kind == "callback"
-
-
 def test_a_classifier_of_several_targets_has_an_output_for_each():
     model = MultiOutputClassifier(LogisticRegression()).fit(X, X[:, :2] > 0)
 
@@ -157,3 +152,9 @@ def test_the_check_finds_the_one_row_with_a_missing_value(monkeypatch):
     rows[1, 0] = np.nan
     assert adapted(model).kind == "tree"
     assert adapt(model, [read_rows(model, rows)], _core.Job(1)).kind == "callback"
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_model_fitted_with_names_takes_arrays_without_warnings():
+    model = KNeighborsRegressor().fit(pd.DataFrame(X, columns=list("abcd")), Y)
+    assert wf.shapley(model, X[:1], background=X[:3]).feature_names == list("abcd")

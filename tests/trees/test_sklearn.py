@@ -86,14 +86,9 @@ def test_each_kind_of_classifier_gives_its_probability(model):
     assert_predicts(model.fit(X, y > 1), X, probability_of(model)(X), atol=1e-12)
 
 
-@pytest.mark.parametrize(
-    "model",
-    [REGRESSORS["boosting"](init=Ridge()), BaggingRegressor(Ridge(), 2)],
-    ids=["init", "bag"],
-)
-def test_an_ensemble_with_other_models_in_it_is_called(model):
+def test_boosting_that_starts_from_another_model_is_called():
     X, y = numbers()
-    assert_enumerates(model.fit(X, y), X[:1], X[:9], method="exact")
+    assert_enumerates(REGRESSORS["boosting"](init=Ridge()).fit(X, y), X[:1], X[:9], method="exact")
 
 
 def test_a_forest_of_several_targets_has_an_output_for_each():

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from whyfast._core import (
     anchors as anchors,
+    combination as combination,
     counterfactuals as counterfactuals,
     effects as effects,
     importance as importance,
@@ -15,6 +16,7 @@ from whyfast._core import (
     lime as lime,
     linear as linear,
     link as link,
+    network as network,
     owen as owen,
     prototypes as prototypes,
     rule as rule,

@@ -9,7 +9,7 @@ from whyfast.models.inputs import (
     read_inputs,
     read_rows,
 )
-from whyfast.models.network import as_function, is_module
+from whyfast.models.module import as_function, is_module
 from whyfast.models.trees.files import load_model
 
 __all__ = [

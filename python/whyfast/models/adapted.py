@@ -8,7 +8,7 @@ import numpy as np
 
 from whyfast import _core
 from whyfast.errors import InputError, UnreadableModelError
-from whyfast.models.callback import Callback, LabelCallback
+from whyfast.models.callback import Callback, LabelCallback, without_names
 from whyfast.models.circuit import Feed
 from whyfast.models.estimator import Estimator, Function, Output, Structure
 from whyfast.models.outputs import Choice, choose_scale
@@ -37,10 +37,11 @@ class Model:
         output: The scale.
         output_names: The class or number of each output; None for a lone output without a name.
         classes: What the numbers of the `label` output stand for. Empty if they are amounts.
-        kind: How `core` predicts.
+        kind: How `core` predicts. "native" is for all that is read but neither trees nor linear.
         additive: Whether the output is the sum of the trees or of the linear terms.
         unread: Why the model is called rather than read, as a sentence.
         structure: What `core` was made from, if the model was read.
+        summands: Where the output is a sum of both trees and linear terms, the model of each.
     """
 
     core: _core.Model
@@ -48,10 +49,11 @@ class Model:
     output: Output
     output_names: tuple[Any, ...]
     classes: list[Any] = field(default_factory=list)
-    kind: Literal["tree", "linear", "callback"] = "callback"
+    kind: Literal["tree", "linear", "native", "callback"] = "callback"
     additive: bool = False
     unread: str = ""
     structure: Structure | None = None
+    summands: tuple[_core.Model, ...] = ()
 
     def admits(self, table: Table) -> bool:
         """Whether `core` stands for the original on all values of a table. Cheap for few rows.
@@ -106,7 +108,7 @@ def adapt(
         scale = choose_scale(estimator, bound if output is None else output, additive)
         if isinstance(estimator, SavedModel):
             return _from_file(estimator, tables, job, scale, target)
-        structure, unread = _read(estimator, tables[0].schema, job) if read else (None, "")
+        structure, unread = _read(estimator, scale, tables[0].schema, job) if read else (None, "")
         learns = estimator.learns_from_rows and scale != "raw"
         rows = _sample(tables, _CHECKED_ROWS if structure or learns else 1)
         if structure is not None and (row := _stray(structure, tables)) is not None:
@@ -137,9 +139,11 @@ def adapt(
     return replace(adapted, unread=unread)
 
 
-def _read(estimator: Estimator, schema: Schema, job: _core.Job) -> tuple[Structure | None, str]:
+def _read(
+    estimator: Estimator, scale: Output, schema: Schema, job: _core.Job
+) -> tuple[Structure | None, str]:
     try:
-        return estimator.read(Feed.of(schema, job)), ""
+        return estimator.structure(Feed.of(schema, job), scale), ""
     except UnreadableModelError as reason:
         return None, str(reason)
 
@@ -152,8 +156,20 @@ def _count(structure: Structure, scale: Output) -> int:
 def _native(called: Model, structure: Structure, choice: Choice) -> Model | None:
     if (head := choice.head(structure, called.output)) is None:
         return None
-    core, kind = structure.model(head), structure.kind
-    return replace(called, core=core, kind=kind, additive=head.is_affine, structure=structure)
+    # The constant of a complement belongs to the sum, so only the first summand gets it.
+    heads = (
+        head,
+        replace(choice, complement_of=choice.complement_of and 0.0).head(structure, called.output),
+    )
+    summands = structure.summands() if head.is_affine else ()
+    return replace(
+        called,
+        core=structure.model(head),
+        kind=structure.kind,
+        additive=head.is_affine and structure.kind != "native",
+        structure=structure,
+        summands=tuple(part.model(own) for part, own in zip(summands, heads, strict=False) if own),
+    )
 
 
 def _from_file(
@@ -180,16 +196,11 @@ def _matches(native: Model, rows: Floats, expected: Floats, job: _core.Job) -> b
     if not len(rows):
         return True
     found = native.core.predict(rows, job)
-    allowed: Any = native.structure.rounding(rows)
     if native.output == "label" and native.structure.scales.cut is not None:
         return bool((found == expected).all())
-    if not native.additive:
-        # No link is much steeper than its value is large, and each rounds once more.
-        size = np.maximum(np.abs(expected), 1)
-        allowed = 2 * (allowed + 2 * native.structure.epsilon) * size
-    elif native.output == "probability":
-        allowed += native.structure.epsilon
-    return bool((np.abs(found - expected) <= allowed).all())
+    is_linked = not native.additive
+    allowed = native.structure.tolerance(rows, expected, native.output, is_linked=is_linked)
+    return found.shape == expected.shape and bool((np.abs(found - expected) <= allowed).all())
 
 
 def _stray(structure: Structure, tables: Sequence[Table]) -> Floats | None:
@@ -211,6 +222,8 @@ def _callback(estimator: Estimator, scale: Output, schema: Schema, *, presumed: 
     presumed = presumed and scale == "label"
     predictor = estimator.presumed_labeller() if presumed else estimator.predictor(scale)
     assert predictor is not None
+    if not schema.container.is_frame and estimator.names() is not None:
+        predictor = without_names(predictor)
     if scale != "label":
         return Callback(predictor, schema, probabilities=scale == "probability")
     return LabelCallback(predictor, schema, _labels(estimator))

@@ -1,5 +1,6 @@
 """Calling the user's model: numeric rows in, a checked (n, k) block out."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,19 @@ import numpy as np
 from whyfast.errors import ModelError
 from whyfast.models.estimator import Predictor
 from whyfast.tables import Schema
-from whyfast.typing import Floats
+from whyfast.typing import Data, Floats
+
+
+def without_names(predictor: Predictor) -> Predictor:
+    """The function of a model that was fitted with names, for rows that the user gave without."""
+
+    def predict(data: Data) -> Any:
+        # scikit-learn would say so for each of many batches, none of them the user's own.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "X does not have valid feature names")
+            return predictor(data)
+
+    return predict
 
 
 class Callback:

@@ -1,10 +1,12 @@
 """What whyfast needs to know of a model, whichever library it comes from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
+
+import numpy as np
 
 from whyfast import _core
 from whyfast.errors import UnreadableModelError
@@ -29,7 +31,8 @@ class Scales:
 
     Attributes:
         links: The link to each scale that has a native form.
-        cut: For a classifier, the value of a lone margin above which the second class wins.
+        cut: For a classifier, the value of a lone margin above which the second class wins. The
+            margin is taken after the link to the label, if there is one.
     """
 
     links: Mapping[Output, "_core.link.Link"]
@@ -42,6 +45,24 @@ class Scales:
         if link is not None:
             links |= {"probability": link} if classifies else {"prediction": link, "label": link}
         return cls(links, 0.0 if classifies else None)
+
+    @classmethod
+    def only(cls, scale: Output, cut: float | None = None) -> "Scales":
+        """For margins that are the outputs on one scale."""
+        return cls({scale: _core.link.Link.identity()}, cut)
+
+    @classmethod
+    def predicting(cls, link: "_core.link.Link | None" = None) -> "Scales":
+        """For a regressor that has no output but its prediction."""
+        scales: tuple[Output, ...] = ("raw", "prediction", "label")
+        return cls(dict.fromkeys(scales, link or _core.link.Link.identity()))
+
+    def label(self, margins: int, scale: Output) -> "_core.link.Head | None":
+        """The head that gives the number of the winning class, if that is what the scale means."""
+        if scale != "label" or self.cut is None:
+            return None
+        link = self.links.get(scale, _core.link.Link.identity())
+        return _core.link.Head.label(margins, link, self.cut)
 
 
 def link_of_loss(loss: Any) -> "_core.link.Link | None":
@@ -61,14 +82,14 @@ class Structure(ABC):
     """A model read into the core, as a function of a schema's own columns.
 
     Attributes:
-        kind: Which exact methods apply.
-        margins: The number of values that add up. A binary classifier has its positive class's.
+        kind: Which exact methods apply. None do to one that is only "native".
+        margins: The number of values before the link. A binary classifier has its positive class's.
         scales: How outputs follow from them.
         domain: The values that the model takes.
         epsilon: The relative rounding error of one of the model's own operations.
     """
 
-    kind: ClassVar[Literal["tree", "linear"]]
+    kind: ClassVar[Literal["tree", "linear", "native"]]
     margins: int
     scales: Scales
     domain: Domain
@@ -76,14 +97,34 @@ class Structure(ABC):
 
     @abstractmethod
     def model(self, head: "_core.link.Head") -> _core.Model:
-        """The native model that reports what `head` makes of the margins.
+        """The native model that reports what `head` makes of the margins."""
 
-        An affine head is folded into the model, whose own head is then the identity.
+    def summands(self) -> Sequence["Structure"]:
+        """Trees and linear terms whose margins add up to its own, if it is made of both."""
+        return ()
+
+    def tolerance(self, rows: Floats, outputs: Floats, scale: Output, *, is_linked: bool) -> Any:
+        """How far rounding may move the model's own outputs for some rows.
+
+        Errors pass through layers and steps, which may cost a third of the digits.
         """
+        return self.epsilon ** (2 / 3) * max(np.abs(outputs).max(), scale == "probability")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Additive(Structure):
+    """A sum of trees or of linear terms. An affine head is folded in, so it still adds up."""
 
     @abstractmethod
     def rounding(self, rows: Floats) -> float:
         """How far rounding may move the model's own margins for these rows."""
+
+    def tolerance(self, rows: Floats, outputs: Floats, scale: Output, *, is_linked: bool) -> Any:
+        """The rounding of the margins, carried through the link."""
+        if is_linked:
+            # No link is much steeper than its value is large, and each rounds once more.
+            return 2 * (self.rounding(rows) + 2 * self.epsilon) * np.maximum(np.abs(outputs), 1)
+        return self.rounding(rows) + self.epsilon * (scale == "probability")
 
 
 class Estimator:
@@ -160,12 +201,16 @@ class Estimator:
         """
         return nullcontext()
 
-    def read(self, feed: Feed) -> Structure:
-        """Its structure over the schema's columns, which reach it as `feed`.
+    def structure(self, feed: Feed, scale: Output) -> Structure:
+        """Its structure for a scale, over the schema's columns, which reach it as `feed`.
 
         Raises:
             UnreadableModelError: With the reason, as a sentence.
         """
+        return self.read(feed)
+
+    def read(self, feed: Feed) -> Structure:
+        """The same, for a model whose one structure serves all its scales."""
         raise UnreadableModelError(
             f"The structure of a {type(self.model).__name__} cannot be read."
         )

@@ -1,29 +1,24 @@
-"""scikit-learn's linear models, read as one term for each of the schema's columns.
+"""Linear models, read as one term for each of the schema's columns.
 
 Behind a Pipeline, what is a straight line of a column becomes its weight, and what takes few values
-becomes a table. Only the rest, such as a logarithm or a spline, is left to the real transformers.
+becomes a table.
 """
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from whyfast import _core
-from whyfast.errors import InputError, UnreadableModelError
-from whyfast.models.circuit import Feed, Pieces, Wire, piecewise
-from whyfast.models.circuit.pieces import probing
-from whyfast.models.circuit.wires import Circuit, Values
-from whyfast.models.estimator import Estimator, Output, Predictor, Scales, Structure, link_of_loss
+from whyfast.models.circuit import Curves, Feed, Terms
+from whyfast.models.estimator import Additive, Estimator, Output, Predictor, Scales, link_of_loss
 from whyfast.models.expected import NUMBER, Expected
 from whyfast.typing import Floats
 
-# A slope is measured over this distance, which is long enough for any offset to round away.
-_FAR = 2.0**80
-
 _MODULES = ("sklearn.linear_model.", "sklearn.discriminant_analysis", "sklearn.svm.")
+
+_Table = tuple[int, Floats, Floats]
 
 
 def is_linear(model: Any) -> bool:
@@ -34,54 +29,90 @@ def is_linear(model: Any) -> bool:
     return derives and not pairwise and hasattr(model, "coef_") and hasattr(model, "intercept_")
 
 
-@dataclass(frozen=True)
-class _Curves:
-    """The terms that only the real transformers can compute: each column's wires and weights."""
-
-    circuit: Circuit
-    terms: dict[int, list[tuple[Wire, Floats]]]
-
-    def __call__(self, rows: Floats) -> Floats:
-        with probing():
-            values, accepted = self.circuit.run({at: rows[:, at] for at in self.terms}, exact=True)
-            margins = np.hstack([_summed(own, values) for own in self.terms.values()])
-        fine = np.logical_and.reduce([*accepted.values(), np.isfinite(margins).all(axis=1)])
-        if not fine.all():
-            row = self.circuit.schema.describe(rows[fine.argmin()])
-            raise InputError(f"The Pipeline gives its model NaN or infinity for ({row}).")
-        return margins
+def as_array(matrix: Any) -> Any:
+    """Fitted numbers, which may be sparse, as an array with two axes."""
+    return np.atleast_2d(matrix.toarray() if hasattr(matrix, "toarray") else matrix)
 
 
 @dataclass(frozen=True, kw_only=True)
-class LinearStructure(Structure):
+class Linear(Additive):
     """A sum of terms.
 
     Attributes:
         weights: Of shape (columns, margins).
         intercepts: One for each margin.
         steps: Tables of further terms: a column, where its steps start, and their margins.
-        curves: All other terms.
+        curves: All other terms, with a row of weights for each.
         offsets: A bound on the constants among the model's own terms, which may cancel.
     """
 
     weights: Floats
     intercepts: Floats
-    steps: Sequence[tuple[int, Floats, Floats]]
-    curves: _Curves
+    steps: Sequence[_Table]
+    curves: Sequence[tuple[Curves, Floats]]
     offsets: float
     kind = "linear"
 
+    @classmethod
+    def over(cls, feed: Feed, weights: Any, intercepts: Any, scales: Scales) -> Self:
+        """The model with a row of `weights`, (wires, margins), for each wire of a feed."""
+        terms = Terms.of(feed, weights)
+        lines, curves, weights = terms.lines, terms.curves, weights.astype(np.float64)
+        slopes, own = np.zeros((terms.width, weights.shape[1])), weights[lines.places]
+        np.add.at(slopes, lines.columns, lines.slopes[:, None] * own)
+        steps = [(s.column, s.starts, s.values @ weights[s.places]) for s in terms.steps]
+        for at in np.flatnonzero(np.isfinite(lines.missing)):
+            table = np.outer([0.0, lines.missing[at] - lines.offsets[at]], own[at])
+            steps.append((int(lines.columns[at]), np.array([-np.inf]), table))
+        constants = [np.abs(lines.offsets) @ np.abs(own), intercepts, *(s[2] for s in steps)]
+        return cls(
+            weights=slopes,
+            intercepts=lines.offsets @ own + np.asarray(intercepts, np.float64),
+            steps=_merged(steps),
+            curves=[(curves, weights[curves.places])] if curves.wires else [],
+            offsets=sum(np.abs(each).max() for each in constants),
+            margins=weights.shape[1],
+            scales=scales,
+            domain=terms.domain,
+            epsilon=terms.epsilon,
+        )
+
+    @classmethod
+    def summed(cls, parts: Sequence[tuple[Self, Floats]], intercepts: Floats, **facts: Any) -> Self:
+        """Weighted sums of several."""
+        factors = np.vstack([weights for _, weights in parts])
+        return cls(
+            weights=np.hstack([part.weights for part, _ in parts]) @ factors,
+            intercepts=np.hstack([part.intercepts for part, _ in parts]) @ factors + intercepts,
+            steps=_merged((*s[:2], s[2] @ weights) for part, weights in parts for s in part.steps),
+            curves=[(c, own @ weights) for part, weights in parts for c, own in part.curves],
+            offsets=sum(part.offsets * np.abs(weights).sum() for part, weights in parts)
+            + np.abs(intercepts).max(),
+            **facts,
+        )
+
     def model(self, head: "_core.link.Head") -> _core.Model:
         """The native model."""
-        curves = (list(self.curves.terms), self.curves) if self.curves.terms else None
+        curves = (self._curved(), self._curve_margins) if self.curves else None
         return _core.linear.model(self.weights, self.intercepts, self.steps, curves, head)
 
     def rounding(self, rows: Floats) -> float:
         """A share of the size of all the terms."""
-        size = (np.abs(np.nan_to_num(rows, posinf=0, neginf=0)) @ np.abs(self.weights)).max()
-        if self.curves.terms:
-            size += np.abs(self.curves(rows)).sum(axis=1).max()
+        size = (np.where(np.isfinite(rows), np.abs(rows), 0) @ np.abs(self.weights)).max()
+        size += sum((np.abs(curves(rows)) @ np.abs(own)).max() for curves, own in self.curves)
         return float(self.epsilon * (16 + np.sqrt(len(self.weights))) * (size + self.offsets))
+
+    def _curved(self) -> list[int]:
+        return sorted({column for curves, _ in self.curves for column in curves.columns})
+
+    def _curve_margins(self, rows: Floats) -> Floats:
+        """The margins of each column that has curves, side by side."""
+        margins = np.zeros((len(rows), len(self._curved()), self.margins))
+        for curves, weights in self.curves:
+            values, columns = curves(rows), np.array(curves.columns)
+            for at, column in enumerate(self._curved()):
+                margins[:, at] += values[:, columns == column] @ weights[columns == column]
+        return margins.reshape(len(rows), -1)
 
 
 class LinearEstimator(Estimator):
@@ -104,37 +135,16 @@ class LinearEstimator(Estimator):
         """What it knows of each of its columns."""
         return [NUMBER] * int(self.model.coef_.shape[-1])
 
-    def read(self, feed: Feed) -> LinearStructure:
+    def read(self, feed: Feed) -> Linear:
         """Its coefficients."""
-        model, feed = self.model, feed.numeric()
-        dense = model.coef_.toarray() if hasattr(model.coef_, "toarray") else model.coef_
-        weights = np.ascontiguousarray(np.atleast_2d(dense).T, np.float64)
-        if len(weights) != len(feed.wires):
-            name = type(model).__name__
-            raise UnreadableModelError(
-                f"{name} reads {len(weights)} columns, not {len(feed.wires)}."
-            )
-        feed.require(float(np.finfo(np.float64).max), missing=False)
-        circuit, pieces = feed.circuit, piecewise(feed.circuit)
-        intercepts = np.zeros(weights.shape[1]) + np.asarray(model.intercept_, np.float64)
-        slopes, tables, curves = _terms(feed, weights, pieces)
-        wires = [*feed.wires, *(wire for joint in circuit.joints for wire in joint.inputs)]
-        types = {dense.dtype, np.dtype(np.float64), *(wire.dtype for wire in wires)}
+        return Linear.over(feed, as_array(self.model.coef_).T, self.model.intercept_, self.scales())
+
+    def scales(self) -> Scales:
+        """How outputs follow from its margins."""
         scales = Scales.of(self._link(), classifies=self.classes() is not None)
-        if scales.cut is None and hasattr(model, "decision_function"):
-            # An outlier detector predicts the sign of its margin.
-            scales = Scales({"raw": scales.links["raw"]})
-        return LinearStructure(
-            weights=slopes,
-            intercepts=intercepts,
-            steps=[(at, pieces.starts[at], table) for at, table in tables.items()],
-            curves=_Curves(circuit, curves),
-            offsets=sum(np.abs(own).max() for own in [intercepts, *tables.values()]),
-            margins=len(intercepts),
-            scales=scales,
-            domain=pieces.domain,
-            epsilon=max(1e-14, *(float(np.finfo(own).eps) for own in types if own.kind == "f")),
-        )
+        # An outlier detector predicts the sign of its margin.
+        is_detector = scales.cut is None and hasattr(self.model, "decision_function")
+        return Scales.only("raw") if is_detector else scales
 
     def _link(self) -> "_core.link.Link | None":
         model, links, classes = self.model, _core.link.Link, self.classes()
@@ -142,51 +152,18 @@ class LinearEstimator(Estimator):
             return (
                 link_of_loss(model._base_loss) if hasattr(model, "_base_loss") else links.identity()
             )
-        # Other classifiers calibrate, clip or normalise their scores in other ways.
-        if hasattr(model, "support_") or getattr(model, "loss", "log_loss") != "log_loss":
+        # Other classifiers clip or normalise their scores in other ways.
+        if getattr(model, "loss", "log_loss") != "log_loss":
             return None
         if len(classes) == 2:
             return links.logistic(1.0)
         return None if hasattr(model, "loss") else links.softmax()
 
 
-def _terms(
-    feed: Feed, weights: Floats, pieces: Pieces
-) -> tuple[Floats, dict[int, Floats], dict[int, list[tuple[Wire, Floats]]]]:
-    """The slope of each column, and the tables and curves of those that have any."""
-    circuit = feed.circuit
-    if tuple(feed.wires) == circuit.roots:
-        return weights, {}, {}
-    slopes = np.zeros((len(circuit.roots), weights.shape[1]))
-    lines = {w.column for w in feed.wires if w.shape == "affine" and not w.is_raw}
-    with probing():
-        ends, accepted = circuit.run({at: np.array([0.0, _FAR]) for at in lines})
-    values = dict(pieces.values)
-    tabled: defaultdict[int, list[tuple[Wire, Floats]]] = defaultdict(list)
-    curves: defaultdict[int, list[tuple[Wire, Floats]]] = defaultdict(list)
-    for wire, weight in zip(feed.wires, weights, strict=True):
-        if wire.is_raw:
-            slopes[wire.column] += weight
-        elif wire.shape == "steps":
-            tabled[wire.column].append((wire, weight))
-        elif wire.shape == "affine" and accepted[wire.column].all():
-            start, end = ends[wire]
-            slopes[wire.column] += weight * (end - start) / _FAR
-            values[wire] = np.append(np.full(len(values[wire]) - 1, start), values[wire][-1])
-            tabled[wire.column].append((wire, weight))
-        else:
-            curves[wire.column].append((wire, weight))
-    # What is not finite in a table is outside the domain.
-    with np.errstate(all="ignore"):
-        tables = {at: _summed(own, values) for at, own in tabled.items()}
-    return (
-        slopes,
-        {at: np.nan_to_num(t, posinf=0, neginf=0) for at, t in tables.items()},
-        dict(curves),
-    )
-
-
-def _summed(terms: list[tuple[Wire, Floats]], values: dict[Wire, Values]) -> Floats:
-    wires, weights = zip(*terms, strict=True)
-    total: Floats = np.column_stack([values[wire] for wire in wires]) @ np.array(weights)
-    return total
+def _merged(tables: Iterable[_Table]) -> list[_Table]:
+    """With the tables of the same steps added up."""
+    merged: dict[tuple[int, bytes], _Table] = {}
+    for column, starts, values in tables:
+        key = column, starts.tobytes()
+        merged[key] = column, starts, values + merged[key][2] if key in merged else values
+    return list(merged.values())

@@ -94,8 +94,8 @@ class Choice:
     def head(self, structure: Structure, scale: Output) -> "_core.link.Head | None":
         """The same choice for a native model, if it has a native form."""
         heads, scales = _core.link.Head, structure.scales
-        if scale == "label" and scales.cut is not None:
-            return heads.label(structure.margins, _core.link.Link.identity(), scales.cut)
+        if (label := scales.label(structure.margins, scale)) is not None:
+            return label
         link = scales.links.get(scale)
         if link is None or max(self.columns) >= structure.margins:
             return None

@@ -6,8 +6,15 @@ from typing import Any
 
 from whyfast.errors import InputTypeError
 from whyfast.models.estimator import OUTPUT_OF_METHOD, Estimator, Function, Output, Overridden
+from whyfast.models.glassbox import Weighted
+from whyfast.models.kernels import KernelRidge, SupportVectors
+from whyfast.models.layers import Perceptron
 from whyfast.models.linear import LinearEstimator, is_linear
-from whyfast.models.network import Network, is_module
+from whyfast.models.meta import ensembles
+from whyfast.models.meta.calibration import Calibrated
+from whyfast.models.meta.endings import Thresholded, TransformedTarget
+from whyfast.models.meta.members import Meta
+from whyfast.models.module import Module, is_module
 from whyfast.models.trees import sklearn
 from whyfast.models.trees.catboost import CatBoost
 from whyfast.models.trees.files import SavedModel, load_model
@@ -20,7 +27,7 @@ def recognise(model: Any) -> tuple[Estimator, Output | None]:
     """The model's adapter and, for a bound method such as `predict_proba`, the output it gives."""
     owner, method = getattr(model, "__self__", None), getattr(model, "__name__", "")
     if is_module(module := owner if method == "forward" else model):
-        return Network(module), None
+        return Module(module), None
     if owner is not None and method in OUTPUT_OF_METHOD:
         estimator = _estimator(owner)
         # What a method gives that is none of the outputs, only the function itself can stand for.
@@ -65,6 +72,15 @@ def _frozen(model: Any) -> Estimator:
     return _estimator(model.estimator)
 
 
+def _meta(kind: Callable[[Any, Callable[[Any], Estimator]], Meta]) -> Callable[[Any], Estimator]:
+    return lambda model: kind(model, _estimator)
+
+
+def _bagging(model: Any) -> Estimator:
+    is_forest = sklearn.is_plain_tree(model.estimators_[0])
+    return sklearn.Forest(model) if is_forest else ensembles.Bagging(model, _estimator)
+
+
 def _catboost(model: Any) -> Estimator:
     return CatBoost(model) if model.is_fitted() else Estimator(model)
 
@@ -76,11 +92,22 @@ _KINDS: dict[tuple[str, str], tuple[Callable[[Any], Estimator], str | None]] = {
     ("sklearn", "FrozenEstimator"): (_frozen, None),
     ("sklearn", "BaseDecisionTree"): (sklearn.Forest, "tree_"),
     ("sklearn", "BaseForest"): (sklearn.Forest, "estimators_"),
-    ("sklearn", "BaggingRegressor"): (sklearn.Forest, "estimators_"),
-    ("sklearn", "BaggingClassifier"): (sklearn.Forest, "estimators_"),
+    ("sklearn", "BaggingRegressor"): (_bagging, "estimators_"),
+    ("sklearn", "BaggingClassifier"): (_bagging, "estimators_"),
     ("sklearn", "BaseGradientBoosting"): (sklearn.GradientBoosting, "estimators_"),
     ("sklearn", "BaseHistGradientBoosting"): (sklearn.HistGradientBoosting, "_predictors"),
     ("sklearn", "IsolationForest"): (sklearn.IsolationForest, "estimators_"),
+    ("sklearn", "BaseMultilayerPerceptron"): (Perceptron, "coefs_"),
+    ("sklearn", "BaseLibSVM"): (SupportVectors, "support_"),
+    ("sklearn", "KernelRidge"): (KernelRidge, "dual_coef_"),
+    ("sklearn", "_BaseVoting"): (_meta(ensembles.Voting), "estimators_"),
+    ("sklearn", "_BaseStacking"): (_meta(ensembles.Stacking), "stack_method_"),
+    ("sklearn", "OneVsRestClassifier"): (_meta(ensembles.OneVsRest), "estimators_"),
+    ("sklearn", "_MultiOutputEstimator"): (_meta(ensembles.MultiOutput), "estimators_"),
+    ("sklearn", "CalibratedClassifierCV"): (_meta(Calibrated), "calibrated_classifiers_"),
+    ("sklearn", "BaseThresholdClassifier"): (_meta(Thresholded), "classes_"),
+    ("sklearn", "TransformedTargetRegressor"): (_meta(TransformedTarget), "regressor_"),
+    ("whyfast", "Weighted"): (Weighted, "coef_"),
     ("xgboost", "XGBModel"): (XGBoost, None),
     ("xgboost", "Booster"): (XGBoost, None),
     ("lightgbm", "LGBMModel"): (LightGBM, None),

@@ -65,11 +65,11 @@ class Wrapper(Estimator):
         """As for the final estimator."""
         return self.final.on_one_thread()
 
-    def read(self, feed: Feed) -> Structure:
+    def structure(self, feed: Feed, scale: Output) -> Structure:
         """The final estimator's structure, pulled back through the transformers."""
         if type(self.final) is not Estimator:
             from whyfast.models.circuit.transformers import transformed
 
             for step in self.steps:
                 feed = transformed(step, feed)
-        return self.final.read(feed)
+        return self.final.structure(feed, scale)

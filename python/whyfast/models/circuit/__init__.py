@@ -4,7 +4,8 @@ Such steps can be folded into the estimator, which is then a function of the tab
 """
 
 from whyfast.models.circuit.domain import Domain
-from whyfast.models.circuit.pieces import Pieces, piecewise
-from whyfast.models.circuit.wires import Feed, Wire
+from whyfast.models.circuit.pieces import piecewise
+from whyfast.models.circuit.terms import Curves, Terms
+from whyfast.models.circuit.wires import Feed
 
-__all__ = ["Domain", "Feed", "Pieces", "Wire", "piecewise"]
+__all__ = ["Curves", "Domain", "Feed", "Terms", "piecewise"]

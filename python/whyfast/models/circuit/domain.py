@@ -1,5 +1,6 @@
 """The values of each column that a model takes. On any other, the model itself raises."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -24,6 +25,21 @@ class Domain:
     missing: Booleans
     gaps: dict[int, tuple[Floats, Booleans]] = field(default_factory=dict)
 
+    @classmethod
+    def shared(cls, domains: Sequence["Domain"]) -> "Domain":
+        """What all of several models take."""
+        gaps: dict[int, tuple[Floats, Booleans]] = {}
+        for column, own in (gap for domain in domains for gap in domain.gaps.items()):
+            known = gaps.get(column, own)
+            starts = np.union1d(known[0], own[0])
+            gaps[column] = starts, _taken(*known, starts) & _taken(*own, starts)
+        return cls(
+            np.max([domain.low for domain in domains], axis=0),
+            np.min([domain.high for domain in domains], axis=0),
+            np.logical_and.reduce([domain.missing for domain in domains]),
+            gaps,
+        )
+
     @cached_property
     def is_total(self) -> bool:
         """Whether the model takes anything."""
@@ -47,7 +63,11 @@ class Domain:
                 return int(outside.argmax() // rows.shape[1])
         for column, (starts, taken) in self.gaps.items():
             values = rows[:, column]
-            refused = ~taken[np.searchsorted(starts[1:], values, "right")] & ~np.isnan(values)
+            refused = ~_taken(starts, taken, values) & ~np.isnan(values)
             if refused.any():
                 return int(refused.argmax())
         return None
+
+
+def _taken(starts: Floats, taken: Booleans, values: Floats) -> Booleans:
+    return taken[np.searchsorted(starts[1:], values, "right")]

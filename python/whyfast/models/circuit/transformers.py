@@ -62,7 +62,7 @@ def _chained(pipeline: Any, feed: Feed) -> Feed:
 
 
 def _by_columns(step: Any, feed: Feed) -> Feed:
-    chosen, feed = step._transformer_to_input_indices, _widened(feed)
+    chosen, feed = step._transformer_to_input_indices, feed.widened()
     parts = [(own, feed.select(chosen[name])) for name, own, _ in step.transformers_]
     side_by_side = _stacked(step, feed, parts)
     return replace(side_by_side, form=_form(step, sparse=step.sparse_output_))
@@ -87,20 +87,11 @@ def _form(step: Any, *, sparse: bool) -> Form:
     return "sparse" if sparse else "array"
 
 
-def _widened(feed: Feed) -> Feed:
-    """In one array with wider columns, a narrow one is wide too, also once it is picked out."""
-    narrow = [wire for wire in feed.wires if wire.dtype.kind == "f" and wire.dtype != FLOAT64]
-    if feed.form == "frame" or not narrow or feed.dtype not in (FLOAT64, OBJECT):
-        return feed
-    wide = dict(zip(narrow, feed.circuit.join(Stage(), narrow), strict=True))
-    return replace(feed, wires=[wide.get(wire, wire) for wire in feed.wires])
-
-
 def _selected(step: Any, feed: Feed) -> Feed:
     form = _form(step, sparse=feed.form == "sparse")
     if not form == feed.form == "frame":
         feed.require(np.finfo(np.float64).max, missing=get_tags(step).input_tags.allow_nan)
-    return _widened(replace(feed, form=form)).select(step.get_support(indices=True))
+    return replace(feed, form=form).widened().select(step.get_support(indices=True))
 
 
 def _mapped(step: Any, feed: Feed) -> Feed:

@@ -1,8 +1,10 @@
 """A circuit: wires that each carry a function of one column, and the stages that join them."""
 
+import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -87,7 +89,7 @@ class Circuit:
         self.schema = schema
         self.job = job
         self.joints: list[Joint] = []
-        self.roots = tuple(_root(at, column) for at, column in enumerate(schema.columns))
+        self.roots = _roots(schema)
         self.largest = np.full(len(self.roots), np.inf)
         self.takes_missing = np.ones(len(self.roots), bool)
 
@@ -164,9 +166,35 @@ class Feed:
         return cls(circuit, circuit.roots, "frame" if container.is_frame else "array")
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it is the user's own table, all of numbers, so that no wire needs a look."""
+        return self.wires is self.circuit.roots and self.circuit.schema.storages is not None
+
+    @property
+    def dtypes(self) -> frozenset[np.dtype[Any]]:
+        """The types of the wires."""
+        known = self.circuit.schema.storages if self.is_plain else None
+        return known or frozenset(wire.dtype for wire in self.wires)
+
+    @property
     def dtype(self) -> np.dtype[Any]:
         """The type of one array that holds all the wires."""
-        return np.result_type(*{wire.dtype for wire in self.wires} or {FLOAT64})
+        return np.result_type(*self.dtypes or {FLOAT64})
+
+    def forked(self) -> "Feed":
+        """The same table in a circuit of its own, for one of several models that all get it."""
+        circuit = copy.copy(self.circuit)
+        circuit.joints, circuit.largest = list(circuit.joints), circuit.largest.copy()
+        circuit.takes_missing = circuit.takes_missing.copy()
+        return replace(self, circuit=circuit)
+
+    def widened(self) -> "Feed":
+        """In one array with wider columns, a narrow one is wide too, also once it is picked out."""
+        narrow = [wire for wire in self.wires if wire.dtype.kind == "f" and wire.dtype != FLOAT64]
+        if self.form == "frame" or not narrow or self.dtype not in (FLOAT64, OBJECT):
+            return self
+        wide = dict(zip(narrow, self.circuit.join(Stage(), narrow), strict=True))
+        return replace(self, wires=[wide.get(wire, wire) for wire in self.wires])
 
     def select(self, positions: Any) -> "Feed":
         """Some of the wires."""
@@ -186,6 +214,8 @@ class Feed:
 
         A coding must keep numbers as they are, or else treat alike all that are not `known`.
         """
+        if not codings:
+            return self
         wires = list(self.wires)
         for at, coding in codings.items():
             [wires[at]] = self.circuit.join(_Coding(coding, known), [wires[at]])
@@ -193,6 +223,8 @@ class Feed:
 
     def numeric(self) -> "Feed":
         """With labels converted to numbers, as NumPy would."""
+        if self.is_plain:
+            return self
         for wire in self.wires:
             if wire.dtype.kind in "Mm":
                 name = self.circuit.schema.names[wire.column]
@@ -201,8 +233,8 @@ class Feed:
 
     def require(self, largest: float, *, missing: bool) -> None:
         """Note that the model raises on numbers of a greater size and, unless `missing`, on NaN."""
-        numbers = [w for w in self.wires if w.dtype.kind in "fiub"]
-        raw = [wire.column for wire in numbers if wire.is_raw]
+        numbers = [] if self.is_plain else [w for w in self.wires if w.dtype.kind in "fiub"]
+        raw = slice(None) if self.is_plain else [wire.column for wire in numbers if wire.is_raw]
         self.circuit.largest[raw] = np.minimum(self.circuit.largest[raw], largest)
         self.circuit.takes_missing[raw] &= missing
         self.circuit.join(
@@ -251,6 +283,11 @@ def _number(label: Any) -> float | None:
         return math.nan if is_missing(label) else float(label)
     except (TypeError, ValueError):
         return None
+
+
+@lru_cache(maxsize=4)
+def _roots(schema: Schema) -> tuple[Wire, ...]:
+    return tuple(_root(at, column) for at, column in enumerate(schema.columns))
 
 
 def _root(at: int, column: Column) -> Wire:

@@ -50,6 +50,11 @@ class NodeArrays(NamedTuple):
         return self.nodes.view(np.uint8)
 
 
+def is_plain_tree(model: Any) -> bool:
+    """Whether a model is one of scikit-learn's own trees, and of no subclass."""
+    return type(model).__module__ == "sklearn.tree._classes"
+
+
 class _SklearnTrees(Estimator):
     def expected(self) -> list[Expected] | None:
         """What it knows of each of its columns."""
@@ -116,7 +121,7 @@ class Forest(_SklearnTrees):
     def read(self, feed: Feed) -> Trees:
         """Its trees. A classifier's leaves hold the share of each class."""
         model, members = self.model, getattr(self.model, "estimators_", [self.model])
-        if members[0] is not model and type(members[0]).__module__ != "sklearn.tree._classes":
+        if members[0] is not model and not is_plain_tree(members[0]):
             raise UnreadableModelError(f"{type(model).__name__} is not made of plain trees.")
         if hasattr(model, "estimators_features_") and getattr(members[0], "_preprocessor", None):
             raise UnreadableModelError("Each of the trees codes its categories in its own way.")

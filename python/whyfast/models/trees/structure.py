@@ -1,24 +1,31 @@
 """An imported ensemble, restated over the schema's own columns."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from whyfast import _core
 from whyfast.errors import UnreadableModelError
 from whyfast.models.circuit import Feed, piecewise
-from whyfast.models.estimator import Scales, Structure
+from whyfast.models.estimator import Additive, Scales
 from whyfast.typing import Floats
 
 
 @dataclass(frozen=True, kw_only=True)
-class Trees(Structure):
+class Trees(Additive):
     """A sum of trees."""
 
     ensemble: "_core.importers.Ensemble"
     kind = "tree"
+
+    @classmethod
+    def summed(cls, parts: Sequence[tuple[Self, Floats]], intercepts: Floats, **facts: Any) -> Self:
+        """Weighted sums of several."""
+        each = [(part.ensemble, np.ascontiguousarray(weights)) for part, weights in parts]
+        return cls(ensemble=_core.importers.summed(each, intercepts.tolist()), **facts)
 
     def model(self, head: "_core.link.Head") -> _core.Model:
         """The native model."""
@@ -41,14 +48,14 @@ def trees_over(
         sums: The type in which its library adds the leaves.
     """
     feed = feed.numeric()
-    circuit, wires, job = feed.circuit, list(feed.wires), feed.circuit.job
+    circuit, wires, job = feed.circuit, () if feed.is_plain else feed.wires, feed.circuit.job
     require_width(feed, ensemble.features)
     if any(wire.shape == "curve" for wire in wires):
         raise UnreadableModelError("A transformer before the trees does not keep values in order.")
     wanted = [not w.is_raw and not circuit.schema.columns[w.column].is_categorical for w in wires]
     breaks = zip(wires, ensemble.breaks(wanted, job), strict=True) if any(wanted) else ()
     pieces = piecewise(circuit, [(wire, own) for wire, own in breaks if len(own)])
-    if tuple(wires) != circuit.roots:
+    if wires and tuple(wires) != circuit.roots:
         sources = [
             (w.column, None if w.is_raw else (pieces.starts[w.column], pieces.values[w]))
             for w in wires

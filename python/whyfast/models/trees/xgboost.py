@@ -121,7 +121,8 @@ def xgboost_trees(
     """The structure of a saved model, given the number that marks missing values, if any."""
     ensemble, circuit = saved.ensemble, feed.circuit
     require_width(feed, ensemble.features)
-    if isinstance(circuit.schema.container, Sparse) and not all(w.is_raw for w in feed.wires):
+    is_transformed = not feed.is_plain and not all(wire.is_raw for wire in feed.wires)
+    if isinstance(circuit.schema.container, Sparse) and is_transformed:
         raise UnreadableModelError(
             "XGBoost tells stored zeros from absent ones after a transformer."
         )

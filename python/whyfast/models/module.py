@@ -5,20 +5,25 @@ as it is. Probabilities and labels are made of that output only on request. Its 
 shows whether the output holds logits, probabilities or their logarithms.
 """
 
-from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from whyfast.errors import InputTypeError, ModelError
+from whyfast.errors import InputTypeError
 from whyfast.models.estimator import Function, Output, Predictor
-from whyfast.modules import evaluating, module_of, placement, tensor_in
+from whyfast.modules import (
+    Form,
+    evaluating,
+    form_of,
+    module_of,
+    placement,
+    probabilities,
+    tensor_in,
+)
 from whyfast.tables import Schema
 from whyfast.tables.arrays import Dense
 from whyfast.typing import Data, Floats
-
-Form = Literal["logits", "sigmoids", "probabilities", "logarithms"]
 
 
 def is_module(model: Any) -> bool:
@@ -29,10 +34,10 @@ def is_module(model: Any) -> bool:
 
 def as_function(model: Any, output: Output = "raw") -> Any:
     """A module as a function from arrays to arrays. Any other model stays as it is."""
-    return Network(model).predictor(output) if is_module(model) else model
+    return Module(model).predictor(output) if is_module(model) else model
 
 
-class Network(Function):
+class Module(Function):
     """A module that takes a tensor of rows."""
 
     learns_from_rows = True
@@ -56,7 +61,7 @@ class _Forward:
     """A module's output as float64, from rows on its device and in its type."""
 
     def __init__(self, module: Any) -> None:
-        self.module, self.epsilon = module, 0.0
+        self.module = module
         # TorchScript keeps only the names of its modules' classes.
         self._takes_integers = any(
             "Embedding" in getattr(part, "original_name", type(part).__name__)
@@ -64,12 +69,17 @@ class _Forward:
         )
 
     def __call__(self, data: Data) -> Floats:
+        return _floats(self.tensor(data))
+
+    def tensor(self, data: Data) -> Any:
+        """The output, with the two axes that the module may have squeezed."""
         import torch
 
         with evaluating(self.module), torch.no_grad():
-            answer = tensor_in(self._answer(data), "The module")
-        self.epsilon = torch.finfo(answer.dtype).eps if answer.is_floating_point() else 0.0
-        return _floats(answer)
+            output = tensor_in(self._answer(data), "The module")
+        if output.ndim > 1:
+            return output
+        return output.reshape(1, -1) if np.shape(data)[0] == 1 else output.reshape(-1, 1)
 
     def _answer(self, data: Data) -> Any:
         import torch
@@ -98,68 +108,17 @@ class _Classifying:
         self._form: Form | None = None
 
     def __call__(self, data: Data) -> Floats:
-        from scipy.special import expit, softmax
-
+        forward = self._forward
         if self._form is None:
-            outputs, self._form = self._first(data)
+            output, self._form = form_of(forward.module, lambda: forward.tensor(data))
         else:
-            outputs = _block(self._forward(data), data)
-        is_lone = outputs.shape[1] == 1
-        if self._goal != "probability" and not is_lone:
-            return outputs
-        if self._goal == "presumed" and self._form != "sigmoids":
-            return outputs
-        if self._form == "logits":
-            outputs = expit(outputs) if is_lone else softmax(outputs, axis=1)
-        elif self._form == "logarithms":
-            outputs = np.exp(outputs)
-        elif (np.abs(outputs - 0.5) > 0.5 + 4 * self._forward.epsilon).any():
-            raise ModelError(
-                "The module's first outputs lay from 0 to 1 and were taken for probabilities, but "
-                "later ones do not. End it in a Sigmoid or Softmax if they are logits."
-            )
-        return outputs if self._goal == "probability" else np.hstack([1 - outputs, outputs])
-
-    def _first(self, data: Data) -> tuple[Floats, Form]:
-        import torch
-
-        last: list[Floats] = []
-
-        def keep(_layer: Any, _inputs: Any, output: Any) -> None:
-            last[:] = [_floats(output).copy()]
-
-        with evaluating(self._forward.module), ExitStack() as hooks:
-            for part in self._forward.module.modules():
-                if isinstance(part, torch.nn.Linear):
-                    hooks.enter_context(part.register_forward_hook(keep))
-            outputs = _block(self._forward(data), data)
-        return outputs, _form(outputs, last[0] if last else None, 16 * self._forward.epsilon)
-
-
-def _form(outputs: Floats, linear: Floats | None, rounding: float) -> Form:
-    """What outputs hold, by how they follow from the last linear layer, or by their range."""
-    from scipy.special import expit, log_expit, logsumexp
-
-    if linear is not None and linear.size == outputs.size:
-        linear = linear.reshape(outputs.shape)
-        if np.array_equal(linear, outputs, equal_nan=True):
-            return "logits"
-        if np.allclose(expit(linear), outputs, rtol=0, atol=rounding):
-            return "sigmoids"
-        if np.allclose(log_expit(linear), outputs, rtol=rounding, atol=rounding):
-            return "logarithms"
-    if (np.abs(outputs - 0.5) <= 0.5 + rounding / 4).all():
-        return "probabilities"
-    totals = logsumexp(outputs, axis=1)
-    is_normalised = outputs.shape[1] > 1 and np.allclose(totals, 0, atol=rounding)
-    return "logarithms" if is_normalised else "logits"
-
-
-def _block(outputs: Floats, data: Data) -> Floats:
-    """Outputs with the two axes that a module may have squeezed."""
-    if outputs.ndim > 1:
-        return outputs
-    return outputs.reshape(1, -1) if np.shape(data)[0] == 1 else outputs.reshape(-1, 1)
+            output = forward.tensor(data)
+        if self._goal == "probability":
+            return _floats(probabilities(output.cpu().double(), self._form))
+        if output.shape[1] > 1 or (self._goal == "presumed" and self._form != "sigmoids"):
+            return _floats(output)
+        chances = _floats(probabilities(output.cpu().double(), self._form))
+        return np.hstack([1 - chances, chances])
 
 
 def _floats(tensor: Any) -> Floats:

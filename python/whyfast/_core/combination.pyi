@@ -1,0 +1,27 @@
+"""Weighted sums of native models, and the steps that can follow them."""
+
+from collections.abc import Sequence
+from typing import final
+
+from whyfast._core import Model
+from whyfast._core.link import Head
+from whyfast.typing import Floats
+
+@final
+class Step:
+    @staticmethod
+    def interpolation(curves: Sequence[tuple[list[float], list[float]]]) -> Step: ...
+    @staticmethod
+    def logarithm(noise: float, least: float, offset: float) -> Step: ...
+    @staticmethod
+    def shares(otherwise: float) -> Step: ...
+    @staticmethod
+    def indicators(classes: int) -> Step: ...
+    @staticmethod
+    def votes(breaks_ties: bool) -> Step: ...
+    @staticmethod
+    def coupling() -> Step: ...
+
+def model(
+    parts: Sequence[tuple[Model, Floats]], intercepts: list[float], step: Step | None, head: Head
+) -> Model: ...

@@ -1,0 +1,17 @@
+"""Native perceptrons and kernel machines."""
+
+from collections.abc import Callable, Sequence
+
+from whyfast._core import Model
+from whyfast._core.link import Head
+from whyfast.typing import Floats
+
+def model(
+    width: int,
+    lines: Sequence[tuple[int, float, float, float]],
+    curves: tuple[list[int], Callable[[Floats], Floats]] | None,
+    pieces: Sequence[tuple[int, list[float]]],
+    layers: Sequence[tuple[Floats, Floats]],
+    activation: tuple[str, float],
+    head: Head,
+) -> Model: ...

@@ -1,0 +1,60 @@
+"""whyfast's own linear models, which take categories and dates as they are."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from whyfast import _core
+from whyfast.errors import UnreadableModelError
+from whyfast.models.circuit import Feed
+from whyfast.models.estimator import Estimator, Scales
+from whyfast.models.linear import Linear
+from whyfast.tables.column import FLOAT64, is_missing
+
+_MICROSECONDS_A_DAY = 86_400e6
+
+
+class Weighted(Estimator):
+    """A weight for each number, for each day of a date, and for each level of a category."""
+
+    adds_up = True
+    package = "whyfast"
+
+    def read(self, feed: Feed) -> Linear:
+        """Its weights. A category is coded as the weight of its level."""
+        model, design, given = self.model, self.model._design, feed.circuit.schema.columns
+        if len(feed.wires) != model.n_features_in_:
+            raise UnreadableModelError("The columns are not those that the model was fitted on.")
+        terms: defaultdict[int, dict[int | None, float]] = defaultdict(dict)
+        for term, weight in zip(design.terms, model.coef_.tolist(), strict=True):
+            terms[term.column][term.code] = weight
+        wires, weights, codings = list(feed.wires), np.ones((len(feed.wires), 1)), {}
+        for at, (column, wire) in enumerate(zip(design.schema.columns, wires, strict=True)):
+            kinds = {column.kind, given[wire.column].kind if wire.is_raw else "float"}
+            if len(kinds) > 1 and kinds & {"category", "date"}:
+                raise UnreadableModelError(f"{column.name!r} has another type than in fitting.")
+            if column.kind == "category":
+                codings[at] = _coding(column.levels, terms[at], design.references.get(at))
+            elif column.kind == "date":
+                wires[at] = replace(wire, dtype=FLOAT64)
+                weights[at] = terms[at][None] / _MICROSECONDS_A_DAY
+            else:
+                weights[at] = terms[at][None]
+        links, classifies = _core.link.Link, self.is_classifier()
+        scales = Scales.of(
+            links.logistic(1.0) if classifies else links.identity(), classifies=classifies
+        )
+        feed = replace(feed, wires=wires).recoded(codings)
+        return Linear.over(feed, weights, model.intercept_, scales)
+
+
+def _coding(
+    levels: tuple[Any, ...], weights: dict[int | None, float], reference: int | None
+) -> Callable[[Any], float | None]:
+    """A level's weight. One without any is refused where it would pass for the reference."""
+    codes = {level: code for code, level in enumerate(levels)}
+    known, unknown = (weights, 0.0) if reference is None else (weights | {reference: 0.0}, None)
+    return lambda label: known.get(len(levels) if is_missing(label) else codes.get(label), unknown)

@@ -1,0 +1,1 @@
+"""scikit-learn's meta-estimators, read by reading their members."""

@@ -1,0 +1,59 @@
+"""What all estimators that are made of others share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+from whyfast.models.circuit import Feed
+from whyfast.models.combination import on_scale
+from whyfast.models.estimator import Estimator, Output, Scales, Structure
+
+
+class Meta(Estimator, ABC):
+    """An estimator of fitted members. It can be read if they all can.
+
+    Args:
+        model: The estimator.
+        adapter: Gives the adapter of a member.
+    """
+
+    def __init__(self, model: Any, adapter: Callable[[Any], Estimator]) -> None:
+        super().__init__(model)
+        self.adapter = adapter
+
+    def members(self) -> Sequence[Any]:
+        """The fitted estimators that predict for it."""
+        return list(self.model.estimators_)
+
+    @contextmanager
+    def on_one_thread(self) -> Iterator[None]:
+        """As for each kind of member."""
+        with ExitStack() as limits:
+            for member in {type(own): own for own in self.members()}.values():
+                limits.enter_context(self.adapter(member).on_one_thread())
+            yield
+
+    @abstractmethod
+    def structure(self, feed: Feed, scale: Output) -> Structure:
+        """A structure that has the given scale."""
+
+    def _read(self, member: Any, feed: Feed, scale: Output) -> Structure:
+        """A member's structure, with its own scales."""
+        return self.adapter(member).structure(feed.forked(), scale)
+
+    def _outputs(self, member: Any, feed: Feed, scale: Output) -> Structure:
+        """The structure whose margins are a member's outputs."""
+        return on_scale(self._read(member, feed, scale), scale)
+
+    def _as(self, structure: Structure, scale: Output) -> Structure:
+        """A structure whose margins are its outputs on a scale, and decide a classifier's label."""
+        if not self.is_classifier():
+            return replace(structure, scales=Scales.predicting())
+        return replace(structure, scales=Scales.only(scale, 0.0 if scale == "raw" else 0.5))
+
+
+def score_of(member: Any) -> Output:
+    """The scale by which scikit-learn ranks a classifier's rows, given the choice."""
+    return "raw" if hasattr(member, "decision_function") else "probability"
