@@ -55,6 +55,13 @@ def test_saliency_of_a_probability_equals_finite_differences():
     np.testing.assert_allclose(found.values, array(above - below) / 2e-6, atol=1e-8)
 
 
+@pytest.mark.parametrize("ending", [nn.Softmax(dim=1), nn.LogSoftmax(dim=1)])
+def test_a_probability_is_not_squashed_twice(ending):
+    model, asked = mlp(), {"target": 1, "output": "probability"}
+    found = wf.nn.saliency(nn.Sequential(model, ending), rows(), **asked)
+    np.testing.assert_allclose(found, wf.nn.saliency(model, rows(), **asked), atol=1e-12)
+
+
 def test_a_smooth_network_is_integrated_to_many_digits_in_few_steps():
     model, x = mlp(nn.Tanh), rows() / 3
     found = wf.nn.integrated_gradients(model, x, target=0)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from whyfast.errors import InputError, InputTypeError, ModelError
-from whyfast.modules import evaluating, module_of, tensor_in
+from whyfast.modules import Form, evaluating, form_of, module_of, tensor_in
 from whyfast.nn.inputs import Inputs, Rows, as_array
 from whyfast.nn.layers import Layer, LayerLike, Unit
 from whyfast.nn.pacing import Pace
@@ -130,6 +130,15 @@ class Network:
             with torch.no_grad():
                 found = self.run(self.inputs.take(rows), rows, layers, stop=True).activations
             yield rows, found
+
+    @torch.no_grad()
+    def form(self) -> Form:
+        """Whether its outputs are logits or already probabilities, as its first inputs show."""
+        if not len(self.inputs):
+            return "logits"
+        rows, module = slice(min(self.pace.size, 64)), module_of(self.model)
+        known = torch.nn.Identity() if module is None else module
+        return form_of(known, lambda: self.forward(self.inputs.take(rows), rows).flatten(1))[1]
 
     def try_channels_last(self) -> None:
         """From now on pass images with their channels last in memory, if that changes nothing.

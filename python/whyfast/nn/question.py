@@ -13,7 +13,7 @@ from torch import Tensor
 
 from whyfast.errors import InputError, InputTypeError, ModelError
 from whyfast.job import running
-from whyfast.modules import module_of
+from whyfast.modules import module_of, probabilities
 from whyfast.nn.inputs import Rows, as_array, chosen
 from whyfast.nn.layers import Layer, LayerLike, Unit
 from whyfast.nn.network import Network, opened
@@ -45,6 +45,7 @@ class Question:
         self._width = 1
         if self._unit is not None and output != "raw":
             raise InputError(f"{self._unit} has no probability. Drop `output`.")
+        self._form = network.form() if output == "probability" else None
         self._takes_top = target is None
         given = 0 if target is None or self._unit is not None else target
         numbers = _targets(given, len(self.inputs), self._labels)
@@ -163,9 +164,7 @@ class Question:
         if self._highest >= self._width:
             outputs = "one output, 0" if self._width == 1 else f"outputs 0 to {self._width - 1}"
             raise InputError(f"target is {self._highest}, but the model has {outputs}.")
-        if self.output == "probability":
-            output = output.softmax(dim=1) if self._width > 1 else output.sigmoid()
-        return output
+        return output if self._form is None else probabilities(output, self._form)
 
     def gradients(
         self, points: Tensor, rows: Rows, *, choose: bool = False
@@ -278,7 +277,7 @@ def asking(
         x: Its inputs.
         target: An output's number or label, one for each input, or a `Unit`. By default, each
             input's top output.
-        output: "raw" for the model's own output, or "probability" for its softmax or sigmoid.
+        output: "raw" for the model's own output, or "probability".
         layer: The layer whose output is the point. By default, the input.
         embed: Whether the point of tokens is by default their embedding, which has a gradient.
         batch_size: The most inputs in one pass. By default, it is measured.
