@@ -67,6 +67,11 @@ impl Design {
         if row.is_multiple_of(2) { smaller } else { !smaller }
     }
 
+    /// The smaller side of each pair, as a mask.
+    pub fn masks(&self) -> &[u64] {
+        &self.coalitions
+    }
+
     /// The values and their variances, from the worth of each row and the total Δ.
     ///
     /// The variances come from the residuals, as if each pair were left out in turn.

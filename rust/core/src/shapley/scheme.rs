@@ -6,6 +6,7 @@ use fearless_simd::{Level, dispatch};
 
 use super::design::Design;
 use super::{Order, enumeration};
+use crate::mixed::Coalitions;
 
 /// A way to solve a game whose players sit in slots 0, 1, 2, ...
 ///
@@ -38,6 +39,15 @@ impl Scheme {
             Self::Enumeration => (1usize << players).saturating_sub(2),
             Self::Permutation => 2 * players.saturating_sub(1),
             Self::Regression(design) => 2 * design.pairs(),
+        }
+    }
+
+    /// The coalitions of those rows.
+    pub fn coalitions(&self) -> Coalitions<'_> {
+        match self {
+            Self::Enumeration => Coalitions::All,
+            Self::Permutation => Coalitions::Prefixes,
+            Self::Regression(design) => Coalitions::Pairs(design.masks()),
         }
     }
 

@@ -13,6 +13,7 @@ use crate::Result;
 use crate::edited::predict_edited;
 use crate::job::Job;
 use crate::matrix::Rows;
+use crate::mixed::{Mixes, predict_mixed};
 use crate::model::Model;
 
 /// The worths and results at which a wave is full.
@@ -98,16 +99,35 @@ impl Waves<'_> {
             }
             let done = units * wave.iter().map(|stratum| stratum.weight).sum::<f64>();
             let simd = job.simd();
-            let worths = predict_edited(model, starts[wave.len()], done, job, |first, cells| {
-                let from = starts.partition_point(|&start| start <= first) - 1;
-                self.write(&wave[from..], first - starts[from], cells, simd);
-            })?;
+            let worths = if model.mixer().is_some() {
+                predict_mixed(model, self.mixes(&wave), &self.explainer.players, done, job)?
+            } else {
+                predict_edited(model, starts[wave.len()], done, job, |first, cells| {
+                    let from = starts.partition_point(|&start| start <= first) - 1;
+                    self.write(&wave[from..], first - starts[from], cells, simd);
+                })?
+            };
             let each = wave.par_iter().zip(&starts).with_min_len(4);
             let solve = |(stratum, start)| self.solve(stratum, &worths[start * outputs..]);
             let outcomes: Vec<Outcome> = job.parallel(|| each.map(solve).collect());
             wave.iter().zip(&outcomes).for_each(|(stratum, outcome)| collect(stratum, outcome));
         }
         Ok(())
+    }
+
+    /// The rows of the strata, for a model that need not have them written.
+    fn mixes<'b>(&'b self, strata: &'b [Stratum]) -> impl Iterator<Item = Mixes<'b>> {
+        strata.iter().flat_map(move |stratum| {
+            stratum.draws.iter().map(move |draw| {
+                let absent = self.explainer.references.row(draw.reference);
+                Mixes::new(
+                    self.rows.row(stratum.row),
+                    absent,
+                    &draw.players,
+                    draw.scheme.coalitions(),
+                )
+            })
+        })
     }
 
     /// Fills `cells` with the rows of the strata, leaving out the first `skip`.
