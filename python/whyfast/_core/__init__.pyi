@@ -22,6 +22,7 @@ from whyfast._core import (
     rule as rule,
     shapley as shapley,
     surrogate as surrogate,
+    tables as tables,
     tree_shapley as tree_shapley,
     tree_variants as tree_variants,
 )

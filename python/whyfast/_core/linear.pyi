@@ -3,15 +3,16 @@ from typing import final
 
 from whyfast._core import Job, Model
 from whyfast._core.link import Head
+from whyfast._core.tables import Source
 from whyfast.typing import Floats
 
 @final
 class LinearExplainer:
     def __new__(
-        cls, model: Model, players: list[int], background: Floats, weights: Floats | None
+        cls, model: Model, players: list[int], background: Source, weights: Floats | None
     ) -> LinearExplainer: ...
     def explain(
-        self, table: Floats, job: Job, interactions: bool
+        self, rows: Source, job: Job, interactions: bool
     ) -> tuple[Floats, Floats, Floats]: ...
 
 def model(

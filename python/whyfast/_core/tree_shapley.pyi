@@ -1,16 +1,14 @@
-import numpy as np
-from numpy.typing import NDArray
+from typing import final
 
 from whyfast._core import Job, Model
+from whyfast._core.tables import Source
+from whyfast.typing import Floats
 
+@final
 class TreeExplainer:
-    def __init__(
-        self,
-        model: Model,
-        players: list[int],
-        background: NDArray[np.float64] | None,
-        weights: NDArray[np.float64] | None,
-    ) -> None: ...
+    def __new__(
+        cls, model: Model, players: list[int], background: Source | None, weights: Floats | None
+    ) -> TreeExplainer: ...
     def explain(
-        self, rows: NDArray[np.float64], job: Job, interactions: bool
-    ) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]: ...
+        self, rows: Source, job: Job, interactions: bool
+    ) -> tuple[Floats, Floats, Floats]: ...

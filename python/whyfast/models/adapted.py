@@ -60,7 +60,7 @@ class Model:
 
         The original is called on a row that it is expected to refuse, so that its error is raised.
         """
-        if self.structure is None or (row := _stray(self.structure, [table])) is None:
+        if self.structure is None or (row := _stray(self.structure, [table], _core.Job(1))) is None:
             return True
         self.original.predict(np.repeat(row, 2, axis=0), _core.Job(1))
         return False
@@ -111,7 +111,7 @@ def adapt(
         structure, unread = _read(estimator, scale, tables[0].schema, job) if read else (None, "")
         learns = estimator.learns_from_rows and scale != "raw"
         rows = _sample(tables, _CHECKED_ROWS if structure or learns else 1)
-        if structure is not None and (row := _stray(structure, tables)) is not None:
+        if structure is not None and (row := _stray(structure, tables, job)) is not None:
             # The model should raise its own error on this row. If it does not, it was misread.
             unread = f"It is unclear what the model makes of ({tables[0].schema.describe(row[0])})."
             structure, rows = None, np.repeat(row, 2, axis=0)
@@ -178,7 +178,7 @@ def _from_file(
     """A file has no code to call or to check against, so its native form is also the original."""
     schema = tables[0].schema
     structure = saved.read(Feed.of(schema, job))
-    if (row := _stray(structure, tables)) is not None:
+    if (row := _stray(structure, tables, job)) is not None:
         raise InputError(
             f"The model's library refuses the row ({schema.describe(row[0])}): it has infinity, "
             "text among numbers, or a category that is missing or unknown."
@@ -203,9 +203,11 @@ def _matches(native: Model, rows: Floats, expected: Floats, job: _core.Job) -> b
     return found.shape == expected.shape and bool((np.abs(found - expected) <= allowed).all())
 
 
-def _stray(structure: Structure, tables: Sequence[Table]) -> Floats | None:
+def _stray(structure: Structure, tables: Sequence[Table], job: _core.Job) -> Floats | None:
     """A row, as a matrix, that holds a value which the model does not take."""
     for table in () if structure.domain.is_total else tables:
+        if structure.domain.holds(*table.source().span(job)):
+            continue
         for _, rows in table.chunks():
             if (at := structure.domain.stray(rows)) is not None:
                 return rows[at : at + 1]

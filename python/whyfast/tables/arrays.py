@@ -73,13 +73,6 @@ class Sparse(Container):
         return build
 
 
-def densified(block: Any) -> Floats:
-    """A CSR matrix as a dense one in which stored zeros can be told from absent ones."""
-    marked = block.astype(np.float64)
-    marked.data[marked.data == 0] = STORED_ZERO
-    return np.asarray(marked.toarray(order="C"))
-
-
 def array_writer(column: Column) -> Callable[[Floats], NDArray[Any]]:
     """The way back from a column's numbers to a NumPy array."""
     marker = column.missing[0] if column.missing else math.nan

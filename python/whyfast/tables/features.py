@@ -1,6 +1,7 @@
 """Features: the columns, or the groups of columns, that results speak of."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from numbers import Integral
 from typing import Any, NamedTuple, TypeAlias
 
@@ -45,10 +46,12 @@ def find_columns(schema: Schema, columns: Columns | None, role: str) -> list[int
 
 def grouped(schema: Schema, groups: Groups | None) -> tuple[Feature, ...]:
     """The features in column order: each group at its first column, other columns on their own."""
-    if groups is not None and not isinstance(groups, Mapping):
+    if groups is None:
+        return _each_column(schema)
+    if not isinstance(groups, Mapping):
         raise InputTypeError("groups must map each name to its columns: {'size': ['x', 'y']}.")
     owners: dict[int, str] = {}
-    for name, members in (groups or {}).items():
+    for name, members in groups.items():
         columns = [members] if isinstance(members, str | Integral) else list(members)
         if not columns:
             raise InputError(f"Group {name!r} has no columns.")
@@ -66,6 +69,11 @@ def grouped(schema: Schema, groups: Groups | None) -> tuple[Feature, ...]:
             raise InputError(f"Group {name!r} has the name of a column outside it. Rename it.")
         features.setdefault(owners.get(at, name), []).append(at)
     return tuple(Feature(name, tuple(columns)) for name, columns in features.items())
+
+
+@lru_cache(maxsize=4)
+def _each_column(schema: Schema) -> tuple[Feature, ...]:
+    return tuple(Feature(name, (at,)) for at, name in enumerate(schema.names))
 
 
 def players_of(features: Sequence[Feature]) -> list[int]:

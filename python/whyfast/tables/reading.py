@@ -19,6 +19,9 @@ from whyfast.tables.values import NUMERIC_KINDS
 from whyfast.tables.widening import widened
 from whyfast.typing import Data
 
+_MOST_SPARSE_AS_DENSE = 2**16
+"""Up to this many cells, a sparse table is quicker to work with once dense."""
+
 
 def read_table(data: Data, role: str = "X", names: Sequence[str] | None = None) -> Table:
     """Read the first table of a call, which sets the schema.
@@ -35,11 +38,12 @@ def read_table(data: Data, role: str = "X", names: Sequence[str] | None = None) 
         labels = [labels[at] for at in positions]
         names = [str(label) for label in labels]
     if (cells := _block(container, data, positions)) is not None:
-        columns = _numeric_columns(tuple(names) if names else len(positions), cells.dtype)
+        header = (tuple(names), tuple(labels or positions)) if names else len(positions)
+        schema = _numeric_schema(container, header, cells.dtype)
     else:
         readings = container.read(data, positions, names or _default_names(len(positions)))
         columns, cells = tuple(r.column for r in readings), [r.cells for r in readings]
-    schema = Schema(columns, container, tuple(labels or positions), named=names is not None)
+        schema = Schema(columns, container, tuple(labels or positions), named=names is not None)
     return _owned(Table(schema, cells, container, container.index(data)))
 
 
@@ -56,15 +60,12 @@ def read_like(schema: Schema, data: Data, role: str = "X") -> Table:
     if len(positions) != width:
         raise InputError(f"{role} has {len(positions)} columns, but the model reads {width}.")
     if labels is not None and not schema.named:
-        renamed = zip(schema.columns, map(str, labels), strict=True)
-        columns = tuple(replace(column, name=name) for column, name in renamed)
-        schema = replace(schema, columns=columns, named=True)
+        schema = _renamed(schema, tuple(map(str, labels)))
     cells = _block(container, data, positions) if schema.storages else None
     if cells is None:
         schema, cells = _merged(schema, container.read(data, positions, schema.names), role)
     elif schema.storages != frozenset([cells.dtype]):
-        types = _numeric_columns(tuple(schema.names), cells.dtype)
-        schema, _ = _merged(schema, [Reading(column, Cells(np.empty(0))) for column in types], role)
+        schema = _holding(schema, cells.dtype)
     return _owned(Table(schema, cells, container, container.index(data)))
 
 
@@ -97,7 +98,7 @@ def _recognised(data: Data, role: str) -> tuple[Container, Data]:
 def _is(data: Data, library: str, *classes: str) -> bool:
     """An instance check that imports nothing: a library that is not loaded has no instances."""
     module = sys.modules.get(library)
-    return any(isinstance(data, getattr(module, name, ())) for name in classes)
+    return module is not None and isinstance(data, tuple(getattr(module, c, ()) for c in classes))
 
 
 def _array(data: Data, role: str) -> Any:
@@ -108,13 +109,17 @@ def _array(data: Data, role: str) -> Any:
             raise InputError(f"The rows of {role} differ in length.") from error
         # NumPy would turn the numbers beside text into text.
         data = np.array(data, dtype=object) if array.dtype.kind in "SU" else array
+    elif _is(data, "torch", "Tensor"):
+        data = data.detach().cpu().to_dense()
+        # NumPy has no bfloat16; float32 holds each of its values.
+        data = data.float() if data.is_floating_point() and data.element_size() < 4 else data
     elif _is(data, "numpy.ma", "MaskedArray"):
         data = data.astype(np.result_type(data.dtype, np.float32)).filled(np.nan)
     elif not hasattr(data, "__array__"):
         hint = " Call .collect() on it first." if hasattr(data, "collect") else ""
         raise InputTypeError(
-            f"{role} must be a NumPy array, a pandas, polars or pyarrow table, or a SciPy sparse "
-            f"matrix, not {type(data).__name__}.{hint}"
+            f"{role} must be a NumPy array, a tensor, a pandas, polars or pyarrow table, or a "
+            f"SciPy sparse matrix, not {type(data).__name__}.{hint}"
         )
     array = np.asarray(data)
     if array.ndim not in (1, 2):
@@ -159,16 +164,41 @@ def _default_names(width: int) -> list[str]:
     return [f"x{at}" for at in range(width)]
 
 
+# A wide table's columns take longer to describe than to explain, so equal tables share a schema.
 @lru_cache(maxsize=4)
-def _numeric_columns(names: tuple[str, ...] | int, storage: np.dtype[Any]) -> tuple[Column, ...]:
-    every = _default_names(names) if isinstance(names, int) else names
-    return tuple(Column(name, NUMERIC_KINDS[storage.kind], storage=storage) for name in every)
+def _numeric_schema(
+    container: Container,
+    header: tuple[tuple[str, ...], tuple[Any, ...]] | int,
+    storage: np.dtype[Any],
+) -> Schema:
+    """The schema of numbers of one type, from their names and labels or else their count."""
+    names, labels = (_default_names(header), range(header)) if isinstance(header, int) else header
+    columns = tuple(Column(name, NUMERIC_KINDS[storage.kind], storage=storage) for name in names)
+    return Schema(columns, container, tuple(labels), named=not isinstance(header, int))
+
+
+@lru_cache(maxsize=4)
+def _renamed(schema: Schema, names: tuple[str, ...]) -> Schema:
+    pairs = zip(schema.columns, names, strict=True)
+    return replace(schema, columns=tuple(replace(c, name=name) for c, name in pairs), named=True)
+
+
+@lru_cache(maxsize=4)
+def _holding(schema: Schema, storage: np.dtype[Any]) -> Schema:
+    """A schema of numbers, widened to hold those of another type."""
+    kind, empty = NUMERIC_KINDS[storage.kind], Cells(np.empty(0))
+    found = [Reading(Column(name, kind, storage=storage), empty) for name in schema.names]
+    return _merged(schema, found, "X")[0]
 
 
 def _owned(table: Table) -> Table:
     """The table with a copy of its cells, unless they are too many to copy."""
-    if len(table) * table.width > CHUNK_CELLS:
+    cells, size = table.cells, len(table) * table.width
+    if size > _MOST_SPARSE_AS_DENSE and hasattr(cells, "nnz"):
+        return table if cells.nnz > CHUNK_CELLS else replace(table, cells=cells.copy())
+    if size > CHUNK_CELLS:
         return table
-    is_array = isinstance(table.cells, np.ndarray)
-    cells = np.array(table.cells, np.float64, order="C") if is_array else table.matrix()
+    cells = (
+        np.array(cells, np.float64, order="C") if isinstance(cells, np.ndarray) else table.matrix()
+    )
     return Table(table.schema, cells, table.origin, table.index)

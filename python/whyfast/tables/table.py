@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from whyfast import _core
 from whyfast.errors import CostError
-from whyfast.tables.arrays import densified
 from whyfast.tables.column import Cells, Column
 from whyfast.tables.container import Builder, Container
 from whyfast.typing import Data, Floats, Frame
@@ -50,10 +49,9 @@ class Schema:
 
     def means_the_same(self, other: "Schema") -> bool:
         """Whether another widening of the same first table gives every number the same meaning."""
-        pairs = zip(self.columns, other.columns, strict=True)
         return self is other or all(
             own is new or (own == new and repr(own.missing) == repr(new.missing))
-            for own, new in pairs
+            for own, new in zip(self.columns, other.columns, strict=True)
         )
 
     def builder(self) -> Builder:
@@ -104,27 +102,23 @@ class Table:
         """The number of columns."""
         return len(self.schema.columns)
 
-    @property
-    def is_matrix(self) -> bool:
-        """Whether the cells are already the core's matrix, so that `matrix()` copies nothing."""
-        cells = self.cells
-        return (
-            isinstance(cells, np.ndarray) and cells.dtype == np.float64 and cells.flags.c_contiguous
-        )
+    def source(self) -> "_core.tables.Source":
+        """The cells as the core reads them in place, a few rows and columns at a time."""
+        return _source(self.cells)
 
     def matrix(self, rows: Any = slice(None)) -> Floats:
         """The chosen rows as C-ordered float64, not to be written to. It may be a new copy."""
         if isinstance(self.cells, np.ndarray):
             return np.require(self.cells[rows], np.float64, ["C", "A"])
-        if isinstance(self.cells, list):
-            return _stacked([cells.take(rows) for cells in self.cells])
-        block = self.cells[rows]
-        if block.shape[0] * self.width > _MOST_DENSIFIED_CELLS:
+        if not isinstance(rows, slice) or rows.step is not None:
+            return replace(self, index=None).take(rows).matrix()
+        start, stop, _ = rows.indices(len(self))
+        if (stop - start) * self.width > _MOST_DENSIFIED_CELLS and not isinstance(self.cells, list):
             raise CostError(
-                f"{block.shape[0]:,} sparse rows of {self.width:,} columns would take over 4 GB "
+                f"{stop - start:,} sparse rows of {self.width:,} columns would take over 4 GB "
                 "once dense. Pass fewer rows."
             )
-        return densified(block)
+        return self.source().matrix(start, stop)
 
     def column(self, position: int) -> Floats:
         """One column's numbers."""
@@ -133,7 +127,13 @@ class Table:
             return cells.numbers()
         if isinstance(self.cells, np.ndarray):
             return np.asarray(self.cells[:, position], np.float64)
-        return densified(self.cells[:, [position]])[:, 0]
+        position = range(self.width)[position]
+        return np.asarray(_source(self._transposed).matrix(position, position + 1)[0])
+
+    @cached_property
+    def _transposed(self) -> Any:
+        """A sparse table with a row for each column."""
+        return self.cells.T.tocsr()
 
     def texts(self, columns: Sequence[int], rows: Any = slice(None)) -> NDArray[np.object_]:
         """The chosen rows' values in one column, or in a group of them, for people to read."""
@@ -171,16 +171,9 @@ class Table:
         return self.origin.frame(columns, index)
 
 
-def _stacked(columns: list[Cells]) -> Floats:
-    count = len(columns[0].array)
-    matrix = np.empty((count, len(columns)))
-    # Tiles that fit the cache are filled along the columns, then turned.
-    tile = max(2**16 // len(columns), 2048)
-    turned = np.empty((len(columns), min(tile, count)))
-    for first in range(0, count, tile):
-        rows = slice(first, first + tile)
-        part = turned[:, : min(tile, count - first)]
-        for at, (array, lookup) in enumerate(columns):
-            part[at] = array[rows] if lookup is None else lookup.take(array[rows])
-        matrix[rows] = part.T
-    return matrix
+def _source(cells: Any) -> "_core.tables.Source":
+    if isinstance(cells, np.ndarray):
+        return _core.tables.Source.dense(cells)
+    if isinstance(cells, list):
+        return _core.tables.Source.columns(cells)
+    return _core.tables.Source.sparse((cells.data, cells.indices, cells.indptr), cells.shape)

@@ -1,8 +1,10 @@
 //! NumPy arrays as matrices of the core, and back, without copies.
 
+use numpy::ndarray::Dimension;
 use numpy::prelude::*;
-use numpy::{PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2};
+use numpy::{PyArray, PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use whyfast_core::background::Background;
 use whyfast_core::matrix::{Matrix, Rows, fingerprint};
 
@@ -37,6 +39,15 @@ pub fn background<'a>(
 pub fn block(py: Python<'_>, matrix: Matrix) -> PyResult<Block<'_>> {
     let shape = [matrix.view().len(), matrix.view().width()];
     matrix.into_cells().into_pyarray(py).reshape(shape)
+}
+
+/// An array of zeros from NumPy, which asks for huge pages, and raises where Rust would abort.
+pub fn zeros<'py, D: Dimension>(
+    py: Python<'py>,
+    shape: &[usize],
+) -> PyResult<Bound<'py, PyArray<f64, D>>> {
+    static ZEROS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    Ok(ZEROS.import(py, "numpy", "zeros")?.call1((shape,))?.cast_into()?)
 }
 
 /// A hash of each row's content.

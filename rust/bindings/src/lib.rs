@@ -19,6 +19,7 @@ mod prototypes;
 mod rule;
 mod shapley;
 mod surrogate;
+mod tables;
 mod tree_shapley;
 mod tree_variants;
 
@@ -45,6 +46,7 @@ mod _core {
         rule::rule,
         shapley::shapley,
         surrogate::surrogate,
+        tables::tables,
         tree_shapley::tree_shapley,
         tree_variants::tree_variants,
     };

@@ -9,12 +9,13 @@ pub mod linear {
     use whyfast_core::players::Players;
     use whyfast_core::terms::Pieces;
 
-    use crate::arrays::{self, Table, Vector, rows};
+    use crate::arrays::{Table, Vector, rows};
     use crate::errors::{InputError, raise};
     use crate::job::PyJob;
     use crate::link::link::PyHead;
     use crate::model::{PyModel, curves_of};
-    use crate::shapley::{Explained, explained, order};
+    use crate::shapley::{Explained, Shape, order, shares};
+    use crate::tables::PySource;
 
     /// A model from a row of weights for each column, step functions and a callback for curves.
     #[pyfunction]
@@ -41,7 +42,7 @@ pub mod linear {
     #[pyclass(module = "whyfast._core.linear", frozen)]
     struct LinearExplainer {
         explainer: linear::LinearExplainer,
-        players: usize,
+        shape: Shape,
     }
 
     #[pymethods]
@@ -50,30 +51,29 @@ pub mod linear {
         fn new(
             model: &PyModel,
             players: Vec<usize>,
-            background: Table<'_>,
+            background: &PySource,
             weights: Option<Vector<'_>>,
         ) -> PyResult<Self> {
-            let model = model
-                .get()
-                .linear()
-                .ok_or_else(|| InputError::new_err("The model is not linear."))?;
-            let background = arrays::background(&background, weights.as_ref())?;
+            let linear = model.get().linear();
+            let linear = linear.ok_or_else(|| InputError::new_err("The model is not linear."))?;
             let players = Players::new(players).map_err(raise)?;
-            let count = players.count();
-            let explainer = linear::LinearExplainer::new(model.clone(), players, &background);
-            Ok(Self { explainer: explainer.map_err(raise)?, players: count })
+            let (shape, shares) = (Shape::of(model, &players), shares(background, weights)?);
+            let explainer =
+                linear::LinearExplainer::new(linear.clone(), players, (background.get(), &shares));
+            Ok(Self { explainer: explainer.map_err(raise)?, shape })
         }
 
         fn explain<'py>(
             &self,
             py: Python<'py>,
-            table: Table<'py>,
+            rows: &PySource,
             job: &PyJob,
             interactions: bool,
         ) -> PyResult<Explained<'py>> {
-            let (rows, order) = (rows(&table)?, order(interactions));
-            let explanation = job.run(py, |job| self.explainer.explain(rows, order, job))?;
-            explained(py, explanation, self.players, order)
+            let (rows, order) = (rows.get(), order(interactions));
+            self.shape.filled(py, rows.len(), order, |values| {
+                job.run(py, |job| self.explainer.explain(rows, order, values, job))
+            })
         }
     }
 }

@@ -3,9 +3,15 @@
 use numpy::prelude::*;
 use numpy::{PyArray1, PyArrayDyn};
 use pyo3::prelude::*;
-use whyfast_core::shapley::{Explanation, Order};
+use whyfast_core::background;
+use whyfast_core::matrix::Matrix;
+use whyfast_core::players::Players;
+use whyfast_core::shapley::{Explanation, Order, Totals};
 
-use crate::arrays::Block;
+use crate::arrays::{Block, Vector, block, zeros};
+use crate::errors::raise;
+use crate::model::PyModel;
+use crate::tables::PySource;
 
 /// Values of shape (n, p, k) or (n, p, p, k).
 type Values<'py> = Bound<'py, PyArrayDyn<f64>>;
@@ -17,6 +23,47 @@ pub fn order(interactions: bool) -> Order {
     if interactions { Order::Pairs } else { Order::Players }
 }
 
+/// The weights of a background, as shares that sum to 1.
+pub fn shares(rows: &PySource, weights: Option<Vector<'_>>) -> PyResult<Vec<f64>> {
+    let weights = weights.as_ref().map(|weights| weights.as_slice()).transpose()?;
+    background::shares(rows.get().len(), weights).map_err(raise)
+}
+
+/// The axes of a row's values.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    players: usize,
+    outputs: usize,
+}
+
+impl Shape {
+    /// For a model and its players.
+    pub fn of(model: &PyModel, players: &Players) -> Self {
+        Self { players: players.count(), outputs: model.get().outputs() }
+    }
+
+    /// The explanation of so many rows, whose values `fill` writes over zeros.
+    pub fn filled<'py>(
+        self,
+        py: Python<'py>,
+        rows: usize,
+        order: Order,
+        fill: impl FnOnce(&mut [f64]) -> PyResult<Totals>,
+    ) -> PyResult<Explained<'py>> {
+        let values: Values<'py> = zeros(py, &self.with(rows, order))?;
+        let Totals { base_values, predictions } = fill(values.try_readwrite()?.as_slice_mut()?)?;
+        let predictions = block(py, Matrix::new(predictions, self.outputs))?;
+        Ok((values, base_values.into_pyarray(py), predictions))
+    }
+
+    fn with(self, rows: usize, order: Order) -> Vec<usize> {
+        match order {
+            Order::Players => vec![rows, self.players, self.outputs],
+            Order::Pairs => vec![rows, self.players, self.players, self.outputs],
+        }
+    }
+}
+
 /// Hands an explanation over to NumPy.
 pub fn explained(
     py: Python<'_>,
@@ -26,10 +73,7 @@ pub fn explained(
 ) -> PyResult<Explained<'_>> {
     let Explanation { values, base_values, predictions } = explanation;
     let (rows, outputs) = (predictions.len() / base_values.len(), base_values.len());
-    let shape = match order {
-        Order::Players => vec![rows, players, outputs],
-        Order::Pairs => vec![rows, players, players, outputs],
-    };
+    let shape = Shape { players, outputs }.with(rows, order);
     let predictions = predictions.into_pyarray(py).reshape([rows, outputs])?;
     Ok((values.into_pyarray(py).reshape(shape)?, base_values.into_pyarray(py), predictions))
 }

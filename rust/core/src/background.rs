@@ -10,21 +10,25 @@ pub struct Background<'a> {
     weights: Vec<f64>,
 }
 
+/// The weights of so many rows, given on any scale or else equal, as shares that sum to 1.
+pub fn shares(count: usize, weights: Option<&[f64]>) -> Result<Vec<f64>> {
+    require!(count > 0, "The background has no rows. Pass at least one.");
+    let mut weights = weights.map_or_else(|| vec![1.0; count], <[f64]>::to_vec);
+    let given = weights.len();
+    require!(given == count, "The background has {count} rows but {given} weights.");
+    let total: f64 = weights.iter().sum();
+    require!(
+        weights.iter().all(|&weight| weight >= 0.0) && total > 0.0 && total.is_finite(),
+        "Background weights must be finite, not negative, and not all zero."
+    );
+    weights.iter_mut().for_each(|weight| *weight /= total);
+    Ok(weights)
+}
+
 impl<'a> Background<'a> {
     /// Takes rows with weights on any scale, or with equal weights.
     pub fn new(rows: Rows<'a>, weights: Option<&[f64]>) -> Result<Self> {
-        let count = rows.len();
-        require!(count > 0, "The background has no rows. Pass at least one.");
-        let mut weights = weights.map_or_else(|| vec![1.0; count], <[f64]>::to_vec);
-        let given = weights.len();
-        require!(given == count, "The background has {count} rows but {given} weights.");
-        let total: f64 = weights.iter().sum();
-        require!(
-            weights.iter().all(|&weight| weight >= 0.0) && total > 0.0 && total.is_finite(),
-            "Background weights must be finite, not negative, and not all zero."
-        );
-        weights.iter_mut().for_each(|weight| *weight /= total);
-        Ok(Self { rows, weights })
+        Ok(Self { rows, weights: shares(rows.len(), weights)? })
     }
 
     /// The rows.

@@ -7,28 +7,34 @@ use crate::{Result, require};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Players {
     of_column: Vec<usize>,
-    columns: Vec<Vec<usize>>,
+    /// The columns by player, and where each player's start; at last, where they end.
+    columns: Vec<usize>,
+    starts: Vec<usize>,
 }
 
 impl Players {
     /// Takes each column's player. Players are numbered from 0, and each has a column.
     pub fn new(of_column: Vec<usize>) -> Result<Self> {
-        let count = of_column.iter().max().map_or(0, |last| last + 1);
-        require!((1..=of_column.len()).contains(&count), "Each player needs a column.");
-        let mut columns = vec![Vec::new(); count];
-        of_column.iter().enumerate().for_each(|(column, &player)| columns[player].push(column));
-        require!(columns.iter().all(|own| !own.is_empty()), "Each player needs a column.");
-        Ok(Self { of_column, columns })
+        let mut columns: Vec<_> = (0..of_column.len()).collect();
+        columns.sort_by_key(|&column| of_column[column]);
+        let mut starts = vec![0];
+        for (player, own) in columns.chunk_by(|&a, &b| of_column[a] == of_column[b]).enumerate() {
+            require!(of_column[own[0]] == player, "Each player needs a column.");
+            starts.push(starts[player] + own.len());
+        }
+        require!(!columns.is_empty(), "There are no players.");
+        Ok(Self { of_column, columns, starts })
     }
 
     /// One player for each of `width` columns.
     pub fn each_column(width: usize) -> Self {
-        Self { of_column: (0..width).collect(), columns: (0..width).map(|own| vec![own]).collect() }
+        let columns: Vec<_> = (0..width).collect();
+        Self { of_column: columns.clone(), columns, starts: (0..=width).collect() }
     }
 
     /// The number of players.
     pub fn count(&self) -> usize {
-        self.columns.len()
+        self.starts.len() - 1
     }
 
     /// Each column's player.
@@ -38,11 +44,11 @@ impl Players {
 
     /// A player's columns.
     pub fn columns(&self, player: usize) -> &[usize] {
-        &self.columns[player]
+        &self.columns[self.starts[player]..self.starts[player + 1]]
     }
 
     /// The players in whose columns two rows differ.
     pub fn differing(&self, a: &[f64], b: &[f64]) -> impl Iterator<Item = usize> {
-        (0..self.count()).filter(|&player| self.columns[player].iter().any(|&c| !same(a[c], b[c])))
+        (0..self.count()).filter(|&player| self.columns(player).iter().any(|&c| !same(a[c], b[c])))
     }
 }

@@ -10,12 +10,14 @@ from whyfast import _core
 from whyfast.errors import CostError, InputError, UnreadableModelError
 from whyfast.models import Model
 from whyfast.results.attribution import Attribution, Interactions
-from whyfast.tables import Feature, Table, players_of
+from whyfast.results.axes import AXES
+from whyfast.tables import Groups, Schema, Table, grouped, players_of
 from whyfast.typing import Floats
 
 METHODS = ("auto", "exact", "kernel", "tree", "linear")
 
 _MOST_RESULT_CELLS = 2**36
+_ZERO = bytes(8)
 
 
 @dataclass(frozen=True)
@@ -33,98 +35,113 @@ class Engine:
     def __init__(
         self,
         model: Model,
-        features: tuple[Feature, ...],
-        background: tuple[Floats, Floats | None] | None,
+        cast: tuple[Schema, Groups | None],
+        background: tuple[Table, Floats | None] | None,
         method: str,
         job: _core.Job,
     ) -> None:
         self.model = model
-        self.features = features
+        self.features = grouped(*cast)
         self.method = _algorithm(model, method, has_background=background is not None)
-        players = players_of(features)
+        players = players_of(self.features) if cast[1] else list(range(len(self.features)))
+        rows, weights = background or (None, None)
         self._core: Any
         if self.method == "tree":
-            self._core = _core.tree_shapley.TreeExplainer(
-                model.core, players, *(background or (None, None))
+            source = None if rows is None else rows.source()
+            self._core = _core.tree_shapley.TreeExplainer(model.core, players, source, weights)
+        elif self.method == "linear" and rows is not None:
+            self._core = _core.linear.LinearExplainer(model.core, players, rows.source(), weights)
+        elif rows is not None:
+            self._core = _core.shapley.BlackBoxExplainer(
+                model.core, players, rows.matrix(), weights, job
             )
-        elif self.method == "linear" and background:
-            self._core = _core.linear.LinearExplainer(model.core, players, *background)
-        elif background:
-            self._core = _core.shapley.BlackBoxExplainer(model.core, players, *background, job)
 
     def values(self, table: Table, sampling: Sampling, job: _core.Job) -> Attribution:
         """The Shapley values of a table's rows."""
         method, seed = self.method, None
         if method in ("auto", "kernel"):
-            arrays = self._estimates(table, sampling, job)
-            values, base_values, predictions, errors, converged, exact = arrays
+            *arrays, errors, converged, exact = self._estimates(table, sampling, job)
             method = "exact" if method == "auto" and exact.all() else "kernel"
             seed = sampling.seed if method == "kernel" else None
         else:
-            values, base_values, predictions = self._exact(table, sampling.budget, job, pairs=False)
-            errors, converged = np.broadcast_to(0.0, values.shape), np.ones(len(table), bool)
+            arrays = self._exact(table, sampling.budget, job, pairs=False)
+            errors = np.ndarray(arrays[0].shape, buffer=_ZERO, strides=(0, 0, 0))
+            converged = np.ones(len(errors), bool)
         return Attribution(
-            values=values,
-            standard_errors=errors,
-            base_values=base_values,
-            predictions=predictions,
+            standard_errors=errors[self._outputs],
             converged=converged,
             method=method,
             seed=seed,
-            **self._labels(table, job),
-        ).squeezed()
+            **self._fields(arrays, table, job),
+        )
 
     def interactions(self, table: Table, budget: int | None, job: _core.Job) -> Interactions:
         """The interaction values of a table's rows."""
         if self.method == "kernel":
             raise InputError('Interaction values are not sampled. Use method="auto" or "exact".')
-        values, base_values, predictions = self._exact(table, budget, job, pairs=True)
-        return Interactions(
-            values=values,
-            base_values=base_values,
-            predictions=predictions,
-            method="exact" if self.method == "auto" else self.method,
-            **self._labels(table, job),
-        ).squeezed()
+        arrays = self._exact(table, budget, job, pairs=True)
+        method = "exact" if self.method == "auto" else self.method
+        return Interactions(method=method, **self._fields(arrays, table, job))
 
     def _exact(self, table: Table, budget: int | None, job: _core.Job, *, pairs: bool) -> list[Any]:
-        if self.method in ("auto", "exact"):
-            for _, rows in table.chunks():
-                self._core.check_enumerable(rows, budget, job)
+        cells = self._cells(table, pairs=pairs)
 
-        def explain(rows: Floats) -> tuple[Any, ...]:
-            values, base_values, predictions = self._core.explain(rows, job, pairs)
-            return values, np.broadcast_to(base_values, predictions.shape), predictions
+        def explain(rows: Any) -> list[Any]:
+            return _by_row(*self._core.explain(rows, job, pairs))
 
-        # The tree engine bounds its own memory, and is the faster the more rows it sees.
-        whole = self.method == "tree" and table.is_matrix
-        return _gathered(table, self._cells(pairs=pairs), explain, whole=whole)
+        if self.method in ("tree", "linear"):
+            return explain(table.source())
+        for _, rows in table.chunks():
+            self._core.check_enumerable(rows, budget, job)
+        return _gathered(table, cells, explain)
 
     def _estimates(self, table: Table, sampling: Sampling, job: _core.Job) -> list[Any]:
-        def estimate(rows: Floats) -> tuple[Any, ...]:
-            (values, base_values, predictions), errors, converged, exact = self._core.estimate(
+        def estimate(rows: Floats) -> list[Any]:
+            explained, errors, converged, exact = self._core.estimate(
                 rows,
                 table.schema.keys(rows),
                 job,
                 prefer_exact=self.method == "auto",
                 **vars(sampling),
             )
-            base_values = np.broadcast_to(base_values, predictions.shape)
-            return values, base_values, predictions, errors, converged, np.full(len(rows), exact)
+            return [*_by_row(*explained), errors, converged, np.full(len(rows), exact)]
 
-        return _gathered(table, 4 * self._cells(pairs=False), estimate)
+        return _gathered(table, 4 * self._cells(table, pairs=False), estimate)
 
-    def _cells(self, *, pairs: bool) -> int:
-        return int(len(self.features) ** (1 + pairs) * len(self.model.output_names))
+    def _cells(self, table: Table, *, pairs: bool) -> int:
+        """The number of a row's values, unless the table's would be too many."""
+        cells = int(len(self.features) ** (1 + pairs) * len(self.model.output_names))
+        if (total := len(table) * cells) > _MOST_RESULT_CELLS:
+            raise CostError(
+                f"The result would take {total * 8e-9:,.0f} GB. Explain fewer rows at a time, or "
+                "make fewer features with groups."
+            )
+        return cells
 
-    def _labels(self, table: Table, job: _core.Job) -> dict[str, Any]:
+    @property
+    def _outputs(self) -> Any:
+        """The index that drops the axis of a lone output, which `squeezed` would take longer to."""
+        return (..., 0) if len(self.model.output_names) == 1 else ...
+
+    def _fields(self, arrays: list[Any], table: Table, job: _core.Job) -> dict[str, Any]:
+        (values, base_values, predictions), outputs = arrays, self._outputs
         return {
+            "values": values[outputs],
+            "base_values": base_values[outputs],
+            "predictions": predictions[outputs],
+            "axes": AXES if outputs is ... else AXES[:2],
             "table": table,
             "features": self.features,
             "output": self.model.output,
             "output_names": self.model.output_names,
             "model_rows": 0 if self.method in ("tree", "linear") else job.model_rows,
         }
+
+
+def _by_row(values: Floats, base_values: Floats, predictions: Floats) -> list[Any]:
+    """The core's answer, with the base values shown for each row."""
+    shown = np.ndarray(predictions.shape, buffer=base_values.tobytes(), strides=(0, 8))
+    return [values, shown, predictions]
 
 
 def _algorithm(model: Model, method: str, *, has_background: bool) -> str:
@@ -148,26 +165,13 @@ def _algorithm(model: Model, method: str, *, has_background: bool) -> str:
     return algorithm
 
 
-def _gathered(
-    table: Table,
-    cells_per_row: int,
-    work: Callable[[Floats], tuple[Any, ...]],
-    *,
-    whole: bool = False,
-) -> list[Any]:
+def _gathered(table: Table, cells_per_row: int, work: Callable[[Floats], list[Any]]) -> list[Any]:
     """The arrays that `work` gives for each chunk of rows, joined without a second copy."""
-    if len(table) * cells_per_row > _MOST_RESULT_CELLS:
-        raise CostError(
-            f"The result would take {len(table) * cells_per_row * 8e-9:,.0f} GB. Explain fewer "
-            "rows at a time, or make fewer features with groups."
-        )
-    if whole:
-        return list(work(table.matrix()))
     joined: list[Any] = []
     for rows, matrix in table.chunks(cells_per_row):
         parts = work(matrix)
         if len(matrix) == len(table):
-            return list(parts)
+            return parts
         joined = joined or [np.empty((len(table), *part.shape[1:]), part.dtype) for part in parts]
         for array, part in zip(joined, parts, strict=True):
             array[rows] = part

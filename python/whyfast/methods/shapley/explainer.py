@@ -11,7 +11,7 @@ from whyfast.methods.shapley.engine import METHODS, Engine, Sampling
 from whyfast.models import adapt, read_background, read_rows
 from whyfast.options import between, checked_seed, one_of, row_weights, whole
 from whyfast.results.attribution import Attribution, Interactions
-from whyfast.tables import Groups, Schema, Table, grouped, read_like
+from whyfast.tables import Groups, Schema, Table, read_like
 from whyfast.typing import Data
 
 Method = Literal["auto", "exact", "kernel", "tree", "linear"]
@@ -110,14 +110,13 @@ class ShapleyExplainer:
             if prepared.engine.model.reproduces(table):
                 self._prepared = prepared._replace(tried_rows=len(table))
                 return prepared.engine
-        features = grouped(schema, self._groups)
         tables, background = [table], None
         if self._background is not None:
             tables.append(replace(self._background, schema=schema))
-            background = (self._background.matrix(), self._weights)
+            background = (tables[1], self._weights)
         model = adapt(
             self._model, tables, job, output=self._output, target=self._target, additive=True
         )
-        engine = Engine(model, features, background, self._method, job)
+        engine = Engine(model, (schema, self._groups), background, self._method, job)
         self._prepared = _Prepared(schema, engine, len(table))
         return engine

@@ -68,7 +68,7 @@ class ReadTrees:
 
     model: Model
     table: Table
-    background: Floats | None
+    background: Table | None
 
     @classmethod
     def of(cls, model: Any, X: Data, background: Data = None) -> Self:
@@ -85,7 +85,7 @@ class ReadTrees:
             read = adapt(model, tables, _core.Job(), additive=True)
         if read.kind != "tree" or not read.additive:
             raise UnreadableModelError(f"This needs the model's trees. {read.unread}")
-        return cls(read, tables[0], None if background is None else tables[1].matrix())
+        return cls(read, tables[0], None if background is None else tables[1])
 
     def count(self) -> int:
         """The number of trees."""
@@ -98,7 +98,7 @@ class ReadTrees:
     def recounted(self) -> Self:
         """Trees whose path-dependent values follow the background instead of the training data."""
         assert self.background is not None
-        core = _core.tree_variants.recounted(self.model.core, self.background, _core.Job())
+        core = _core.tree_variants.recounted(self.model.core, self.background.matrix(), _core.Job())
         return replace(self._with(core), background=None)
 
     def nodes(self) -> tuple[list[float], list[Floats]]:
@@ -120,7 +120,7 @@ class ReadTrees:
         """The rows' Shapley values or interaction values."""
         background = None if self.background is None else (self.background, None)
         with running("Shapley values", len(self.table), threads=None, progress=None) as job:
-            engine = Engine(self.model, grouped(self.table.schema, None), background, "tree", job)
+            engine = Engine(self.model, (self.table.schema, None), background, "tree", job)
             if interactions:
                 return engine.interactions(self.table, None, job)
             return engine.values(self.table, Sampling(None, None, 0), job)

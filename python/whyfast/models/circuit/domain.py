@@ -50,6 +50,11 @@ class Domain:
         """What every column may hold."""
         return float(self.low.max()), float(self.high.min()), bool(self.missing.all())
 
+    def holds(self, least: float, greatest: float, any_missing: bool) -> bool:
+        """Whether every column may hold all of a span of values."""
+        low, high, missing = self._shared
+        return low <= least and greatest <= high and missing >= any_missing and not self.gaps
+
     def stray(self, rows: Floats) -> int | None:
         """The position of a row that the model refuses, if there is one."""
         if not len(rows):

@@ -33,6 +33,14 @@ impl Order {
     }
 }
 
+/// What comes with the values of some rows.
+pub struct Totals {
+    /// The expected outputs, with no player present.
+    pub base_values: Vec<f64>,
+    /// The outputs of the rows, row after row.
+    pub predictions: Vec<f64>,
+}
+
 /// The values of some rows. In each list the output changes fastest.
 #[derive(Clone, Debug)]
 pub struct Explanation {

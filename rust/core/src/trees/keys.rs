@@ -12,10 +12,7 @@ use rustc_hash::FxHashMap;
 
 use super::aligned::{Aligned, SLACK, column_stride};
 use super::{Split, Test};
-use crate::matrix::Rows;
-
-/// The rows whose cells stay in the cache while each of their keys is made.
-const TILE: usize = 64;
+use crate::matrix::{Chosen, Source};
 
 /// A split, as a comparison of one key.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -105,7 +102,7 @@ impl Cuts {
 }
 
 /// How one key is made from a row.
-struct Source {
+struct Recipe {
     feature: usize,
     /// What NaN orders as.
     missing: i64,
@@ -113,7 +110,7 @@ struct Source {
     sets: Option<(Cuts, Vec<i64>)>,
 }
 
-impl Source {
+impl Recipe {
     fn of_sets(splits: &[&Split]) -> Self {
         let mut flips = Vec::new();
         for (split, shift) in splits.iter().zip(0..) {
@@ -133,43 +130,47 @@ impl Source {
 }
 
 /// The keys that an ensemble's splits read.
-pub struct Keys(Vec<Source>);
+pub struct Keys {
+    recipes: Vec<Recipe>,
+    /// The features that have keys, and the keys of each.
+    features: Chosen,
+    of_feature: Vec<Vec<usize>>,
+}
 
 impl Keys {
     /// The number of keys for a row.
     pub fn count(&self) -> usize {
-        self.0.len()
+        self.recipes.len()
     }
 
     /// The feature of each key.
     pub fn features(&self) -> impl Iterator<Item = usize> {
-        self.0.iter().map(|source| source.feature)
+        self.recipes.iter().map(|recipe| recipe.feature)
     }
 
     /// Whether a key holds the answers of sets.
     pub fn holds_sets(&self, key: usize) -> bool {
-        self.0[key].sets.is_some()
+        self.recipes[key].sets.is_some()
     }
 
     /// The keys of some rows.
-    pub fn of(&self, rows: Rows<'_>) -> KeyBlock {
+    pub fn of<'a>(&self, rows: impl Into<Source<'a>>) -> KeyBlock {
+        let rows = rows.into();
         let (count, stride) = (rows.len(), column_stride(rows.len()));
         let mut keys = Aligned::zeros(self.count() * stride + SLACK);
-        for first in (0..count).step_by(TILE) {
-            let tile = rows.slice(first..count.min(first + TILE));
-            let padded = tile.len().next_multiple_of(8);
-            for (source, column) in self.0.iter().zip(keys.chunks_exact_mut(stride)) {
-                let keys = &mut column[first..][..padded];
-                for (key, value) in keys.iter_mut().zip(tile.column(source.feature)) {
-                    let missing = value.is_nan();
-                    *key = std::hint::select_unpredictable(missing, source.missing, ordered(value));
+        rows.for_each_run(&self.features, |place, first, values| {
+            for &number in &self.of_feature[place] {
+                let Recipe { missing, ref sets, .. } = self.recipes[number];
+                let keys = &mut keys[number * stride + first..][..values.len().next_multiple_of(8)];
+                for (key, &value) in keys.iter_mut().zip(values) {
+                    *key = std::hint::select_unpredictable(value.is_nan(), missing, ordered(value));
                 }
-                if let Some((cuts, answers)) = &source.sets {
+                if let Some((cuts, answers)) = sets {
                     cuts.rank_all(keys);
                     keys.iter_mut().for_each(|key| *key = answers[*key as usize]);
                 }
             }
-        }
+        });
         KeyBlock { keys, rows: count, stride }
     }
 }
@@ -259,13 +260,19 @@ impl<'a> KeyMaker<'a> {
 
     /// The keys that the checks so far read.
     pub fn finish(self) -> Keys {
-        let source = |splits: &Vec<&Split>| match splits[0] {
-            Split { test: Test::Within(_), .. } => Source::of_sets(splits),
+        let recipe = |splits: &Vec<&Split>| match splits[0] {
+            Split { test: Test::Within(_), .. } => Recipe::of_sets(splits),
             &Split { feature, missing_left, .. } => {
                 let missing = if missing_left { i64::MIN } else { i64::MAX };
-                Source { feature: feature as usize, missing, sets: None }
+                Recipe { feature: feature as usize, missing, sets: None }
             }
         };
-        Keys(self.keys.iter().map(source).collect())
+        let recipes: Vec<_> = self.keys.iter().map(recipe).collect();
+        let mut numbers: Vec<_> = (0..recipes.len()).collect();
+        numbers.sort_by_key(|&number| recipes[number].feature);
+        let alike = numbers.chunk_by(|&a, &b| recipes[a].feature == recipes[b].feature);
+        let (features, of_feature) =
+            alike.map(|own| (recipes[own[0]].feature, own.to_vec())).unzip();
+        Keys { features: Chosen::new(features, self.of_feature.len()), of_feature, recipes }
     }
 }

@@ -2,7 +2,7 @@
 
 mod aligned;
 pub(crate) mod bins;
-mod blocks;
+mod crowns;
 mod ensemble;
 pub mod import;
 pub(crate) mod keys;

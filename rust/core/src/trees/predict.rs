@@ -1,8 +1,9 @@
 //! An ensemble as a [`Model`].
 //!
-//! Small trees are [scanned](super::scan) when there are enough rows to fill vectors; all else
-//! follows its [route](super::routes). Both add the trees in one order, so a row's outputs are the
-//! same bits in any batch, on any threads and at any level of vector instructions.
+//! Small trees are [scanned](super::scan) when there are enough rows to fill vectors; and so are
+//! the [crowns](super::crowns) of large ones; all else follows its [route](super::routes). The trees
+//! are added in one order, so a row's outputs are the same bits in any batch, on any threads and at
+//! any level of vector instructions.
 
 use std::sync::{Arc, OnceLock};
 
@@ -11,18 +12,20 @@ use rayon::prelude::*;
 
 use super::Ensemble;
 use super::bins::TILE;
-use super::blocks::{blocks, even_size, par_blocks};
+use super::crowns::Crowns;
 use super::keys::KeyBlock;
 use super::routes::{Descents, Routes};
 use super::scan::Scan;
 use crate::job::Job;
 use crate::link::Head;
-use crate::matrix::{Matrix, Rows};
+use crate::matrix::{Matrix, Rows, Source};
 use crate::model::Model;
 use crate::{Result, require};
 
 /// With fewer rows, following each is cheaper than scanning a whole tile.
 const SCAN_ROWS: usize = 24;
+/// With fewer rows, finding the crowns of large trees would take longer than it saves.
+const CROWN_ROWS: usize = 256;
 /// The pairs of a row and a tree that descend together: enough to hide the latency of memory.
 const DESCENTS: usize = 1024;
 /// The most rows in a block. More rows make better use of a large tree once it is in the cache.
@@ -49,6 +52,7 @@ struct Layout {
     order: Vec<usize>,
     small: usize,
     scan: OnceLock<Scan>,
+    crowns: OnceLock<Crowns>,
 }
 
 impl TreeModel {
@@ -71,17 +75,19 @@ impl TreeModel {
     /// Writes the outputs of `rows`, row after row, on this thread alone: for use inside workers.
     ///
     /// A row is cheapest in calls of a few hundred or more, best a multiple of 256.
-    pub fn predict_into(&self, rows: Rows<'_>, simd: Level, outputs: &mut [f64]) {
+    pub fn predict_into<'a>(&self, rows: impl Into<Source<'a>>, simd: Level, outputs: &mut [f64]) {
+        let rows = rows.into();
         assert_eq!((rows.width(), outputs.len()), (self.inputs(), rows.len() * self.outputs()));
         let size = self.block_rows();
-        for (rows, outputs) in blocks(rows, size).zip(outputs.chunks_mut(size * self.outputs())) {
+        for (rows, outputs) in rows.blocks(size).zip(outputs.chunks_mut(size * self.outputs())) {
             let keys = self.routes().keys.of(rows);
             self.predict_keys(&keys, simd, outputs);
         }
     }
 
     /// The outputs of borrowed rows, row after row, on the job's threads.
-    pub fn predict_rows(&self, rows: Rows<'_>, job: &Job) -> Result<Vec<f64>> {
+    pub fn predict_rows<'a>(&self, rows: impl Into<Source<'a>>, job: &Job) -> Result<Vec<f64>> {
+        let rows = rows.into();
         self.require_width(rows.width())?;
         let (simd, threads) = (job.simd(), job.threads());
         let mut outputs = vec![0.0; rows.len() * self.outputs()];
@@ -91,8 +97,7 @@ impl TreeModel {
         }
         job.watched(|watch| {
             let size = even_size(rows.len(), self.block_rows(), TILE, threads);
-            let blocks = par_blocks(rows, size);
-            let blocks = blocks.zip(outputs.par_chunks_mut(size * self.outputs()));
+            let blocks = rows.par_blocks(size).zip(outputs.par_chunks_mut(size * self.outputs()));
             blocks.filter(|_| !watch.stopped()).for_each(|(rows, outputs)| {
                 self.predict_into(rows, simd, outputs);
             });
@@ -119,7 +124,7 @@ impl TreeModel {
 
     /// Writes the outputs of a block of rows.
     pub(super) fn predict_keys(&self, keys: &KeyBlock, simd: Level, outputs: &mut [f64]) {
-        let Layout { routes, order, small, scan } = self.layout();
+        let Layout { routes, order, small, scan, crowns } = self.layout();
         let (rows, width) = (keys.rows(), self.ensemble.outputs());
         let scanned = if rows < SCAN_ROWS { 0 } else { *small };
         let stride = if scanned > 0 { rows.next_multiple_of(TILE) } else { rows };
@@ -131,7 +136,10 @@ impl TreeModel {
         }
         let mut margins = Rows::new(&columns, stride).by_column();
         margins.truncate(rows * width);
-        dispatch!(simd, simd => self.add_by_descent(simd, &order[scanned..], keys, &mut margins));
+        let trees = &order[scanned..];
+        let crowns = (rows >= CROWN_ROWS && !trees.is_empty())
+            .then(|| crowns.get_or_init(|| Crowns::new(&self.ensemble, routes, trees)));
+        dispatch!(simd, simd => self.add_by_descent(simd, (trees, crowns), keys, &mut margins));
         self.head.apply(&mut margins, outputs);
     }
 
@@ -140,14 +148,29 @@ impl TreeModel {
     fn add_by_descent<S: Simd>(
         &self,
         simd: S,
-        trees: &[usize],
+        (trees, crowns): (&[usize], Option<&Crowns>),
         keys: &KeyBlock,
         margins: &mut [f64],
     ) {
         let (rows, width) = (keys.rows(), self.ensemble.outputs());
-        let mut descents = Descents::default();
-        for trees in trees.chunks(DESCENTS.div_ceil(rows)) {
-            let leaves = self.routes().descend(simd, trees, keys, &mut descents);
+        let (routes, mut descents) = (self.routes(), Descents::default());
+        #[expect(clippy::manual_map, reason = "`map` is not inlined into the vector kernel")]
+        let crowned = match crowns {
+            Some(crowns) => Some((crowns, crowns.bins(simd, keys))),
+            None => None,
+        };
+        let together = DESCENTS.div_ceil(rows);
+        for (trees, first) in trees.chunks(together).zip((0..).step_by(together)) {
+            let leaves = routes.descend(
+                trees.len(),
+                keys,
+                &mut descents,
+                #[inline(always)]
+                |tree, targets| match &crowned {
+                    Some((crowns, bins)) => crowns.pass(simd, first + tree, bins, targets),
+                    None => targets.fill(routes.root(trees[tree])),
+                },
+            );
             for (&tree, leaves) in trees.iter().zip(leaves.chunks_exact(rows)) {
                 let tree = &self.ensemble.trees()[tree];
                 let reached = margins.chunks_exact_mut(width).zip(leaves);
@@ -178,9 +201,16 @@ impl TreeModel {
             let mut order: Vec<_> = (0..trees.len()).collect();
             order.sort_by_key(|tree| (is_large(tree), trees[*tree].outputs.start));
             let small = order.partition_point(|tree| !is_large(tree));
-            Layout { routes: Routes::new(&self.ensemble), order, small, scan: OnceLock::new() }
+            let (scan, crowns) = Default::default();
+            Layout { routes: Routes::new(&self.ensemble), order, small, scan, crowns }
         })
     }
+}
+
+/// The size of blocks that share `rows` evenly among `threads`: about `most` at the most, and a
+/// multiple of `unit`.
+pub(super) fn even_size(rows: usize, most: usize, unit: usize, threads: usize) -> usize {
+    rows.div_ceil(rows.div_ceil(most).next_multiple_of(threads)).next_multiple_of(unit)
 }
 
 impl Model for TreeModel {

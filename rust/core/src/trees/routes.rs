@@ -3,8 +3,6 @@
 //! Many rows and trees descend together, one level at a time, so that no step waits for the last
 //! one's loads and hardly any is mispredicted. A row costs a few cycles for each level of its path.
 
-use fearless_simd::{i32x16, prelude::*};
-
 use super::aligned::{advise_huge_pages, prefetch};
 use super::keys::{Check, KeyBlock, KeyMaker, Keys};
 use super::{Ensemble, Node};
@@ -29,11 +27,13 @@ pub struct Routes {
     roots: Vec<Target>,
 }
 
-/// Rows on their way down trees, in groups of 64.
+/// Rows on their way down trees.
 #[derive(Default)]
 pub struct Descents {
+    /// For each tree and row, where it is.
     targets: Vec<Target>,
-    rows: Vec<u32>,
+    /// Those that are still moving: the place in `targets`, and the row.
+    moving: Vec<[u32; 2]>,
 }
 
 impl Routes {
@@ -81,54 +81,55 @@ impl Routes {
         self.steps[target as usize]
     }
 
-    /// The leaf of each row in each of `trees`, tree after tree, as targets. The keys are its own.
+    /// The leaf of each row in each of so many trees, tree after tree, as targets.
+    ///
+    /// The keys are its own, and `start(tree, targets)` writes a target of its own for each row.
     #[inline(always)]
-    pub fn descend<'a, S: Simd>(
+    pub(super) fn descend<'a>(
         &self,
-        simd: S,
-        trees: &[usize],
+        trees: usize,
         keys: &KeyBlock,
         descents: &'a mut Descents,
+        mut start: impl FnMut(usize, &mut [Target]),
     ) -> &'a [Target] {
-        let Descents { targets, rows } = descents;
-        targets.clear();
-        rows.clear();
-        for &tree in trees {
-            targets.resize(targets.len() + keys.rows(), self.roots[tree]);
-            rows.extend(0..keys.rows() as u32);
+        let Descents { targets, moving } = descents;
+        targets.resize(trees * keys.rows(), 0);
+        moving.resize(targets.len(), [0; 2]);
+        for (tree, targets) in targets.chunks_exact_mut(keys.rows()).enumerate() {
+            start(tree, targets);
         }
-        targets.resize(targets.len().next_multiple_of(64), -1);
-        rows.resize(targets.len(), 0);
+        self.finish(keys, targets, moving);
+        targets
+    }
+
+    // Inlined into a vector kernel, the loads would become gathers, which are slower.
+    #[inline(never)]
+    fn finish(&self, keys: &KeyBlock, targets: &mut [Target], moving: &mut [[u32; 2]]) {
         let (steps, (cells, stride)) = (self.steps.as_slice(), keys.cells());
         assert!(cells.len() >= self.keys.count() * stride);
-        let mut unfinished = true;
-        while std::mem::take(&mut unfinished) {
-            let groups = targets.as_chunks_mut::<64>().0.iter_mut().zip(rows.as_chunks::<64>().0);
-            for (targets, rows) in groups {
-                let mut moving = 0;
-                for (&targets, quarter) in targets.as_chunks().0.iter().zip(0..4) {
-                    let inside = i32x16::load_array(simd, targets).simd_ge(0);
-                    moving |= inside.to_bitmask() << (16 * quarter);
-                }
-                unfinished |= moving != 0;
-                while moving != 0 {
-                    let member = moving.trailing_zeros() as usize;
-                    moving &= moving - 1;
-                    // SAFETY: a target that is not negative is the place of a step, and the cells
-                    // hold each of these steps' keys for every row.
-                    let (step, key) = unsafe {
-                        let step = steps.get_unchecked(targets[member] as usize);
-                        (
-                            step,
-                            *cells.get_unchecked(step.check.key() * stride + rows[member] as usize),
-                        )
-                    };
-                    let target = step.targets[usize::from(step.check.goes_right(key))];
-                    prefetch(steps.as_ptr().wrapping_add(target.max(0) as usize));
-                    targets[member] = target;
+        let mut count = 0;
+        for (targets, first) in targets.chunks(keys.rows()).zip((0..).step_by(keys.rows())) {
+            for (&target, row) in targets.iter().zip(0..) {
+                moving[count] = [first + row, row];
+                count += usize::from(target >= 0);
+            }
+        }
+        while count > 0 {
+            for number in 0..std::mem::take(&mut count) {
+                // SAFETY: `count` trails `number`, which is among those listed. Each of them has a
+                // place in `targets` that holds a step's, and the cells hold its key for every row.
+                unsafe {
+                    let [place, row] = *moving.get_unchecked(number);
+                    let target = targets.get_unchecked_mut(place as usize);
+                    let step = steps.get_unchecked(*target as usize);
+                    let key = *cells.get_unchecked(step.check.key() * stride + row as usize);
+                    *target = step.targets[usize::from(step.check.goes_right(key))];
+                    prefetch(steps.as_ptr().wrapping_add((*target).max(0) as usize));
+                    let moves_on = *target >= 0;
+                    *moving.get_unchecked_mut(count) = [place, row];
+                    count += usize::from(moves_on);
                 }
             }
         }
-        &targets[..trees.len() * keys.rows()]
     }
 }

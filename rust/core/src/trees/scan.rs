@@ -15,14 +15,15 @@ use super::keys::{Check, KeyBlock};
 use super::routes::{Routes, Target};
 
 /// The most leaves that a byte can number.
-const MOST_LEAVES: usize = 256;
+pub const MOST_LEAVES: usize = 256;
 /// The trees whose values are added to a row's margin in one visit.
 const TOGETHER: usize = 4;
 
 /// A split that moves the rows that go right from one leaf number to another.
 #[derive(Clone, Copy)]
-struct Move<C> {
-    check: C,
+pub struct Move<C> {
+    /// The split.
+    pub check: C,
     from: u8,
     to: u8,
 }
@@ -56,7 +57,7 @@ impl Scan {
         let (mut trees, mut moves, mut values) = (Vec::new(), Vec::new(), Vec::new());
         for &number in chosen {
             let (tree, mut own, mut leaves) = (&ensemble.trees()[number], Vec::new(), Vec::new());
-            list_moves(routes, routes.root(number), &mut own, &mut leaves);
+            list_moves(routes, routes.root(number), &|target| target >= 0, &mut own, &mut leaves);
             let symmetric = is_symmetric(&own);
             own.retain(|step| !symmetric || step.from == 0);
             trees.push(SmallTree {
@@ -67,14 +68,15 @@ impl Scan {
                 leaves: leaves.len(),
             });
             moves.extend(own);
-            (0..tree.outputs.len())
-                .for_each(|k| values.extend(leaves.iter().map(|&leaf| tree.leaf_values(leaf)[k])));
+            (0..tree.outputs.len()).for_each(|k| {
+                values.extend(leaves.iter().map(|&leaf| tree.leaf_values(!leaf as u32)[k]))
+            });
         }
         // With this padding any byte is in bounds, so the look-ups need no check.
         values.resize(values.len() + MOST_LEAVES, 0.0);
         let bins = Bins::new(&routes.keys, moves.iter().map(|step| step.check));
-        let narrow = |Move { check, from, to }| Move { check: bins.narrow(check), from, to };
-        Self { moves: moves.into_iter().map(narrow).collect(), bins, trees, values }
+        let moves = moves.into_iter().map(|step| step.narrow(&bins)).collect();
+        Self { bins, trees, moves, values }
     }
 
     /// Adds the trees' values, in order, to `margins`: one column of whole tiles for each output.
@@ -123,6 +125,13 @@ impl Scan {
 /// The leaf number that each row of a tile holds.
 type Held<S> = [u8x64<S>; VECTORS];
 
+impl Move<Check> {
+    /// The same move on bytes.
+    pub fn narrow(self, bins: &Bins) -> Move<ByteCheck> {
+        Move { check: bins.narrow(self.check), from: self.from, to: self.to }
+    }
+}
+
 impl Move<ByteCheck> {
     #[inline(always)]
     fn make<S: Simd>(self, simd: S, symmetric: bool, tile: &[Bytes], held: &mut Held<S>) {
@@ -136,8 +145,14 @@ impl Move<ByteCheck> {
     }
 }
 
+/// Makes a tree's moves for a tile.
 #[inline(always)]
-fn follow<S: Simd>(simd: S, moves: &[Move<ByteCheck>], symmetric: bool, tile: &[Bytes]) -> Held<S> {
+pub fn follow<S: Simd>(
+    simd: S,
+    moves: &[Move<ByteCheck>],
+    symmetric: bool,
+    tile: &[Bytes],
+) -> Held<S> {
     let mut held = [u8x64::splat(simd, 0); VECTORS];
     for step in moves {
         step.make(simd, symmetric, tile, &mut held);
@@ -164,28 +179,30 @@ fn follow_two<S: Simd>(
     [first, second]
 }
 
+/// Writes out what the rows hold.
 #[inline(always)]
-fn store<S: Simd>(held: Held<S>, leaves: &mut [u8; TILE]) {
+pub fn store<S: Simd>(held: Held<S>, leaves: &mut [u8; TILE]) {
     for (held, leaves) in held.iter().zip(leaves.as_chunks_mut().0) {
         held.store_array(leaves);
     }
 }
 
-/// Lists the moves and the leaves below a target, depth first.
-fn list_moves(
+/// Lists the moves below a target, as far as splits are `inside`, and their ends, depth first.
+pub fn list_moves(
     routes: &Routes,
     target: Target,
+    inside: &impl Fn(Target) -> bool,
     moves: &mut Vec<Move<Check>>,
-    leaves: &mut Vec<u32>,
+    ends: &mut Vec<Target>,
 ) {
-    if target < 0 {
-        return leaves.push(!target as u32);
+    if !inside(target) {
+        return ends.push(target);
     }
     let (step, place) = (routes.step(target), moves.len());
-    moves.push(Move { check: step.check, from: leaves.len() as u8, to: 0 });
-    list_moves(routes, step.targets[0], moves, leaves);
-    moves[place].to = leaves.len() as u8;
-    list_moves(routes, step.targets[1], moves, leaves);
+    moves.push(Move { check: step.check, from: ends.len() as u8, to: 0 });
+    list_moves(routes, step.targets[0], inside, moves, ends);
+    moves[place].to = ends.len() as u8;
+    list_moves(routes, step.targets[1], inside, moves, ends);
 }
 
 /// Whether a tree is full, with one split for each level.

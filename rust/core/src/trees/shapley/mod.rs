@@ -32,13 +32,13 @@ use self::outline::right_share;
 use self::plan::Purpose;
 use self::stage::{Setting, Stage};
 use self::stages::{Room, Store};
-use super::blocks::{blocks, even_size, par_blocks};
+use super::predict::even_size;
 use super::{Node, Tree, TreeModel};
-use crate::background::Background;
 use crate::job::{Job, Watch};
-use crate::matrix::Rows;
+use crate::matrix::{Rows, Source};
 use crate::model::Model;
 use crate::players::Players;
+use crate::shapley::{Order, Totals};
 use crate::{Result, require};
 
 const ROOM: Room = Room { stage: 96 << 20, kept: 256 << 20 };
@@ -50,14 +50,6 @@ const SHARED_ROWS: usize = 1024;
 const MOST_SHARES: [usize; 2] = [16, 1 << 22];
 /// The rows of the background that are predicted at a time.
 const PREDICTED_ROWS: usize = 1 << 16;
-
-/// What comes with the values of some rows.
-pub struct Totals {
-    /// The expected outputs, with no player present.
-    pub base_values: Vec<f64>,
-    /// The outputs of the rows, row after row.
-    pub predictions: Vec<f64>,
-}
 
 /// Explains a tree model, and keeps what later calls can use again.
 pub struct Explainer {
@@ -73,7 +65,7 @@ pub struct Explainer {
 
 /// Rows, with the places for their results.
 struct Block<'a> {
-    rows: Rows<'a>,
+    rows: Source<'a>,
     values: &'a mut [f64],
     predictions: &'a mut [f64],
 }
@@ -81,29 +73,18 @@ struct Block<'a> {
 impl Explainer {
     /// An explainer against a background, or else by the trees' own covers.
     ///
-    /// It keeps the weights of the background. Its rows, which may be large, come with each call.
-    pub fn new(
-        model: &TreeModel,
-        players: Players,
-        background: Option<&Background>,
-    ) -> Result<Self> {
+    /// It keeps the background's weights, which sum to 1. Its rows come with each call.
+    pub fn new(model: &TreeModel, players: Players, weights: Option<Vec<f64>>) -> Result<Self> {
         require!(model.head().is_identity(), "Trees add up only in their margins.");
         model.require_width(players.of_column().len())?;
         Ok(Self {
             model: model.clone(),
             players,
-            weights: background.map(|background| background.weights().to_vec()),
+            weights,
             basis: OnceLock::new(),
             store: Store::new(ROOM),
             bias: [1.0; 3],
         })
-    }
-
-    /// The shape of one row's values: (players, outputs), or (players, players, outputs).
-    pub fn shape(&self, interactions: bool) -> Vec<usize> {
-        let mut shape = vec![self.players.count(); 1 + usize::from(interactions)];
-        shape.push(self.model.outputs());
-        shape
     }
 
     /// Writes the values of `rows` into `values`, which holds zeros, and reports progress in rows.
@@ -111,16 +92,18 @@ impl Explainer {
     /// Interactions are symmetric, with halves off the diagonal, and their rows sum to the values.
     pub fn explain(
         &self,
-        rows: Rows<'_>,
-        background: Option<Rows<'_>>,
-        interactions: bool,
+        rows: Source<'_>,
+        background: Option<Source<'_>>,
+        order: Order,
         values: &mut [f64],
         job: &Job,
     ) -> Result<Totals> {
         self.model.require_width(rows.width())?;
-        let same = background.map(Rows::len) == self.weights.as_ref().map(Vec::len);
+        let same = background.map(Source::len) == self.weights.as_ref().map(Vec::len);
         require!(same, "The background is not the one that the explainer was made with.");
-        assert_eq!(values.len(), rows.len() * self.shape(interactions).iter().product::<usize>());
+        let (width, interactions) =
+            (order.cells(self.players.count()) * self.model.outputs(), order == Order::Pairs);
+        assert_eq!(values.len(), rows.len() * width);
         let background = background.zip(self.weights.as_deref());
         let (cast, base_values) = self.basis(background, job)?;
         let (simd, outputs, threads) = (job.simd(), self.model.outputs(), job.threads());
@@ -171,11 +154,10 @@ impl Explainer {
                     MOST_SHARES[1] / ledger,
                 ];
                 let shares = shares.into_iter().fold(MOST_SHARES[0], usize::min).max(1);
-                let width = values.len() / count;
                 let results = values
                     .par_chunks_mut(size * width)
                     .zip(predictions.par_chunks_mut(size * outputs));
-                let blocks = par_blocks(rows, size).zip(results);
+                let blocks = rows.par_blocks(size).zip(results);
                 blocks.filter(|_| !watch.stopped()).for_each(|(rows, (values, predictions))| {
                     let block = Block { rows, values, predictions };
                     self.apply(&built.stage, block, (number == 0, shares), cast, setting);
@@ -214,7 +196,7 @@ impl Explainer {
         }
     }
 
-    fn basis(&self, background: Option<(Rows, &[f64])>, job: &Job) -> Result<&(Cast, Vec<f64>)> {
+    fn basis(&self, background: Option<(Source, &[f64])>, job: &Job) -> Result<&(Cast, Vec<f64>)> {
         if let Some(known) = self.basis.get() {
             return Ok(known);
         }
@@ -231,8 +213,7 @@ impl Explainer {
             means[tree.outputs.clone()].iter_mut().zip(own).for_each(|(mean, own)| *mean += own);
         }
         if let Some((rows, weights)) = background {
-            for (rows, weights) in blocks(rows, PREDICTED_ROWS).zip(weights.chunks(PREDICTED_ROWS))
-            {
+            for (rows, weights) in rows.blocks(PREDICTED_ROWS).zip(weights.chunks(PREDICTED_ROWS)) {
                 let outputs = self.model.predict_rows(rows, job)?;
                 for (k, (mean, intercept)) in
                     means.iter_mut().zip(ensemble.intercepts()).enumerate()

@@ -248,6 +248,11 @@ pub fn divide(tree: Outline, purpose: &Purpose) -> (Vec<Part>, f64) {
     if tree.forks.is_empty() {
         return (Vec::new(), 0.0);
     }
+    if purpose.is_lone() && purpose.background.is_none() {
+        // Weighing the other ways would take as long as ten such walks.
+        let cost = tree.forks.len() as f64 * purpose.walk(&tree, 0, 1.0, false);
+        return (vec![Part::Walked(tree)], cost);
+    }
     let (root, choices) = choose(&tree, purpose);
     if root.is_walked() && choices.as_flattened().iter().all(Choice::is_walked) {
         return (vec![Part::Walked(tree)], root.cost());

@@ -14,10 +14,9 @@ use super::quadrature::Rules;
 use super::tables::{Counted, LongLeaf, Shelf};
 use super::{lone, walk};
 use crate::job::Watch;
-use crate::matrix::Rows;
+use crate::matrix::Source;
 use crate::trees::aligned::Aligned;
 use crate::trees::bins::{Bins, TILE};
-use crate::trees::blocks::blocks;
 use crate::trees::keys::{KeyBlock, Keys};
 
 /// The branches of one shelf: enough to fill bundles, and few enough to spread over threads.
@@ -37,7 +36,7 @@ pub struct Setting<'a> {
     /// The model's keys.
     pub keys: &'a Keys,
     /// The rows of the background, and their weights.
-    pub background: Option<(Rows<'a>, &'a [f64])>,
+    pub background: Option<(Source<'a>, &'a [f64])>,
     /// The level of vector instructions.
     pub simd: Level,
     /// The number of workers, which may decide the size of blocks and nothing else.
@@ -161,7 +160,7 @@ impl Stage {
         let watch = setting.watch;
         if let Some((rows, weights)) = setting.background {
             let mut pairs = Pairs::new(keys, self.seats);
-            let rounds = blocks(rows, PARTNERS).zip(weights.chunks(PARTNERS));
+            let rounds = rows.blocks(PARTNERS).zip(weights.chunks(PARTNERS));
             for (rows, weights) in rounds.take_while(|_| !watch.stopped()) {
                 let partners = Partners::new(setting.keys.of(rows), weights);
                 for tree in trees {
@@ -193,9 +192,9 @@ fn count(branches: Vec<Branch>, bins: &Bins, setting: &Setting) -> Vec<Counted> 
     let block = (MOST_CELLS[1] / 4 / keys.count()).clamp(TILE, BINNED_ROWS);
     let batch = (BINNED_BYTES / bins.count()).clamp(block, 16 * block);
     for (rows, weights) in
-        blocks(rows, batch).zip(weights.chunks(batch)).take_while(|_| !watch.stopped())
+        rows.blocks(batch).zip(weights.chunks(batch)).take_while(|_| !watch.stopped())
     {
-        let blocks: Vec<_> = blocks(rows, block).zip(weights.chunks(block)).collect();
+        let blocks: Vec<_> = rows.blocks(block).zip(weights.chunks(block)).collect();
         let bin =
             |(rows, weights)| (dispatch!(simd, simd => bins.of(simd, &keys.of(rows))), weights);
         let blocks: Vec<_> = blocks.into_par_iter().map(bin).collect();

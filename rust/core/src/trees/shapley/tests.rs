@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::*;
+use crate::background::Background;
 use crate::job::Workers;
 use crate::link::Head;
 use crate::matrix::Matrix;
@@ -93,7 +94,8 @@ impl Case<'_> {
     fn explainer(&self) -> Explainer {
         let head = Head::identity(self.ensemble.outputs());
         let model = TreeModel::new(self.ensemble.clone(), head).unwrap();
-        Explainer::new(&model, self.players.clone(), self.background.as_ref()).unwrap()
+        let weights = self.background.as_ref().map(|background| background.weights().to_vec());
+        Explainer::new(&model, self.players.clone(), weights).unwrap()
     }
 
     fn explain(
@@ -103,10 +105,12 @@ impl Case<'_> {
         interactions: bool,
         workers: Workers,
     ) -> (Vec<f64>, Totals) {
-        let mut values = vec![0.0; rows.len() * with.shape(interactions).iter().product::<usize>()];
-        let background = self.background.as_ref().map(Background::rows);
+        let order = if interactions { Order::Pairs } else { Order::Players };
+        let cells = order.cells(self.players.count()) * self.ensemble.outputs();
+        let mut values = vec![0.0; rows.len() * cells];
+        let background = self.background.as_ref().map(|background| background.rows().into());
         let totals =
-            with.explain(rows, background, interactions, &mut values, &Job::quiet(workers));
+            with.explain(rows.into(), background, order, &mut values, &Job::quiet(workers));
         (values, totals.unwrap())
     }
 }
@@ -238,9 +242,9 @@ fn progress_comes_to_the_rows_over_all_stages() {
         let job = Job::new(threads(2), &monitor);
         let store = Store::new(Room { stage: 20_000, kept: 0 });
         let mut values = vec![0.0; rows.len() * 14 * 2];
-        let background = case.background.as_ref().map(Background::rows);
+        let background = case.background.as_ref().map(|background| background.rows().into());
         Explainer { store, ..case.explainer() }
-            .explain(rows, background, false, &mut values, &job)
+            .explain(rows.into(), background, Order::Players, &mut values, &job)
             .unwrap();
         assert!((told.get() + job.unreported() - 1500.0).abs() < 1e-6);
     });

@@ -1,20 +1,18 @@
-//! Models that are a sum of one term for each column, and their Shapley values in closed form.
+//! Models that are a sum of one term for each column.
 //!
-//! A term is a weight times the column and, behind a Pipeline, a step function or any curve of it. A
-//! column's value is its term less that term's mean over the background, and no two players
-//! interact. Both cost one pass over the rows.
+//! A term is a weight times the column and, behind a Pipeline, a step function or any curve of it.
+
+mod shapley;
 
 use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use crate::background::Background;
+pub use self::shapley::LinearExplainer;
 use crate::job::Job;
 use crate::link::{Affine, Head};
 use crate::matrix::{Matrix, Rows};
 use crate::model::Model;
-use crate::players::Players;
-use crate::shapley::{Explanation, Order};
 use crate::terms::{Curves, Pieces, not_finite};
 use crate::{Result, require};
 
@@ -22,6 +20,9 @@ use crate::{Result, require};
 const SHARE: usize = 2048;
 /// The rows for which curves are computed at a time.
 const CURVE_ROWS: usize = 1 << 15;
+
+/// The columns that are taken in step: few, so that narrow rows also fill the vectors.
+const LANES: usize = 4;
 
 /// A step function of one column.
 #[derive(Clone, Debug)]
@@ -87,11 +88,28 @@ impl LinearModel {
     }
 
     /// The margins of the weights and the intercepts alone.
+    #[inline(always)]
     fn straight(&self, row: &[f64], margins: &mut [f64]) {
+        let ((values, last_values), (fills, last_fills)) =
+            (row.as_chunks::<LANES>(), self.fills.as_chunks::<LANES>());
         for (margin, (sum, intercept)) in margins.iter_mut().zip(&self.intercepts).enumerate() {
-            let cells = row.iter().zip(&self.fills).zip(self.weights.row(margin));
-            let terms = cells.map(|((&value, &fill), &weight)| term(weight, filled(value, fill)));
-            *sum = intercept + terms.sum::<f64>();
+            let (mut sums, (weights, last)) =
+                ([0.0; LANES], self.weights.row(margin).as_chunks::<LANES>());
+            for ((values, fills), weights) in values.iter().zip(fills).zip(weights) {
+                (0..LANES).for_each(|n| sums[n] += term(weights[n], filled(values[n], fills[n])));
+            }
+            let rest = last_values.iter().zip(last_fills).zip(last);
+            let rest = rest.map(|((&value, &fill), &weight)| term(weight, filled(value, fill)));
+            *sum = intercept + sums.iter().sum::<f64>() + rest.sum::<f64>();
+        }
+    }
+
+    /// The margins of a row, given those of its curves.
+    #[inline(always)]
+    fn margins(&self, (row, curves): (&[f64], &[f64]), margins: &mut [f64]) {
+        self.straight(row, margins);
+        for (_, own) in self.bends(row, curves) {
+            margins.iter_mut().zip(own).for_each(|(sum, value)| *sum += value);
         }
     }
 
@@ -127,16 +145,19 @@ impl LinearModel {
     }
 
     fn write_outputs(&self, run: Run<'_>, outputs: &mut [f64], job: &Job) {
-        let each = outputs.par_chunks_mut(self.outputs()).take(run.rows.len()).enumerate();
-        let write = |margins: &mut Vec<f64>, (number, out): (usize, &mut [f64])| {
-            let (row, curves) = run.row(number);
-            self.straight(row, margins);
-            for (_, own) in self.bends(row, curves) {
-                margins.iter_mut().zip(own).for_each(|(sum, value)| *sum += value);
+        let write = |(outputs, first): (&mut [f64], usize)| {
+            let mut margins = self.intercepts.clone();
+            for (outputs, number) in outputs.chunks_exact_mut(self.outputs()).zip(first..) {
+                self.margins(run.row(number), &mut margins);
+                self.head.apply(&mut margins, outputs);
             }
-            self.head.apply(margins, out);
         };
-        job.parallel(|| each.with_min_len(SHARE).for_each_init(|| self.intercepts.clone(), write));
+        let outputs = &mut outputs[..run.rows.len() * self.outputs()];
+        if run.rows.len() <= SHARE {
+            return write((outputs, 0));
+        }
+        let shares = outputs.par_chunks_mut(SHARE * self.outputs()).enumerate();
+        job.parallel(|| shares.for_each(|(share, outputs)| write((outputs, share * SHARE))));
     }
 }
 
@@ -149,6 +170,7 @@ struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
+    #[inline(always)]
     fn row(self, number: usize) -> (&'a [f64], &'a [f64]) {
         (self.rows.row(number), &self.curves[number * self.stride..][..self.stride])
     }
@@ -160,11 +182,13 @@ fn folded(cells: &[f64], margins: usize, kept: &[Affine]) -> Vec<f64> {
     rows.flat_map(|row| kept.iter().map(|output| output.scale * row[output.margin])).collect()
 }
 
+#[inline(always)]
 fn filled(value: f64, fill: f64) -> f64 {
     if value.is_nan() { fill } else { value }
 }
 
 /// A column without weight may hold anything.
+#[inline(always)]
 fn term(weight: f64, value: f64) -> f64 {
     if weight == 0.0 { 0.0 } else { weight * value }
 }
@@ -201,82 +225,5 @@ impl Model for LinearModel {
 
     fn linear(&self) -> Option<&LinearModel> {
         Some(self)
-    }
-}
-
-/// A linear model with the means of its background.
-pub struct LinearExplainer {
-    model: LinearModel,
-    players: Players,
-    /// The mean of each column, and then of the margins of each step function and curve.
-    means: Vec<f64>,
-    base_values: Vec<f64>,
-}
-
-impl LinearExplainer {
-    /// Takes a model whose outputs are its margins.
-    pub fn new(model: LinearModel, players: Players, background: &Background) -> Result<Self> {
-        let (rows, width) = (background.rows(), model.inputs());
-        let fits = rows.width() == width && players.of_column().len() == width;
-        require!(fits && model.head.is_identity(), "The model does not add up over these columns.");
-        // Averaging distances from one row keeps a constant column's mean exact.
-        let (mut origin, mut means, mut cells) = (Vec::new(), Vec::new(), Vec::new());
-        let mut weights = background.weights().iter();
-        model.in_runs(rows, |_, run| {
-            for (number, weight) in (0..run.rows.len()).zip(&mut weights) {
-                let (row, curves) = run.row(number);
-                cells.clear();
-                cells.extend(row.iter().zip(&model.fills).map(|(&x, &fill)| filled(x, fill)));
-                cells.extend(model.bends(row, curves).flat_map(|bend| bend.1));
-                if origin.is_empty() {
-                    (origin, means) = (cells.clone(), vec![0.0; cells.len()]);
-                }
-                for ((mean, value), start) in means.iter_mut().zip(&cells).zip(&origin) {
-                    *mean += weight * (value - start);
-                }
-            }
-        })?;
-        means.iter_mut().zip(origin).for_each(|(mean, start)| *mean += start);
-        let mut base_values = vec![0.0; model.outputs()];
-        model.straight(&means[..width], &mut base_values);
-        for own in means[width..].chunks(base_values.len()) {
-            base_values.iter_mut().zip(own).for_each(|(sum, mean)| *sum += mean);
-        }
-        Ok(Self { model, players, means, base_values: finite(base_values)? })
-    }
-
-    /// The exact values of the rows.
-    pub fn explain(&self, rows: Rows<'_>, order: Order, job: &Job) -> Result<Explanation> {
-        require!(rows.width() == self.model.inputs(), "The rows do not have the model's columns.");
-        let (players, outputs) = (self.players.count(), self.model.outputs());
-        let cells = order.cells(players) * outputs;
-        let stride = if order == Order::Pairs { players + 1 } else { 1 } * outputs;
-        let mut predictions = vec![0.0; rows.len() * outputs];
-        let mut values = vec![0.0; rows.len() * cells];
-        self.model.in_runs(rows, |first, run| {
-            self.model.write_outputs(run, &mut predictions[first * outputs..], job);
-            let each = values[first * cells..].par_chunks_mut(cells).take(run.rows.len());
-            let each = each.enumerate().with_min_len(SHARE);
-            job.parallel(|| each.for_each(|(at, own)| self.write_values(run.row(at), stride, own)));
-        })?;
-        job.advance(rows.len() as f64)?;
-        let (base_values, predictions) = (self.base_values.clone(), finite(predictions)?);
-        Ok(Explanation { values, base_values, predictions })
-    }
-
-    /// One row's values, with `stride` cells from one player's outputs to the next's.
-    fn write_values(&self, (row, curves): (&[f64], &[f64]), stride: usize, values: &mut [f64]) {
-        let (model, players) = (&self.model, self.players.of_column());
-        for (margin, weights) in model.weights.view().iter().enumerate() {
-            for (column, (&weight, &player)) in weights.iter().zip(players).enumerate() {
-                let distance = filled(row[column], model.fills[column]) - self.means[column];
-                values[player * stride + margin] += term(weight, distance);
-            }
-        }
-        let means = self.means[row.len()..].chunks(model.outputs());
-        for ((column, own), means) in model.bends(row, curves).zip(means) {
-            let values = values[players[column] * stride..].iter_mut();
-            values.zip(own).zip(means).for_each(|((value, own), mean)| *value += own - mean);
-        }
     }
 }

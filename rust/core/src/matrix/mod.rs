@@ -2,7 +2,15 @@
 //!
 //! A missing value is NaN and a category is its code: 0, 1, 2, ...
 
+mod column;
+mod source;
+mod sparse;
+
 use std::ops::Range;
+
+pub use column::{Column, Number};
+pub use source::{Chosen, Layout, Source, Span};
+pub use sparse::Sparse;
 
 /// A matrix that owns its cells.
 #[derive(Clone, Debug, PartialEq)]

@@ -1,0 +1,18 @@
+from collections.abc import Sequence
+from typing import Any, final
+
+from numpy.typing import NDArray
+
+from whyfast._core import Job
+from whyfast.typing import Floats
+
+@final
+class Source:
+    @staticmethod
+    def dense(array: NDArray[Any]) -> Source: ...
+    @staticmethod
+    def columns(columns: Sequence[tuple[NDArray[Any], Floats | None]]) -> Source: ...
+    @staticmethod
+    def sparse(parts: Sequence[NDArray[Any]], shape: Sequence[int]) -> Source: ...
+    def matrix(self, start: int, stop: int) -> Floats: ...
+    def span(self, job: Job) -> tuple[float, float, bool]: ...

@@ -1,0 +1,155 @@
+//! Tables as the core's sources, without copies.
+
+use numpy::prelude::*;
+use numpy::{PyArray2, PyReadonlyArray1, PyUntypedArray};
+use pyo3::prelude::*;
+use whyfast_core::matrix::{Column, Layout, Number, Rows, Source, Span, Sparse};
+
+use crate::arrays::{Block, zeros};
+use crate::errors::InputError;
+use crate::job::PyJob;
+
+type Array<'py> = Bound<'py, PyUntypedArray>;
+
+/// What a source reads. Its slices point into the arrays that are kept beside it.
+enum Held {
+    Rows(Rows<'static>),
+    Columns(Vec<Column<'static>>),
+    Sparse(Box<Sparse<'static>>),
+}
+
+/// A view of a table's arrays.
+#[pyclass(name = "Source", module = "whyfast._core.tables", frozen)]
+pub struct PySource {
+    held: Held,
+    shape: [usize; 2],
+    _arrays: Kept,
+}
+
+impl PySource {
+    /// All its rows.
+    pub fn get(&self) -> Source<'_> {
+        let layout = match &self.held {
+            Held::Rows(rows) => Layout::Rows(*rows),
+            Held::Columns(columns) => Layout::Columns(columns),
+            Held::Sparse(sparse) => Layout::Sparse(sparse),
+        };
+        Source::new(layout, self.shape[0], self.shape[1])
+    }
+}
+
+#[pymethods]
+impl PySource {
+    #[staticmethod]
+    fn dense(array: Array<'_>) -> PyResult<Self> {
+        let (mut kept, &[len, width @ (1..)]) = (Kept::default(), array.shape()) else {
+            return Err(InputError::new_err("Expected an array with at least one column."));
+        };
+        let plain = array.cast::<PyArray2<f64>>().ok().filter(|own| own.is_c_contiguous());
+        let held = match plain.and_then(|own| kept.floats(own.try_readonly().ok()?)) {
+            Some(cells) => Held::Rows(Rows::new(cells, width)),
+            None => {
+                let (first, across) = kept.column(array)?;
+                let place = |at: usize| first.first.wrapping_add_signed(at as isize * across);
+                Held::Columns((0..width).map(|at| Column { first: place(at), ..first }).collect())
+            }
+        };
+        Ok(Self { held, shape: [len, width], _arrays: kept })
+    }
+
+    #[staticmethod]
+    fn columns(columns: Vec<(Array<'_>, Option<PyReadonlyArray1<'_, f64>>)>) -> PyResult<Self> {
+        let len = columns.first().map(|(array, _)| array.len());
+        let Some(len) = len.filter(|&len| columns.iter().all(|own| own.0.shape() == [len])) else {
+            return Err(InputError::new_err("Expected columns of one length."));
+        };
+        let (mut kept, shape) = (Kept::default(), [len, columns.len()]);
+        let read = |(array, lookup): (Array<'_>, Option<_>)| {
+            let scattered = || InputError::new_err("Expected a contiguous list of values.");
+            let lookup = lookup.map(|own| kept.floats(own).ok_or_else(scattered)).transpose()?;
+            Ok(Column { lookup, ..kept.column(array)?.0 })
+        };
+        let columns = columns.into_iter().map(read).collect::<PyResult<_>>()?;
+        Ok(Self { held: Held::Columns(columns), shape, _arrays: kept })
+    }
+
+    #[staticmethod]
+    fn sparse(parts: [Array<'_>; 3], shape: [usize; 2]) -> PyResult<Self> {
+        let mut kept = Kept::default();
+        let [values, columns, starts] = parts.map(|array| kept.column(array));
+        let sparse = Sparse { starts: starts?.0, columns: columns?.0, values: values?.0 };
+        Ok(Self { held: Held::Sparse(Box::new(sparse)), shape, _arrays: kept })
+    }
+
+    fn matrix<'py>(&self, py: Python<'py>, start: usize, stop: usize) -> PyResult<Block<'py>> {
+        let rows = self.get().slice(start..stop.max(start));
+        let matrix: Block<'py> = zeros(py, &[rows.len(), rows.width()])?;
+        let mut writer = matrix.try_readwrite()?;
+        let cells = writer.as_slice_mut()?;
+        py.detach(|| rows.write(cells));
+        Ok(matrix)
+    }
+
+    fn span(&self, py: Python<'_>, job: &PyJob) -> PyResult<Span> {
+        job.run(py, |job| Ok(self.get().span(job)))
+    }
+}
+
+/// Keeps arrays alive for the slices that it hands out, which must not outlive it.
+#[derive(Default)]
+struct Kept(Vec<Py<PyAny>>);
+
+impl Kept {
+    /// An array's cells, if they are contiguous and aligned.
+    fn floats<D: numpy::ndarray::Dimension>(
+        &mut self,
+        array: numpy::PyReadonlyArray<'_, f64, D>,
+    ) -> Option<&'static [f64]> {
+        let cells = std::ptr::from_ref(array.as_slice().ok()?);
+        self.0.push(array.as_any().clone().unbind());
+        // SAFETY: NumPy neither frees nor moves the memory of an array that is referred to.
+        Some(unsafe { &*cells })
+    }
+
+    /// An array's first column, and the distance to the next.
+    fn column(&mut self, array: Array<'_>) -> PyResult<(Column<'static>, isize)> {
+        let dtype = array.dtype();
+        let number = match (dtype.kind(), dtype.itemsize(), dtype.is_native_byteorder()) {
+            (b'f', 8, Some(true)) => Number::F64,
+            (b'f', 4, Some(true)) => Number::F32,
+            (b'i', 8, Some(true)) => Number::I64,
+            (b'i', 4, Some(true)) => Number::I32,
+            (b'i', 2, Some(true)) => Number::I16,
+            (b'i', 1, _) => Number::I8,
+            (b'u', 8, Some(true)) => Number::U64,
+            (b'u', 4, Some(true)) => Number::U32,
+            (b'u', 2, Some(true)) => Number::U16,
+            (b'u' | b'b', 1, _) => Number::U8,
+            _ => return self.column(array.call_method1("astype", ("float64",))?.cast_into()?),
+        };
+        let (mut before, mut after) = (0, dtype.itemsize());
+        for (&len, &step) in array.shape().iter().zip(array.strides()) {
+            let reach = len.saturating_sub(1) * step.unsigned_abs();
+            *if step < 0 { &mut before } else { &mut after } += reach;
+        }
+        let bytes = match array.is_empty() {
+            true => &[][..],
+            // SAFETY: these are the bytes from the array's lowest cell to its highest, and NumPy
+            // neither frees nor moves the memory of an array that is referred to.
+            false => unsafe {
+                let data = (*array.as_array_ptr()).fields.data.cast::<u8>();
+                std::slice::from_raw_parts(data.sub(before), before + after)
+            },
+        };
+        let [step, across] = [0, 1].map(|axis| array.strides().get(axis).copied().unwrap_or(0));
+        self.0.push(array.into_any().unbind());
+        Ok((Column { bytes, first: before, step, number, lookup: None }, across))
+    }
+}
+
+/// Tables as the core reads them.
+#[pyo3::pymodule(submodule)]
+pub mod tables {
+    #[pymodule_export]
+    use super::PySource;
+}
