@@ -150,6 +150,49 @@ def bench_trees() -> Iterator[Line]:
     )
 
 
+def bench_options() -> Iterator[Line]:
+    """What else programs ask of a tree model."""
+    for shape in "10 classes", "depth 12":
+        model, X, _ = fitted(shape)
+        calls: dict[str, Callable[[Any, Any], Any]] = {
+            "interaction values": lambda own, X: own.shap_interaction_values(X),
+            "approximate": lambda own, X: own.shap_values(X, approximate=True),
+            "tree_limit": lambda own, X: own.shap_values(X, tree_limit=20),
+        }
+        for name, call in calls.items():
+            yield line(
+                f"TreeExplainer, {shape}, {name}, a row in a loop",
+                "shap",
+                partial(call, X=X[:1]),
+                setup=lambda shap, model=model: shap.TreeExplainer(model),
+            )
+        yield line(
+            f"TreeExplainer, {shape}, expected_value and then 1 row",
+            "shap",
+            lambda shap, model=model, X=X: based(shap.TreeExplainer(model), X[:1]),
+        )
+        yield line(
+            f"Explainer, {shape}, a background of 3,000 rows that shap cuts to 100, 10 rows",
+            "shap",
+            lambda shap, model=model, X=X: totals(shap.Explainer(model, X)(X[:10])),
+        )
+    model, X, _ = fitted("stumps")
+    yield line(
+        "TreeExplainer of the probability, stumps, a row in a loop",
+        "shap",
+        lambda explainer: totals(explainer(X[100:101])),
+        setup=lambda shap: shap.TreeExplainer(model, X[:100], "probability"),
+    )
+
+
+def based(explainer: Any, X: Any) -> Any:
+    return explainer.expected_value + explainer.shap_values(X).sum(axis=1)
+
+
+def totals(explanation: Any) -> Any:
+    return explanation.base_values + explanation.values.sum(axis=1)
+
+
 def bench_linear() -> Iterator[Line]:
     def make(model: Any, X: Any, shap: Any) -> Any:
         return shap.LinearExplainer(model, X[:100])
@@ -181,6 +224,23 @@ def bench_functions() -> Iterator[Line]:
             target=1,
         )
         yield looped(work, make, X[100:], target=1)
+    model, X, _ = fitted("linear")
+
+    def score(rows: Any) -> Any:
+        return model.predict_proba(rows)[:, 1]
+
+    for name, make in {
+        "Permutation": lambda shap: shap.PermutationExplainer(score, X[:100]),
+        "Partition": lambda shap: shap.PartitionExplainer(score, X[:100]),
+        "Kernel, on 10 means,": lambda shap: shap.KernelExplainer(score, shap.kmeans(X, 10)),
+    }.items():
+        yield line(
+            f"{name} of a function, linear, a row in a loop",
+            "shap",
+            lambda explainer: totals(explainer(X[100:101], silent=True)),
+            setup=make,
+            target=1,
+        )
 
 
 def bench_lime() -> Iterator[Line]:
@@ -285,6 +345,7 @@ def bench_plots() -> Iterator[Line]:
         "waterfall": (lambda plots, e: plots.waterfall(e[0], show=False), (1,)),
         "scatter": (lambda plots, e: plots.scatter(e[:, 1], color=e, show=False), (1000, 20_000)),
         "heatmap": (lambda plots, e: plots.heatmap(e, show=False), (1000,)),
+        "force": (lambda plots, e: plots.force(e[0], matplotlib=True, show=False), (1,)),
         "decision": (lambda plots, e: plots.decision(0, e.values, show=False), (100,)),
     }
     for name, (draw, sizes) in plots.items():

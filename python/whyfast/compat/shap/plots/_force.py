@@ -107,7 +107,9 @@ def verify_valid_cmap(cmap: Any) -> list[Any]:
     if not isinstance(cmap, list):
         raise InputTypeError(f"plot_cmap must be a name or a list of colours, not {cmap!r}.")
     if len(cmap) < 2 or not all(map(is_color_like, cmap)):
-        raise InputError(f"plot_cmap must list two colours or more, not {cmap!r}.")
+        raise InputError(
+            f"plot_cmap must list two or more colours that matplotlib knows, not {cmap!r}."
+        )
     return cmap
 
 
