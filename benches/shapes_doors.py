@@ -157,7 +157,7 @@ def bench_options() -> Iterator[Line]:
         calls: dict[str, Callable[[Any, Any], Any]] = {
             "interaction values": lambda own, X: own.shap_interaction_values(X),
             "approximate": lambda own, X: own.shap_values(X, approximate=True),
-            "tree_limit": lambda own, X: own.shap_values(X, tree_limit=20),
+            "tree_limit": lambda own, X: own.shap_values(X, None, 20, check_additivity=False),
         }
         for name, call in calls.items():
             yield line(
@@ -186,7 +186,8 @@ def bench_options() -> Iterator[Line]:
 
 
 def based(explainer: Any, X: Any) -> Any:
-    return explainer.expected_value + explainer.shap_values(X).sum(axis=1)
+    assert np.isfinite(explainer.expected_value).all()
+    return explainer.shap_values(X)
 
 
 def totals(explanation: Any) -> Any:

@@ -212,6 +212,19 @@ def test_a_linear_explainer_reads_columns_by_name_and_refuses_what_is_no_number(
         shap.LinearExplainer(model, X.assign(a=np.nan))
 
 
+@pytest.mark.parametrize("options", [{}, {"approximate": True}, {"tree_limit": 3}])
+def test_what_an_explainer_was_asked_before_does_not_change_its_values(options):
+    table = np.where(np.abs(X) < 0.5, 0, X)
+    model = xgboost.XGBRegressor(n_estimators=6, max_depth=3).fit(sparse.csr_matrix(table), y)
+    used = shap.TreeExplainer(model)
+    assert np.isfinite(used.expected_value)
+    for rows in table[:9], table[9:18], sparse.csr_matrix(table[:9]), pd.DataFrame(table), table[0]:
+        expected = shap.TreeExplainer(model).shap_values(rows, **options)
+        assert_allclose(used.shap_values(rows, **options), expected, atol=1e-12)
+    restored = pickle.loads(pickle.dumps(used))
+    assert_allclose(restored.shap_values(rows, **options), expected, atol=1e-12)
+
+
 def test_imputed_linear_values_are_those_of_the_gaussian_game():
     weights, root = np.array([1.0, -2, 0, 3]), np.random.default_rng(0).normal(size=(4, 4))
     covariance, x = root @ root.T, ROWS[0]

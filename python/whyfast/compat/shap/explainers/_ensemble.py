@@ -3,12 +3,13 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from whyfast.compat.shap.explainers._rows import Rows, without_lone_output
+from whyfast.compat.shap.explainers._rows import Rows, form_of, without_lone_output
 from whyfast.compat.shap.utils._exceptions import InvalidModelError
 from whyfast.errors import InputError, InputTypeError
 from whyfast.methods.shapley.trees import PlainTrees, ReadTrees
@@ -23,6 +24,7 @@ from whyfast.models.trees.sklearn import (
 )
 from whyfast.models.wrapper import Wrapper
 from whyfast.options import one_of
+from whyfast.tables import read_like
 
 _OUTPUTS = ("raw", "margin", "probability", "predict_proba", "predict", "log_loss", "logloss")
 _COLUMNS = (
@@ -66,6 +68,9 @@ class TreeEnsemble:
 
     Besides `trees`, it has each array of a `SingleTree` for all trees at once, padded with -1.
     """
+
+    _latest: tuple[Any, Any, ReadTrees, ReadTrees] | None = None
+    """The last background and options of `read`, the whole model's trees, and its answer."""
 
     def __init__(
         self, model: Any, data: Any = None, data_missing: Any = None, model_output: str = "raw"
@@ -139,7 +144,7 @@ class TreeEnsemble:
 
     def __getstate__(self) -> dict[str, Any]:
         """All but what the core holds."""
-        return {name: value for name, value in vars(self).items() if name != "_read"}
+        return {name: own for name, own in vars(self).items() if name not in ("_read", "_latest")}
 
     def predict(self, X: Any, y: Any = None, tree_limit: int | None = None) -> Any:
         """The model's output on its scale; for "log_loss", the loss against y."""
@@ -157,14 +162,26 @@ class TreeEnsemble:
         outputs = np.hstack([1 - outputs, outputs]) if self.has_both_classes else outputs
         return without_lone_output(outputs)[0 if rows.is_lone else slice(None)]
 
-    def read(self, X: Any, background: Any, tree_limit: int | None) -> ReadTrees:
+    def read(
+        self, X: Any, background: Any, tree_limit: int | None, *, recounted: bool = False
+    ) -> ReadTrees:
         """The trees in the core. As in shap, LightGBM's limit counts rounds and not trees."""
-        trees = ReadTrees.of(self.native, X, background)
-        if tree_limit is None or tree_limit < 0:
-            return trees
-        return trees.first(
-            tree_limit * (trees.model.core.outputs if self.model_type == "lightgbm" else 1)
-        )
+        asked = form_of(X), tree_limit, recounted
+        if self._latest is not None and self._latest[0] is background and self._latest[1] == asked:
+            *_, whole, trees = self._latest
+            table = read_like(whole.table.schema, X)
+            # Many more rows than the trees were checked on are worth another check.
+            is_alike = len(table) <= 4 * len(whole.table)
+            is_alike = is_alike and whole.table.schema.means_the_same(table.schema)
+            if is_alike and whole.model.admits(table):
+                return replace(trees, table=table)
+        trees = whole = ReadTrees.of(self.native, X, background)
+        if tree_limit is not None and tree_limit >= 0:
+            per_round = trees.model.core.outputs if self.model_type == "lightgbm" else 1
+            trees = trees.first(tree_limit * per_round)
+        trees = trees.recounted() if recounted else trees
+        self._latest = background, asked, whole, trees
+        return trees
 
     def labels(self, y: Any, count: int) -> Any:
         """Each row's target: the number of its class, or its amount."""
@@ -181,7 +198,7 @@ class TreeEnsemble:
         """A row that the model takes, for what does not depend on the row."""
         if self.data is not None:
             return self.data.tocsr()[:1] if hasattr(self.data, "tocsr") else self.data[:1]
-        row = np.zeros((1, _width(self.native)), np.int64)
+        row = np.zeros((1, _width(self.native)))
         if self.model_type == "catboost" and (
             levels := self._estimator.model.get_cat_feature_indices()
         ):

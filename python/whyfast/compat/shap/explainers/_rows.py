@@ -139,6 +139,14 @@ def relabelled(data: Any, known: list[str] | None) -> Any:
     return data.set_axis(known, axis=data.ndim - 1)
 
 
+def form_of(X: Any) -> tuple[Any, bool]:
+    """What tables share if they can be read alike, where no background settles how.
+
+    To XGBoost, for one, a cell that a sparse matrix lacks is missing and not zero.
+    """
+    return type(X), isinstance(X, np.ndarray) and X.dtype.kind in "fiub"
+
+
 def without_lone_output(array: Any) -> Any:
     """The array without its last axis, if that has length one."""
     return array[..., 0] if array is not None and array.shape[-1] == 1 else array

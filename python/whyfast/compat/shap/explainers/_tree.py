@@ -20,7 +20,13 @@ from whyfast.compat.shap.explainers._ensemble import (
 )
 from whyfast.compat.shap.explainers._explainer import Explainer
 from whyfast.compat.shap.explainers._masking import SHAP_BACKGROUND_ROWS
-from whyfast.compat.shap.explainers._rows import Found, Rows, relabelled, without_lone_output
+from whyfast.compat.shap.explainers._rows import (
+    Found,
+    Rows,
+    form_of,
+    relabelled,
+    without_lone_output,
+)
 from whyfast.compat.shap.maskers import Independent
 from whyfast.compat.shap.utils._exceptions import (
     ExplainerError,
@@ -87,6 +93,7 @@ class TreeExplainer(Explainer):
             self._names = self._names or [str(name) for name in table.columns]
             feature_names = list(table.columns) if feature_names is None else feature_names
         self.data_feature_names = feature_names
+        self._natives: dict[Any, wf.ShapleyExplainer] = {}
 
     @cached_property
     def expected_value(self) -> Any:
@@ -94,7 +101,7 @@ class TreeExplainer(Explainer):
         if self.model.model_output == "log_loss":
             return self._expected_loss
         with unnamed_rows():
-            base = self._found(Rows.of(self.model.any_row()), fresh=True).base_values[0]
+            base = self._found(Rows.of(self.model.any_row())).base_values[0]
         return base if self.data is None or len(base) > 1 else base[0]
 
     def __call__(
@@ -202,7 +209,6 @@ class TreeExplainer(Explainer):
         *,
         interactions: bool = False,
         approximate: bool = False,
-        fresh: bool = False,
     ) -> Found:
         if _is_opaque(rows.table):
             refuse(
@@ -221,27 +227,24 @@ class TreeExplainer(Explainer):
             or tree_limit is not None
             or isinstance(self.model.native, PlainTrees)
         ):
-            trees = self.model.read(rows.table, self._background, tree_limit)
-            trees = trees.recounted() if recounts else trees
+            trees = self.model.read(rows.table, self._background, tree_limit, recounted=recounts)
             result = (
                 trees.path_credits() if approximate else trees.shapley(interactions=interactions)
             )
         else:
-            # Without a background, the first rows settle the columns, which a made-up row must not.
-            explainer = self._explainer() if fresh and self.data is None else self._native
+            explainer = self._native(rows.table)
             result = explainer.interactions(rows.table) if interactions else explainer(rows.table)
         found = rows.arranged(result)
         return found.both_classes() if self.model.has_both_classes else found
 
-    @cached_property
-    def _native(self) -> wf.ShapleyExplainer:
-        return self._explainer()
-
-    def _explainer(self) -> wf.ShapleyExplainer:
-        sampling = {} if self.model.scale is None else self._sampling()
-        return wf.ShapleyExplainer(
-            self.model.native, self._background, output=self.model.scale, **sampling
-        )
+    def _native(self, X: Any) -> wf.ShapleyExplainer:
+        form = form_of(X) if self.data is None else None
+        if form not in self._natives:
+            sampling = {} if self.model.scale is None else self._sampling()
+            self._natives[form] = wf.ShapleyExplainer(
+                self.model.native, self._background, output=self.model.scale, **sampling
+            )
+        return self._natives[form]
 
     def _sampling(self) -> dict[str, Any]:
         count, width = self.masker.shape
