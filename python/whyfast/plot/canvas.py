@@ -82,7 +82,8 @@ def row_axes(
     ax = axes_for(ax, width, min(1.3 + row * max(len(labels), 2), 200))
     ax.set_yticks(range(len(labels)), [folded(label) for label in labels], **SMALL)
     ax.set_ylim(len(labels) - 0.4, -0.6)
-    ax.tick_params(axis="y", length=0, pad=6)
+    ax.tick_params(axis="y", left=False, length=0, pad=6)
+    ax.locator_params(axis="x", nbins=6)
     ax.spines["left"].set_visible(False)
     return ax
 

@@ -184,20 +184,16 @@ class _Rows:
             ends = dict.fromkeys(amount_text(column, end, high - low) for end in coloring.span)
             strip = self.cmap(np.tile(np.linspace(0, high > low, 24), (6, 1)))
             pairs.insert(0, (OffsetImage(strip), " to ".join(ends)))
-        items: list[Any] = [
-            HPacker(children=[mark, TextArea(label, textprops=_KEY_TEXT)], sep=2, align="center")
+        items = [
+            _packed(HPacker, [mark, TextArea(label, textprops=_KEY_TEXT)], 2)
             for mark, label in pairs
         ]
         first = (
             len(items) if sum(len(label) + 3 for _, label in pairs) < 26 else (len(items) + 1) // 2
         )
-        lines: list[Any] = [
-            HPacker(children=part, sep=5, align="center")
-            for part in (items[:first], items[first:])
-            if part
-        ]
+        lines = [_packed(HPacker, part, 5) for part in (items[:first], items[first:]) if part]
         key = AnnotationBbox(
-            VPacker(children=lines, sep=1.5, align="left"),
+            _packed(VPacker, lines, 1.5),
             (1, height),
             (8, 0),
             xycoords=ax.get_yaxis_transform(),
@@ -208,3 +204,9 @@ class _Rows:
             annotation_clip=False,
         )
         ax.add_artist(key)
+
+
+def _packed(packer: Any, boxes: list[Any], gap: float) -> Any:
+    """Boxes in a row or a column. Each packer measures all of its text again, so one needs none."""
+    align = "center" if packer is HPacker else "left"
+    return boxes[0] if len(boxes) == 1 else packer(children=boxes, sep=gap, align=align)
