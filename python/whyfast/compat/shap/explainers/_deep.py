@@ -1,0 +1,165 @@
+"""`DeepExplainer` and `GradientExplainer`, for torch. It is imported when one of them is made."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import whyfast as wf
+from whyfast.compat.refusal import UnsupportedError, refuse
+from whyfast.compat.shap._explanation import Explanation
+from whyfast.compat.shap.explainers._explainer import Explainer
+from whyfast.modules import module_of
+from whyfast.options import between, checked_seed, whole
+from whyfast.typing import Floats
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class _TorchExplainer(Explainer):
+    """What the two share: a network, its background, and that background's mean output."""
+
+    def __init__(self, model: Any, data: Any, **tensorflow: Any) -> None:
+        first = model[0] if isinstance(model, tuple) and len(model) == 2 else model
+        if first is None or module_of(first) is not first:
+            raise UnsupportedError(
+                f"whyfast's {type(self).__name__} takes a torch module, or a pair of one and its "
+                f"layer, not a {type(first).__name__}. TensorFlow and Keras are not covered; "
+                "KernelExplainer and PartitionExplainer take their predict functions."
+            )
+        refuse(type(self).__name__, **tensorflow)
+        from whyfast.compat.shap.explainers._network import Network
+
+        super().__init__(model)
+        self._network = Network(model, data)
+        self.features = getattr(data, "columns", None)
+        outputs = self._network.outputs(self._network.background).cpu()
+        self.expected_value = outputs.double().mean(dim=0).numpy()
+
+    def _explanation(self, values: Any, data: Any) -> Explanation:
+        if isinstance(values, list):
+            return Explanation(values, data=data)
+        cells = self._network.joined(data).cpu().numpy() if self._network.tap is None else None
+        bases = np.tile(self.expected_value, (len(values), 1))
+        names = None if self.features is None or cells is None else list(self.features)
+        return Explanation(values, base_values=bases, data=cells, feature_names=names)
+
+
+class DeepExplainer(_TorchExplainer):
+    """DeepSHAP, by `whyfast.nn.deep_shap`.
+
+    Args:
+        model: A torch module, or `(module, layer)` to explain the layer's inputs.
+        data: The background: a tensor, or a list of one for each of the model's inputs.
+        session: For TensorFlow, and refused.
+        learning_phase_flags: Likewise.
+    """
+
+    def __init__(
+        self, model: Any, data: Any, session: Any = None, learning_phase_flags: Any = None
+    ) -> None:
+        super().__init__(model, data, session=session, learning_phase_flags=learning_phase_flags)
+
+    def __call__(self, X: Any) -> Explanation:
+        """The `Explanation` of some inputs."""
+        return self._explanation(self.shap_values(X), X)
+
+    def shap_values(
+        self,
+        X: Any,
+        ranked_outputs: int | None = None,
+        output_rank_order: str = "max",
+        check_additivity: bool = True,
+    ) -> Any:
+        """Values (n, ..., outputs), in a list for several inputs; then any ranks, (n, k)."""
+        from whyfast.nn.question import asking
+        from whyfast.nn.rules.differences import Differences
+
+        network, x = self._network, self._network.joined(X)
+        targets = network.targets(x, len(self.expected_value), ranked_outputs, output_rank_order)
+        with asking("DeepExplainer", network, x, target=0, layer=network.tap) as question:
+            differences = Differences(question, network.background, targets)
+            found = differences.summed(check=check_additivity)
+        parts = network.parts(found.movedim(1, -1).double().numpy())
+        values = parts if network.is_several or len(parts) > 1 else parts[0]
+        return values if ranked_outputs is None else (values, targets)
+
+
+class GradientExplainer(_TorchExplainer):
+    """Expected gradients, by `whyfast.nn.expected_gradients`.
+
+    Args:
+        model: A torch module, or `(module, layer)` to explain the layer's inputs.
+        data: The background: a tensor, or a list of one for each of the model's inputs.
+        session: For TensorFlow, and refused.
+        batch_size: The most inputs in one pass. By default, it is measured.
+        local_smoothing: The standard deviation of noise that each sample adds to the input.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        data: Any,
+        session: Any = None,
+        batch_size: int | None = None,
+        local_smoothing: float = 0,
+    ) -> None:
+        super().__init__(model, data, session=session)
+        self.batch_size = batch_size
+        self.local_smoothing = between("local_smoothing", local_smoothing, 0)
+
+    def __call__(self, X: Any, nsamples: int = 200) -> Explanation:
+        """The `Explanation` of some inputs."""
+        return self._explanation(self.shap_values(X, nsamples), X)
+
+    def shap_values(
+        self,
+        X: Any,
+        nsamples: int = 200,
+        ranked_outputs: int | None = None,
+        output_rank_order: str = "max",
+        rseed: int | None = None,
+        return_variances: bool = False,
+    ) -> Any:
+        """Values as `DeepExplainer` has them; then any variances, by output; then any ranks."""
+        network, x = self._network, self._network.joined(X)
+        targets = network.targets(x, len(self.expected_value), ranked_outputs, output_rank_order)
+        samples, seed = whole("nsamples", nsamples), checked_seed(rseed or 0)
+        estimate = self._smoothed if self.local_smoothing and len(x) else self._estimated
+        found = zip(*(estimate(x, own, samples, seed) for own in targets.T), strict=True)
+        values, variances = (network.parts(np.stack(own, axis=-1)) for own in found)
+        answer: list[Any] = [values if len(values) > 1 else values[0]]
+        if return_variances:
+            each = [[own[..., at] for own in variances] for at in range(targets.shape[1])]
+            is_listed = network.is_several or len(values) > 1
+            answer.append(each if is_listed else [own[0] for own in each])
+        answer += [] if ranked_outputs is None else [targets]
+        return tuple(answer) if len(answer) > 1 else answer[0]
+
+    def _estimated(
+        self, x: "Tensor", target: "Tensor", samples: int, seed: int
+    ) -> tuple[Floats, Floats]:
+        """The values for one output of each input, and their variances."""
+        found = wf.nn.expected_gradients(
+            self._network,
+            x,
+            background=self._network.background,
+            target=target,
+            samples=samples,
+            layer=self._network.tap,
+            seed=seed,
+            batch_size=self.batch_size,
+        )
+        return found.values, found.standard_errors**2
+
+    def _smoothed(
+        self, x: "Tensor", target: "Tensor", samples: int, seed: int
+    ) -> tuple[Floats, Floats]:
+        """The same, from one sample for each of an input's noisy copies."""
+        generator, means, variances = np.random.default_rng(seed), [], []
+        for own, output in zip(x, target, strict=True):
+            noise = generator.normal(0, self.local_smoothing, (samples, *own.shape))
+            values = self._estimated(own + own.new_tensor(noise), output, 1, seed)[0]
+            means.append(values.mean(axis=0))
+            variances.append(values.var(axis=0) / samples)
+        return np.stack(means), np.stack(variances)

@@ -1,0 +1,123 @@
+"""shap's forms of a torch model, as a module of one tensor that `whyfast.nn` can explain."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from whyfast.errors import InputError, InputTypeError
+from whyfast.nn.inputs import Inputs
+from whyfast.nn.layers import Layer
+from whyfast.nn.network import opened
+from whyfast.options import one_of, whole
+from whyfast.typing import Floats
+
+_RANKS = {"max": torch.positive, "min": torch.negative, "max_abs": torch.abs}
+
+
+class Network(nn.Module):
+    """A model of one or several inputs, or a pair of a model and the layer whose inputs count.
+
+    Several tensors travel side by side as the columns of one.
+
+    Attributes:
+        background: The background, as the one tensor.
+        tap: For a pair, the submodule whose output is the layer's inputs. Otherwise None.
+    """
+
+    def __init__(self, model: Any, data: Any) -> None:
+        super().__init__()
+        self.model, layer = model if isinstance(model, tuple) else (model, None)
+        self._layer = None if layer is None else Layer.find(self.model, layer)
+        self.tap = None if layer is None else nn.Identity()
+        self.is_several = isinstance(data, list)
+        self._firsts = [Inputs.read(None, own, "data") for own in self._listed(data, "data")]
+        self._shapes = self._explained = [own.shape for own in self._firsts]
+        self.background = self.joined(data, "data")
+        if not len(self.background):
+            raise InputError("data is empty. Pass at least one background input.")
+
+    def joined(self, given: Any, role: str = "X") -> Tensor:
+        """The model's inputs as one tensor."""
+        given = self._listed(given, role)
+        if len(given) != len(self._firsts):
+            raise InputError(f"{role} has {len(given)} tensors, and data {len(self._firsts)}.")
+        tensors = [_like(*own, role) for own in zip(self._firsts, given, strict=True)]
+        if len({len(own) for own in tensors}) > 1:
+            raise InputError(f"The tensors in {role} must hold equally many inputs.")
+        if len(tensors) > 1 and not all(own.is_floating_point() for own in tensors):
+            raise InputTypeError(f"Each of the tensors in {role} must be of floating-point type.")
+        return _side_by_side(tensors)
+
+    def forward(self, x: Tensor) -> Any:
+        """The model's answer to the one tensor."""
+        if self._layer is None:
+            return self.model(*_apart(x, self._shapes))
+        with self._layer.module.register_forward_pre_hook(self._through_tap):
+            return self.model(*_apart(x, self._shapes))
+
+    def outputs(self, x: Tensor) -> Tensor:
+        """The (n, k) answers to it."""
+        with opened(self, x) as network, torch.no_grad():
+            found = [network.forward(network.inputs.take(own), own) for own in network.batches()]
+        return torch.cat(found).flatten(1)
+
+    def targets(self, x: Tensor, width: int, count: Any, order: str) -> Tensor:
+        """The (n, k) outputs to explain, of `width`: all, or each input's `count` first."""
+        one_of("output_rank_order", order, _RANKS)
+        count = None if count is None else whole("ranked_outputs", count)
+        if count is None or not len(x):
+            return torch.arange(width)[:count].repeat(len(x), 1)
+        return _RANKS[order](self.outputs(x)).argsort(dim=1, descending=True, stable=True)[
+            :, :count
+        ]
+
+    def parts(self, values: Floats) -> list[Floats]:
+        """Values (n, ..., k) of the one tensor, as those of each explained tensor."""
+        if len(self._explained) == 1:
+            return [values]
+        ends = np.cumsum([shape.numel() for shape in self._explained])
+        each = zip(np.split(values, ends[:-1], axis=1), self._explained, strict=True)
+        return [own.reshape(len(own), *shape, own.shape[-1]) for own, shape in each]
+
+    def _listed(self, given: Any, role: str) -> list[Any]:
+        if isinstance(given, list) != self.is_several:
+            form = "a list of tensors" if self.is_several else "one tensor"
+            raise InputTypeError(f"{role} must be {form}, as the background is.")
+        return list(given) if self.is_several else [given]
+
+    def _through_tap(self, _: nn.Module, given: tuple[Any, ...]) -> tuple[Any, ...]:
+        assert self.tap is not None
+        places = [
+            at
+            for at, own in enumerate(given)
+            if isinstance(own, Tensor) and own.is_floating_point()
+        ]
+        if not places:
+            raise InputError("The layer's inputs hold no floating-point tensor. Pass a later one.")
+        self._explained = [given[at].shape[1:] for at in places]
+        tapped = _apart(self.tap(_side_by_side([given[at] for at in places])), self._explained)
+        exchanged = dict(zip(places, tapped, strict=True))
+        return tuple(exchanged.get(at, own) for at, own in enumerate(given))
+
+
+def _like(background: Inputs, given: Any, role: str) -> Tensor:
+    """Inputs of the background's shape. A frame's columns go by name."""
+    main = Inputs.read(None, given, role).main
+    if main.shape[1:] != background.shape:
+        raise InputError(
+            f"{role} has shape {tuple(main.shape)}, but data has {tuple(background.main.shape)}."
+        )
+    return background.like(given, role) if len(main) else main
+
+
+def _side_by_side(tensors: list[Tensor]) -> Tensor:
+    return tensors[0] if len(tensors) == 1 else torch.cat([own.flatten(1) for own in tensors], 1)
+
+
+def _apart(x: Tensor, shapes: list[torch.Size]) -> list[Tensor]:
+    if len(shapes) == 1:
+        return [x]
+    each = zip(x.split([shape.numel() for shape in shapes], dim=1), shapes, strict=True)  # type: ignore[no-untyped-call]
+    return [own.clone().reshape(len(x), *shape) for own, shape in each]

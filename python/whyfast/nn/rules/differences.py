@@ -1,0 +1,251 @@
+"""DeepLIFT and DeepSHAP: the output's difference from references, shared among the input's cells.
+
+Of inputs and references, the more numerous run in batches and keep their graph. The others run one
+at a time and broadcast against a batch. A pair of an input and a reference then costs one backward
+pass, a quarter of what it costs to run both of them forth and back.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from whyfast.errors import InputError, ModelError
+from whyfast.nn.inputs import Rows, as_array
+from whyfast.nn.layers import LayerLike
+from whyfast.nn.question import Question, asking, gradient
+from whyfast.nn.rules.rescale import Rescale
+from whyfast.nn.rules.tape import check_readable, tracked
+from whyfast.results.nn.attribution import TensorAttribution
+
+_MOST_GAP = 0.01
+"""The share of the numbers involved by which a sum may miss. Accelerators round to about 1e-3."""
+
+
+def deeplift(
+    model: Any,
+    x: Any,
+    *,
+    target: Any = None,
+    baseline: Any = None,
+    background: Any = None,
+    layer: LayerLike | None = None,
+    output: str = "raw",
+    batch_size: int | None = None,
+    progress: bool | None = None,
+) -> TensorAttribution:
+    """DeepLIFT with the rescale rule (Shrikumar et al. 2017). The values add up exactly.
+
+    Args:
+        model: A torch module, or a function of tensors.
+        x: The inputs, as `saliency` takes them.
+        target: The output to explain, as in `saliency`.
+        baseline: A number, one input, or one for each. By default zeros; for tokens, padding.
+        background: In place of a baseline, (m, ...) references, as in `deep_shap`.
+        layer: Stop at this layer's output. For tokens it is by default the embedding.
+        output: "raw" for the model's own output, or "probability".
+        batch_size: The most inputs in one pass. By default, it is measured.
+        progress: Whether to show a progress bar. By default, for long work in a terminal.
+
+    Returns:
+        An attribution whose `values` have the shape of `x`, and sum to `predictions - base_values`.
+
+    Raises:
+        ModelError: The model uses an operation that has no rule.
+
+    Examples:
+        >>> import torch, whyfast as wf
+        >>> x = torch.tensor([[3.0, 1.0]])
+        >>> wf.nn.deeplift(lambda x: (x.sum(dim=1) - 2).relu(), x).values
+        array([[1.5, 0.5]])
+    """
+    if baseline is not None and background is not None:
+        raise InputError("Pass baseline or background, not both.")
+    with asking(
+        "DeepLIFT",
+        model,
+        x,
+        target=target,
+        output=output,
+        layer=layer,
+        batch_size=batch_size,
+        progress=progress,
+    ) as question:
+        if background is None:
+            found = Differences(question, question.baseline(baseline), is_paired=True)
+        else:
+            found = Differences(question, question.inputs.like(background, "background"))
+        return question.attribution(
+            "deeplift" if background is None else "deep_shap",
+            found.summed()[:, 0],
+            found.predictions[:, 0],
+            base_values=found.base_values[:, 0],
+        )
+
+
+def deep_shap(
+    model: Any,
+    x: Any,
+    *,
+    background: Any,
+    target: Any = None,
+    layer: LayerLike | None = None,
+    output: str = "raw",
+    batch_size: int | None = None,
+    progress: bool | None = None,
+) -> TensorAttribution:
+    """DeepLIFT, averaged over every reference in a background (Lundberg and Lee 2017).
+
+    The arguments are those of `deeplift`. The `base_values` are the background's mean output.
+    """
+    if background is None:
+        raise InputError("background must be references, (m, ...). For one, use deeplift.")
+    options: dict[str, Any] = {"layer": layer, "batch_size": batch_size, "progress": progress}
+    return deeplift(model, x, background=background, target=target, output=output, **options)
+
+
+@dataclass
+class _Record:
+    """A pass of some points under DeepLIFT's tape, and its (m, outputs) answers."""
+
+    tape: Rescale
+    points: Tensor
+    outputs: Tensor
+
+
+class Differences:
+    """The mean of DeepLIFT over references, for k outputs of each of n inputs.
+
+    Args:
+        question: The network and its inputs.
+        references: Values of the main input, (m, ...).
+        targets: The (n, k) outputs to explain. By default, the question's one.
+        is_paired: Whether each input has only the reference in its own row.
+
+    Attributes:
+        predictions: The (n, k) outputs for the inputs, once they are summed.
+        base_values: Their (n, k) means for the references.
+    """
+
+    def __init__(
+        self,
+        question: Question,
+        references: Tensor,
+        targets: Tensor | None = None,
+        *,
+        is_paired: bool = False,
+    ) -> None:
+        check_readable(question.network.model)
+        is_one = is_paired and references.stride(0) == 0
+        self._question, self._is_paired = question, is_paired and not is_one
+        self._references = references[:1] if is_one else references
+        self._count = 1 if is_paired else len(references)
+        self._targets = (
+            question.targets[:, None] if targets is None else targets.to(question.targets)
+        )
+        # Otherwise a reference's pass depends on the input, whose other arguments it borrows.
+        self._is_shared = question.layer is None and len(question.inputs.arguments) == 1
+        self._spreads = True
+        self.predictions = question.tally(self._targets.shape[1])
+        self.base_values = question.tally(self._targets.shape[1])
+
+    def summed(self, *, check: bool = True) -> Tensor:
+        """The (n, k, ...) values, on the CPU. With `check`, a sum that misses is an error."""
+        question, (count, width) = self._question, self._targets.shape
+        question.expect_passes(1 + self._count * width)
+        shape = question.inputs.shape
+        if question.layer is not None and count:
+            shape = question.folded(question.points(slice(1))).shape[1:]
+        values = torch.zeros(count, width, *shape, dtype=self.predictions.dtype, device="cpu")
+        is_few = count < self._count
+        for rows, inputs, references in self._by_reference() if is_few else self._by_input():
+            wide, narrow = (references, inputs) if is_few else (inputs, references)
+            wide.tape.pair(narrow.tape, is_reused=width > 1)
+            moves = inputs.points.detach() - references.points.detach()
+            targets = self._targets[rows].expand(len(moves), -1)
+            starts = references.outputs.detach().expand(len(moves), -1).gather(1, targets)
+            self.base_values[rows] += starts.sum(0, dtype=values.dtype) if is_few else starts
+            for at in range(width):
+                found = question.folded(_multipliers(wide, targets[:, at, None]) * moves)
+                values[rows, at] += (found.sum(0, dtype=values.dtype) if is_few else found).cpu()
+            question.advance(len(moves) / self._count)
+        if self._count > 1:
+            values /= self._count
+            self.base_values /= self._count
+        if check and count:
+            self._check(values.flatten(2))
+        return values
+
+    def _by_input(self) -> Iterator[tuple[slice, _Record, _Record]]:
+        """Batches of inputs, each against one reference after another."""
+        question = self._question
+        for rows in question.network.batches():
+            inputs = self._audited(self._inputs(rows, rows))
+            for at in range(self._count):
+                own = self._references[rows if self._is_paired else slice(at, at + 1)]
+                found = None
+                if self._spreads and self._is_shared and not self._is_paired:
+                    found = self._fitting(inputs, self._record(question.points(rows, own), rows))
+                if found is None:
+                    own = own.expand(len(inputs.points), *own.shape[1:])
+                    found = self._record(question.points(rows, own), rows)
+                yield rows, inputs, found
+
+    def _by_reference(self) -> Iterator[tuple[slice, _Record, _Record]]:
+        """Batches of references, each against one input after another."""
+        question = self._question
+        for run in question.network.pace.batches(self._count):
+            references = None
+            for at in range(len(question.inputs)):
+                row, copies = slice(at, at + 1), torch.full((run.stop - run.start,), at)
+                if references is None or not self._is_shared:
+                    points = question.points(copies, self._references[run])
+                    references = self._audited(self._record(points, copies))
+                found = self._fitting(references, self._inputs(row, row)) if self._spreads else None
+                yield row, found or self._inputs(row, copies), references
+
+    def _inputs(self, rows: slice, copies: Rows) -> _Record:
+        """The record of the inputs at `copies`, which are those at `rows`, perhaps repeated."""
+        record = self._record(self._question.points(copies), copies)
+        outputs = record.outputs.detach()[: rows.stop - rows.start]
+        self._question.choose(outputs, rows)
+        self.predictions[rows] = outputs.gather(1, self._targets[rows])
+        return record
+
+    def _record(self, points: Tensor, rows: Rows) -> _Record:
+        points = tracked(points)
+        with Rescale() as tape:  # type: ignore[no-untyped-call]
+            return _Record(tape, points, self._question.outputs(points, rows))
+
+    def _audited(self, record: _Record) -> _Record:
+        if not record.outputs.requires_grad:
+            gradient(record.outputs, record.points)
+        record.tape.audit(record.outputs)
+        return record
+
+    def _fitting(self, wide: _Record, narrow: _Record) -> _Record | None:
+        """A lone pass, unless the model merges its inputs' axis with another, as heads are."""
+        self._spreads = wide.tape.fits(narrow.tape)
+        return narrow if self._spreads else None
+
+    def _check(self, values: Tensor) -> None:
+        ends, starts = as_array(self.predictions), as_array(self.base_values)
+        gaps = abs(as_array(values.sum(dim=2)) - (ends - starts))
+        sizes = abs(ends) + abs(starts) + as_array(torch.linalg.vector_norm(values, dim=2))
+        share = max(_MOST_GAP, 16 * torch.finfo(self._question.inputs.dtype).eps)
+        # Outputs near zero are differences of larger numbers, whose rounding they keep.
+        missed = ~(gaps <= share * sizes + 1e-5).all(axis=1)
+        if missed.any():
+            at = int(missed.argmax())
+            raise ModelError(
+                f"DeepLIFT's values for x[{at}] miss their sum by {gaps[at].max():.3g}. The input "
+                "and the model's output must be finite, and the model must not draw random "
+                "numbers, mix its inputs, or detach, round or index by what it computes from them."
+            )
+
+
+def _multipliers(record: _Record, targets: Tensor) -> Tensor:
+    chosen = torch.zeros_like(record.outputs).scatter_(1, targets, 1)
+    return torch.autograd.grad(record.outputs, record.points, chosen, retain_graph=True)[0]
