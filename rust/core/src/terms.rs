@@ -23,7 +23,12 @@ impl Pieces {
     /// The piece that a row is in.
     #[inline]
     pub fn place(&self, row: &[f64]) -> usize {
-        let value = row[self.column];
+        self.of(row[self.column])
+    }
+
+    /// The piece of a value of the column.
+    #[inline]
+    pub fn of(&self, value: f64) -> usize {
         // A category's code is the number of its piece.
         if self.starts.get(value as usize) == Some(&value) {
             return value as usize;

@@ -161,6 +161,48 @@ impl LinearModel {
     }
 }
 
+/// A linear model without curves, column by column. Unlike the model, it serves inside workers.
+pub struct Terms<'a> {
+    model: &'a LinearModel,
+    steps: Vec<Vec<&'a Steps>>,
+}
+
+impl<'a> Terms<'a> {
+    /// The terms of a model that is linear and has no curves.
+    pub fn of(model: &'a dyn Model) -> Option<Self> {
+        let model = model.linear().filter(|model| model.curves.is_none())?;
+        let mut steps = vec![Vec::new(); model.inputs()];
+        model.steps.iter().for_each(|own| steps[own.pieces.column].push(own));
+        Some(Self { model, steps })
+    }
+
+    /// What turns margins into outputs.
+    pub fn head(&self) -> &'a Head {
+        &self.model.head
+    }
+
+    /// What a column's value adds to one margin.
+    #[inline]
+    pub fn term(&self, column: usize, value: f64, margin: usize) -> f64 {
+        let LinearModel { weights, fills, .. } = self.model;
+        let straight = term(weights.row(margin)[column], filled(value, fills[column]));
+        let step = |own: &&Steps| own.values.row(own.pieces.of(value))[margin];
+        self.steps[column].iter().map(step).fold(straight, |sum, step| sum + step)
+    }
+
+    /// The margins of rows, row after row.
+    pub fn margins(&self, rows: Rows<'_>) -> Vec<f64> {
+        let mut margins = self.model.intercepts.repeat(rows.len());
+        for (row, margins) in rows.iter().zip(margins.chunks_mut(self.model.intercepts.len())) {
+            self.model.straight(row, margins);
+            for (_, bend) in self.model.bends(row, &[]) {
+                margins.iter_mut().zip(bend).for_each(|(sum, term)| *sum += term);
+            }
+        }
+        margins
+    }
+}
+
 /// Some rows, and the margins of their curves.
 #[derive(Clone, Copy)]
 struct Run<'a> {
@@ -193,7 +235,8 @@ fn term(weight: f64, value: f64) -> f64 {
     if weight == 0.0 { 0.0 } else { weight * value }
 }
 
-fn finite(numbers: Vec<f64>) -> Result<Vec<f64>> {
+/// The numbers, unless one shows that the model cannot take its row.
+pub(crate) fn finite(numbers: Vec<f64>) -> Result<Vec<f64>> {
     if numbers.iter().all(|number| number.is_finite()) { Ok(numbers) } else { Err(not_finite()) }
 }
 
