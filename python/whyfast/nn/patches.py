@@ -1,0 +1,136 @@
+"""Dividing an input into the parts that are hidden or chosen whole: columns, tokens or patches."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from whyfast.errors import InputError
+from whyfast.nn.inputs import Inputs, as_array
+from whyfast.options import whole
+from whyfast.results.nn.attribution import TensorAttribution
+from whyfast.typing import Floats
+
+_Kind = TypeVar("_Kind", bound=TensorAttribution)
+
+
+def channel_axis(shape: Sequence[int], inputs: Inputs) -> int | None:
+    """The axis of one input's `shape` that holds colours or an embedding, and not positions."""
+    if len(shape) < 2:
+        return None
+    if inputs.is_tokens or inputs.key == "inputs_embeds" or shape[-1] <= 4 < shape[0]:
+        return len(shape) - 1
+    return 0 if len(shape) > 2 or shape[0] <= 4 < shape[1] else None
+
+
+def extents(name: str, given: Any, inputs: Inputs, default: Callable[[int], int]) -> list[int]:
+    """A length along each axis of an input.
+
+    Args:
+        name: The option's name.
+        given: One length for all axes of positions, one for each of them, or one for every axis.
+            Unless it names the channels too, it spans them.
+        inputs: The inputs.
+        default: The length along an axis of positions, from that axis's number.
+    """
+    shape, channels = inputs.shape, channel_axis(inputs.shape, inputs)
+    if not shape.numel():
+        raise InputError(f"An input has shape {tuple(shape)}, and so no cells.")
+    axes = [axis for axis in range(len(shape)) if axis != channels]
+    if not isinstance(given, Sequence) or isinstance(given, str):
+        given = [default(axis) if given is None else given for axis in axes]
+    if len(given) not in (len(axes), len(shape)):
+        raise InputError(f"{name} is {tuple(given)}, but an input has shape {tuple(shape)}.")
+    lengths = dict(zip(axes if len(given) == len(axes) else range(len(shape)), given, strict=True))
+    return [whole(name, lengths.get(axis, side)) for axis, side in enumerate(shape)]
+
+
+def is_listed(inputs: Inputs) -> bool:
+    """Whether an input is a list of columns or tokens, whose neighbours need not be alike."""
+    return len(inputs.shape) == 1 or inputs.is_tokens or inputs.key == "inputs_embeds"
+
+
+def attended(inputs: Inputs) -> Tensor | None:
+    """Which tokens are not padding, (n, length) on the CPU; None without a mask."""
+    mask = inputs.arguments.get("attention_mask")
+    is_mask = isinstance(mask, Tensor) and mask.shape == inputs.main.shape[:2]
+    return mask.cpu() != 0 if is_mask else None  # type: ignore[union-attr]
+
+
+def content(inputs: Inputs) -> Tensor | None:
+    """Which tokens are the text's own, and neither padding nor added by the tokenizer."""
+    special = inputs.special()
+    return attended(inputs) if special is None else ~special.cpu()
+
+
+@dataclass(frozen=True)
+class Patches:
+    """A grid of patches over an input. Those at the far edges may be smaller.
+
+    Attributes:
+        shape: The shape of an input.
+        size: That of a patch.
+    """
+
+    shape: tuple[int, ...]
+    size: tuple[int, ...]
+
+    @classmethod
+    def of(cls, inputs: Inputs, patch: Any, default: Callable[[int], int]) -> "Patches":
+        """The grid for the option `patch`, as `extents` reads it."""
+        size = map(min, extents("patch", patch, inputs, default), inputs.shape)
+        return cls(tuple(inputs.shape), tuple(size))
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        """The number of patches along each axis."""
+        return tuple(-(-side // own) for side, own in zip(self.shape, self.size, strict=True))
+
+    def __len__(self) -> int:
+        """The number of patches."""
+        return math.prod(self.grid)
+
+    def spread(self, values: Tensor) -> Tensor:
+        """(m, patches) values as (m, ...) cells, each with its patch's. It may be a view."""
+        cells = values.reshape(len(values), *self.grid)
+        for axis, (side, own) in enumerate(zip(self.shape, self.size, strict=True), 1):
+            if 1 < own < side:
+                cells = cells.repeat_interleave(own, axis).narrow(axis, 0, side)
+        return cells.expand(len(values), *self.shape)
+
+    def summed(self, cells: Floats) -> Floats:
+        """(m, ...) cells as the (m, patches) sums of their patches."""
+        for axis, (side, own) in enumerate(zip(self.shape, self.size, strict=True), 1):
+            if own > 1:
+                cells = np.add.reduceat(cells, np.arange(0, side, own), axis)
+        return cells.reshape(len(cells), len(self))
+
+    def cut(self, cells: Tensor) -> Tensor:
+        """(m, ...) cells as (m, patches, cells of a patch). Zeros fill up the smaller ones."""
+        lacking = [-side % own for side, own in zip(self.shape, self.size, strict=True)]
+        cells = torch.nn.functional.pad(cells, [end for own in lacking[::-1] for end in (0, own)])
+        for axis, own in enumerate(self.size, 1):
+            cells = cells.unfold(axis, own, own)
+        return cells.reshape(len(cells), len(self), math.prod(self.size))
+
+
+def untargeted(kind: type[_Kind], inputs: Inputs, values: Tensor, **fields: Any) -> _Kind:
+    """An attribution that speaks of no single output, so that it has no targets or predictions."""
+    found, unknown = as_array(values), np.full(len(inputs), np.nan)
+    return kind(
+        values=found,
+        standard_errors=np.broadcast_to(0.0, found.shape),
+        base_values=unknown,
+        predictions=unknown,
+        converged=np.ones(len(inputs), bool),
+        inputs=as_array(inputs.main) if values.shape == inputs.main.shape else None,
+        source=inputs.table,
+        targets=np.zeros(len(inputs), np.int64),
+        target_names=np.full(len(inputs), None),
+        tokens=inputs.tokens(),
+        **fields,
+    )
