@@ -22,12 +22,14 @@ from whyfast.nn.labelling import class_numbers, concept_values, regression_value
 from whyfast.nn.layers import Layer
 from whyfast.nn.network import opened
 from whyfast.nn.training import seeded, train
+from whyfast.nn.vectors import pooled
 from whyfast.options import between, checked_seed, listed, one_of, whole
 from whyfast.results.nn.corrections import Corrections
 from whyfast.typing import Floats
 
 Training = Literal["independent", "sequential", "joint"]
 
+_EPOCHS, _STEPS = 30, 500
 _HEAD_STEPS, _HEAD_ROWS, _HEAD_RATE = 300, 512, 0.03
 """A head alone is cheap, so it trains to the end, however few epochs an encoder is given."""
 
@@ -45,6 +47,8 @@ class ConceptBottleneck(nn.Module):
         classes: The labels of the classes, or their number; None for a regression of one value.
         continuous: The concepts that are amounts. The others are 0 or 1.
         head: A module from the concepts to the outputs, which is copied. By default, linear.
+        channel_axis: Keep this axis of the encoder's output and average over the others, as in
+            `embeddings`, so that inputs may differ in size or length.
 
     Attributes:
         concepts: The concepts' names.
@@ -56,6 +60,7 @@ class ConceptBottleneck(nn.Module):
     centres: Tensor
     scales: Tensor
 
+    @torch.inference_mode(False)
     def __init__(
         self,
         encoder: nn.Module,
@@ -64,6 +69,7 @@ class ConceptBottleneck(nn.Module):
         classes: int | Sequence[Any] | None,
         continuous: Collection[Any] = (),
         head: nn.Module | None = None,
+        channel_axis: int | None = None,
     ) -> None:
         super().__init__()
         if not isinstance(encoder, nn.Module) or not isinstance(head, nn.Module | None):
@@ -72,6 +78,7 @@ class ConceptBottleneck(nn.Module):
         self.classes = None if classes is None else _names("classes", classes, 2)
         amounts = self._positions([continuous] if isinstance(continuous, str) else continuous)
         self.losses: Floats = np.empty(0)
+        self.channel_axis = channel_axis
         self.encoder = copy.deepcopy(encoder)
         # Lazy layers take their sizes and their random weights in `fit`, or from a state dict.
         self.scorer = nn.LazyLinear(len(self.concepts))
@@ -99,7 +106,7 @@ class ConceptBottleneck(nn.Module):
         training: Training = "independent",
         concept_weight: float = 1.0,
         train_encoder: bool = True,
-        epochs: int = 30,
+        epochs: int | None = None,
         batch_size: int = 64,
         learning_rate: float = 3e-3,
         seed: int = 0,
@@ -117,7 +124,7 @@ class ConceptBottleneck(nn.Module):
             concept_weight: In joint training, the weight of each concept's loss beside that of y.
             train_encoder: Whether to train the encoder too. If not, it runs once for each input,
                 and its outputs are held in memory.
-            epochs: The passes over the inputs.
+            epochs: The passes over the inputs. By default 30, or as many as make 500 steps.
             batch_size: The most inputs in a step.
             learning_rate: Adam's, at the start. It falls to zero along a cosine.
             seed: Of the new layers' weights and of the order of the inputs.
@@ -128,8 +135,12 @@ class ConceptBottleneck(nn.Module):
         truth, goals = self._truth(concepts, len(inputs)), self._goals(y, len(inputs))
         if unknown := [self.concepts[at] for at in np.flatnonzero(np.isnan(truth).all(axis=0))]:
             raise InputError(f"No input has a value of {listed(unknown)}. Give some, or drop it.")
+        if epochs is None:
+            epochs = max(_EPOCHS, _STEPS // -(-len(inputs) // whole("batch_size", batch_size)))
         with seeded(seed, inputs.device):
             self._prepare(inputs, truth, goals)
+            # An input that gives NaN is refused here, before it can spoil the weights.
+            self._predicted(inputs)
             known, wanted = self._standard(truth), torch.from_numpy(goals).to(inputs.device)
             features = self._features(inputs, train_encoder, batch_size)
 
@@ -240,7 +251,7 @@ class ConceptBottleneck(nn.Module):
 
     def _encoded(self, *arguments: Any, **named: Any) -> Tensor:
         features = tensor_in(self.encoder(*arguments, **named), "The encoder")
-        return features.reshape(len(features), -1)
+        return pooled(features, self.channel_axis, named.get("attention_mask"))
 
     def _scores(self, *arguments: Any, **named: Any) -> Tensor:
         scores: Tensor = self.scorer(self._encoded(*arguments, **named))

@@ -1,6 +1,6 @@
 """The direction that tells one set of activations from another, and whether an output follows it.
 
-Both cost one pass over the two sets.
+Both cost one pass over the two sets, unless the user chooses a classifier.
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from whyfast.errors import InputTypeError
 from whyfast.nn.inputs import as_array
-from whyfast.typing import Floats
+from whyfast.typing import Floats, Integers
 
 
 class Heights(NamedTuple):
@@ -79,19 +79,42 @@ def by_classifier(
     classifier: Any, rng: np.random.Generator, concept: Cloud, others: Cloud
 ) -> tuple[Tensor, float]:
     """A linear classifier's weights on two thirds of each set, and its accuracy on the rest."""
-    from sklearn.base import clone
+    from sklearn import clone
 
     fitted = clone(classifier)
     if fitted.get_params().get("random_state", 0) is None:
         fitted.set_params(random_state=int(rng.integers(2**32)))
-    vectors = torch.cat([own.offsets + own.mean for own in (concept, others)]).cpu().numpy()
-    labels = np.repeat([1, 0], [len(concept), len(others)])
-    is_held = np.concatenate([rng.permutation(len(own)) % 3 == 2 for own in (concept, others)])
-    if not hasattr(fitted.fit(vectors[~is_held], labels[~is_held]), "coef_"):
+    sets = [(own, rng.permutation(len(own)) % 3 < 2) for own in (concept, others)]
+    vectors = torch.cat([own.offsets[is_taught].add_(own.mean) for own, is_taught in sets])
+    labels = np.repeat([1, 0], [is_taught.sum() for _, is_taught in sets])
+    vector = fitted_weights(fitted, vectors.cpu(), labels).to(concept.mean)
+    # `predict` would wake NumPy's threads, which then fight torch's for the cores.
+    inside, outside = (
+        np.mean(as_array(own.offsets @ vector + own.mean @ vector)[~is_taught] > -fitted.intercept_)
+        for own, is_taught in sets
+    )
+    return vector, float(inside + 1 - outside) / 2
+
+
+def fitted_weights(classifier: Any, vectors: Tensor, labels: Integers) -> Tensor:
+    """Fit a linear classifier on (m, d) vectors, and return its (d,) weights.
+
+    Under an L2 penalty the weights stay in the span of the vectors, in any basis. A wide layer
+    is then fitted in m coordinates, to the same result.
+    """
+    params, cells, back = classifier.get_params(), vectors, None
+    # LogisticRegression names its penalty by `l1_ratio` in newer versions.
+    is_l2 = params.get("penalty") == "l2" or (
+        params.get("penalty") == "deprecated" and not params.get("l1_ratio")
+    )
+    if is_l2 and vectors.shape[1] > 4 * len(vectors):
+        values, axes = torch.linalg.eigh((vectors := vectors.double()) @ vectors.T)
+        roots = values.clamp(min=1e-14 * float(values[-1]) or 1).sqrt()
+        cells, back = axes * (values / roots), axes / roots
+    if not hasattr(classifier.fit(cells.numpy(), labels), "coef_"):
         raise InputTypeError(f"classifier must be linear, with coef_; {classifier!r} is not.")
-    is_right, labels = fitted.predict(vectors[is_held]) == labels[is_held], labels[is_held]
-    accuracy = (is_right[labels == 1].mean() + is_right[labels == 0].mean()) / 2
-    return torch.tensor(np.ravel(fitted.coef_)).to(concept.mean), float(accuracy)
+    weights = torch.from_numpy(np.ravel(classifier.coef_))
+    return weights if back is None else back @ weights @ vectors
 
 
 def t_test(

@@ -18,7 +18,7 @@ from whyfast.nn.inputs import as_array, as_tensor
 from whyfast.nn.layers import LayerLike
 from whyfast.nn.network import opened
 from whyfast.nn.vectors import Replay, Space
-from whyfast.options import between
+from whyfast.options import between, whole
 from whyfast.results.nn.concepts import Dissection
 
 _Masks: TypeAlias = Callable[[int], tuple[Tensor, Tensor]]
@@ -179,7 +179,9 @@ def _read_masks(
     labels = _mask(masks, "masks", count)
     if labels.is_floating_point() or labels.dtype == torch.bool:
         raise InputTypeError("A segmentation holds whole numbers. Pass a mask as {'name': mask}.")
-    concepts = tuple(range(max(int(labels.max()), 0) + 1) if names is None else names)
+    if names is None:
+        names = range(whole("The segmentation's top number", int(labels.max()), 0, 10**5) + 1)
+    concepts = tuple(names)
     if not concepts:
         raise InputError("names is empty. Name each number of the segmentation.")
 

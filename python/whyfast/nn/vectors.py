@@ -34,22 +34,11 @@ class Space:
         return "the input" if self.layer is None else f"layer {self.layer.name!r}"
 
     def vectors(self, output: Tensor, inputs: Inputs, rows: Rows, *, total: bool = False) -> Tensor:
-        """The (m, d) vectors of a batch. Averages leave out what an attention mask hides.
-
-        With `total`, positions are summed, which is what the gradient of an average needs.
-        """
+        """The (m, d) vectors of a batch, in a type that is fit for sums; `total` is `pooled`'s."""
         output = output.to(torch.promote_types(output.dtype, torch.float32))
-        if self.channel_axis is None or output.ndim < 3:
-            return output.reshape(len(output), -1)
-        axis = whole("channel_axis", self.channel_axis, 1 - output.ndim, output.ndim - 1)
-        if not axis:
-            raise InputError("channel_axis 0 is that of the inputs. Pass 1, or -1 for the last.")
-        cells = output.movedim(axis, -1).flatten(1, -2)
         mask = inputs.arguments.get("attention_mask")
-        if mask is None or mask.shape != (len(inputs), cells.shape[1]):
-            return cells.sum(dim=1) if total else cells.mean(dim=1)
-        weights = chosen(mask, rows).to(cells)[..., None]
-        return (cells * weights).sum(dim=1) / (1 if total else weights.sum(dim=1).clamp(min=1))
+        mask = chosen(mask, rows) if mask is not None and len(mask) == len(inputs) else None
+        return pooled(output, self.channel_axis, mask, total=total)
 
     def check(self, vectors: Tensor, role: str, width: int | None = None) -> Tensor:
         """Refuse vectors that are not finite, or that differ in length from those of x."""
@@ -62,6 +51,24 @@ class Space:
         if not bool(vectors.sum().isfinite()):
             raise ModelError(f"At {self}, {role} has NaN or infinity. Fill or drop such inputs.")
         return vectors
+
+
+def pooled(
+    output: Tensor, channel_axis: int | None, mask: Tensor | None, *, total: bool = False
+) -> Tensor:
+    """An output as (m, d): every cell, or each channel's mean over what an attention mask shows.
+
+    With `total`, positions are summed, which is what the gradient of a mean needs.
+    """
+    if channel_axis is None or output.ndim < 3:
+        return output.reshape(len(output), -1)
+    if not (axis := whole("channel_axis", channel_axis, 1 - output.ndim, output.ndim - 1)):
+        raise InputError("channel_axis 0 is that of the inputs. Pass 1, or -1 for the last.")
+    cells = output.movedim(axis, -1).flatten(1, -2)
+    if mask is None or mask.shape != cells.shape[:2]:
+        return cells.sum(dim=1) if total else cells.mean(dim=1)
+    weights = mask.to(cells)[..., None]
+    return (cells * weights).sum(dim=1) / (1 if total else weights.sum(dim=1).clamp(min=1))
 
 
 def read_beside(network: Network, other: Any, role: str) -> Inputs:

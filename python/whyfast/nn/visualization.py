@@ -153,6 +153,8 @@ def top_examples(
     """
     units, count = _units(unit), whole("count", count)
     with opened(model, x, batch_size=batch_size) as network:
+        if len(network.inputs) >= 8:
+            network.try_channels_last()
         values, main = _values(network, units, progress), network.inputs.main
     highest, lowest = (
         np.argsort(own.T, kind="stable")[:, :count].copy() for own in (-values, values)

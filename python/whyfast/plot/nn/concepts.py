@@ -38,7 +38,7 @@ def concept_scores(result: ConceptScores, *, ax: Axes | None = None) -> Axes:
             write(ax, text, (1.02, place), (4, 0), color=MUTED, fontsize=8)
     zero_line(ax, 0.5)
     ax.set_xlim(-0.02, 1.02)
-    entries = list(zip(colors, layers, strict=True))
+    entries = [(color, f"layer {name!r}") for color, name in zip(colors, layers, strict=True)]
     legend(ax, entries, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4)
     name_axis(ax.xaxis, f"share of inputs whose {result.output_label} rises towards the concept")
     caption(ax, f"filled bars are significant at {result.alpha:g}", "a dot for each random set")

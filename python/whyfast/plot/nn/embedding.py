@@ -61,7 +61,7 @@ def embedding(
         color_bar(ax, ax.scatter(x, y, c=values, cmap=shades, plotnonfinite=True, **dots), title)
     if path is not None:
         x, y = _plane(result.project(path.vectors))
-        ax.plot(x, y, "o-", color=INK, markersize=4, linewidth=1.2, markeredgecolor="white")
+        ax.plot(x, y, "o-", color=INK, markersize=7, linewidth=1.2, markeredgecolor="white")
         for at, name in (0, "start"), (-1, "end"):
             write(ax, name, (x[at], y[at]), (6, 6), fontweight="bold")
     for at, (axis, share) in enumerate(zip((ax.xaxis, ax.yaxis), result.shares, strict=False), 1):

@@ -11,7 +11,7 @@ from whyfast.plot.canvas import axes_for, caption, legend, name_axis, panels
 from whyfast.plot.choice import expect
 from whyfast.plot.nn.tiles import are_pictures, tiles
 from whyfast.plot.palette import DOWN, OTHER, UP, cycled
-from whyfast.plot.wording import number, shortened
+from whyfast.plot.wording import folded, number
 from whyfast.results.nn.features import TopExamples, Visualization
 
 _MOST_UNITS, _MOST_EXAMPLES = 12, 12
@@ -33,7 +33,7 @@ def visualization(result: Visualization, *, columns: int = 4, ax: Axes | None = 
         made = made[:, :, made.shape[2] // 2]
     if are_pictures(made) and made.shape[1:-1] != (1,):
         runs = [slice(at, at + columns) for at in range(0, len(made), whole("columns", columns))]
-        texts = [[shortened(own, 32) for own in titles[run]] for run in runs]
+        texts = [[folded(own, 22) for own in titles[run]] for run in runs]
         ax = tiles(ax, [made[run] for run in runs], [""] * len(runs), texts, 2.0, result.bounds)
         caption(ax, "the middle slice of each volume" * (result.inputs.ndim == 5))
         return ax

@@ -11,7 +11,7 @@ from whyfast.plot.canvas import SMALL, axes_for, write
 from whyfast.plot.overlay import channels_last
 from whyfast.plot.wording import folded
 
-_GAP, _CAPTION = 0.06, 0.26
+_GAP, _LINE_INCHES = 0.06, 0.13
 
 
 def are_pictures(inputs: NDArray[Any]) -> bool:
@@ -38,14 +38,23 @@ def tiles(
     if bounds is not None and bounds.shape[1] == every[0].shape[2]:
         low, high = bounds
     height = float(np.clip(every[0].shape[0] / every[0].shape[1], 0.5, 1.5))
-    pitch, columns = height + _CAPTION / side, max(map(len, rows))
-    ax = axes_for(ax, max(side * columns + 1.0 * any(labels), 3), side * pitch * len(rows) + 0.5)
+    lines = 1 + max(text.count("\n") for texts in captions for text in texts)
+    pitch, columns = height + _LINE_INCHES * (lines + 1) / side, max(map(len, rows))
+    ax = axes_for(ax, max(side * columns + 1.4 * any(labels), 3), side * pitch * len(rows) + 0.5)
     for top, row, texts in zip(pitch * np.arange(len(rows)), pictures, captions, strict=True):
         for left, (picture, text) in enumerate(zip(row, texts, strict=True)):
             extent = (left, left + 1 - _GAP, top + height * (1 - _GAP), top)
             shades = np.clip((picture - low) / np.where(high > low, high - low, 1), 0, 1)
             ax.imshow(np.broadcast_to(shades, (*shades.shape[:2], 3)), extent=extent)
-            write(ax, text, (left + (1 - _GAP) / 2, extent[2]), (0, -7), ha="center", fontsize=8)
+            write(
+                ax,
+                text,
+                (left + (1 - _GAP) / 2, extent[2]),
+                (0, -3),
+                ha="center",
+                va="top",
+                fontsize=8,
+            )
     ax.set(xlim=(0, columns - _GAP), ylim=(pitch * len(rows), 0), xticks=[])
     names = [folded(label, 18) for label in labels]
     ax.set_yticks(pitch * np.arange(len(rows)) + height / 2, names, **SMALL)
