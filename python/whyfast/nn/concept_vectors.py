@@ -85,7 +85,7 @@ def by_classifier(
     if fitted.get_params().get("random_state", 0) is None:
         fitted.set_params(random_state=int(rng.integers(2**32)))
     sets = [(own, rng.permutation(len(own)) % 3 < 2) for own in (concept, others)]
-    vectors = torch.cat([own.offsets[is_taught].add_(own.mean) for own, is_taught in sets])
+    vectors = torch.cat([own.offsets[taught.tolist()].add_(own.mean) for own, taught in sets])
     labels = np.repeat([1, 0], [is_taught.sum() for _, is_taught in sets])
     vector = fitted_weights(fitted, vectors.cpu(), labels).to(concept.mean)
     # `predict` would wake NumPy's threads, which then fight torch's for the cores.

@@ -82,7 +82,8 @@ def visualize(
         canvas = _Canvas(inputs, len(weights), decay, bounds)
         aims = torch.from_numpy(weights).to(canvas.spectra)
         firsts = torch.zeros(len(weights), dtype=torch.long, device="cpu")
-        is_stuck, history = torch.ones(len(weights), dtype=torch.bool, device=inputs.device), []
+        is_stuck = torch.ones(len(weights), dtype=torch.bool, device=inputs.device)
+        history: list[Tensor] = []
 
         def loss(_: Tensor) -> Tensor:
             canvas.restart(is_stuck, len(history) / steps)
