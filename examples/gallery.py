@@ -44,6 +44,7 @@ PICTURES = {
     "surrogate tree": "wf.surrogate_tree(model, X, max_depth=3).plot()",
     "anchors": "wf.anchors(model, X[8:11], background=X).plot()",
     "counterfactuals": 'wf.counterfactuals(model, X[8:11], background=X, fixed=["Age"]).plot()',
+    "prototypes": "wf.prototypes(X).plot()",
 }
 
 

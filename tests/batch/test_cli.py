@@ -78,6 +78,13 @@ def test_a_skops_file_that_names_a_function_needs_trust(data, tmp_path, out):
     assert "getcwd" in run("explain", tmp_path / "model.skops", data, "--out", out, code=2)
 
 
+def test_a_model_is_loaded_once_although_a_target_is_looked_up(model, data, out, monkeypatch):
+    loads, load = [], skops.io.load
+    monkeypatch.setattr(skops.io, "load", lambda *a, **k: loads.append(a) or load(*a, **k))
+    CliRunner().invoke(main, ["explain", str(model), str(data), "--out", str(out), "--target", "0"])
+    assert len(loads) == 1
+
+
 def test_a_function_is_named_by_module_and_attribute(loans, tmp_path, out, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path[:])

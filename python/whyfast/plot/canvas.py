@@ -83,7 +83,7 @@ def row_axes(
     ax.set_yticks(range(len(labels)), [folded(label) for label in labels], **SMALL)
     ax.set_ylim(len(labels) - 0.4, -0.6)
     ax.tick_params(axis="y", left=False, length=0, pad=6)
-    ax.locator_params(axis="x", nbins=6)
+    ax.locator_params(axis="x", nbins=7)
     ax.spines["left"].set_visible(False)
     return ax
 

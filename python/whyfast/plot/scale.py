@@ -51,10 +51,11 @@ class _RoundProbabilities(MaxNLocator):
 
 
 def _rounded(odds: float, leeway: float) -> float:
-    """The log-odds within `leeway` whose lesser probability has the fewest digits."""
+    """The log-odds within `leeway` whose lesser probability is the roundest."""
     lesser = 1 / (1 + math.exp(min(abs(odds), 700)))
-    for digits in range(15):
-        short = float(f"{lesser:.{digits}e}")
+    unit = 10.0 ** math.floor(math.log10(lesser))
+    for step in (unit / 10**digits / halves for digits in range(15) for halves in (1, 2)):
+        short = round(lesser / step) * step
         moved = math.copysign(math.log(1 / short - 1), odds)
         if abs(moved - odds) <= leeway:
             return moved

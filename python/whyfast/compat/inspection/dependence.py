@@ -45,7 +45,7 @@ class _Sweep:
         methods = "predict" if is_regressor(estimator) else methods
         if len(features) > 2 or len(set(features)) < len(features):
             arguments = estimator, points, features, X, methods, weights
-            return _STEPS._partial_dependence_brute(*arguments)  # type: ignore[no-any-return]
+            return _STEPS._partial_dependence_brute(*arguments)  # type: ignore[no-any-return, unused-ignore]
         names = column_names(X)
         columns = tuple(names[at] if names else int(at) for at in features)
         (effect,) = native.partial_dependence(

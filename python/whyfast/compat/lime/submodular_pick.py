@@ -68,7 +68,7 @@ def _shown(explanations: list[Any]) -> Shown:
                 number = known.setdefault(name, len(known))
                 own[number] = own.get(number, 0.0) + weight
     counts = np.array([*map(len, totals)])
-    filled = np.arange(max(counts.max(), 1)) < counts[:, None]
+    filled = np.arange(counts.max(initial=1)) < counts[:, None]
     numbers, sizes = np.zeros(filled.shape, np.intp), np.zeros(filled.shape)
     numbers[filled] = [number for own in totals for number in own]
     sizes[filled] = [abs(weight) for own in totals for weight in own.values()]

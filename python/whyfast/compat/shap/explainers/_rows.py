@@ -35,7 +35,7 @@ class Found:
         fields = zip(*((own.values, own.base_values, own.errors) for own in rows), strict=True)
         return cls(*map(np.concatenate, fields))
 
-    def both_classes(self) -> Self:
+    def both_classes(self) -> "Found":
         """The values of both classes' probabilities, from those of the second."""
         values = np.empty((*self.values.shape[:-1], 2))
         errors = None if self.errors is None else np.broadcast_to(self.errors, values.shape)

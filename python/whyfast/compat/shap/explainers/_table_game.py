@@ -80,7 +80,7 @@ class TableGame:
     def base_values(self) -> Floats:
         """The linked mean output, (k,)."""
         mixer = self._mixer(self.background)
-        return self._worth(mixer)(mixer.outputs(mixer.background)[None])[0]  # type: ignore[no-any-return]
+        return np.asarray(self._worth(mixer)(mixer.outputs(mixer.background)[None])[0])
 
     def explain(self, rows: Rows, request: Request) -> Found:
         """The rows' values."""
