@@ -97,6 +97,8 @@ def _rounds(source: Any, target: Any) -> bool:
 def _numbers(cells: Any, dtype: Any, spelling: Spelling) -> Any:
     if not spelling.decimal_comma:
         try:
+            # Arrow writes a message for each cell that fails, so a column of words is slow to try.
+            cells[:64].cast(dtype)
             return cells.cast(dtype)
         except pa.ArrowInvalid:
             pass
