@@ -34,7 +34,7 @@ from tests.trees.cases import (
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 
 X, Y = numbers()
-BOTH = "exact"
+BOTH = "tree+linear"
 NEW = numbers(seed=1)[0]
 BRIEF = {"hidden_layer_sizes": (7,), "max_iter": 9, "random_state": 0, "learning_rate_init": 0.05}
 PREDICTING = REGRESSORS | {

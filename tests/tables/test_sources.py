@@ -79,6 +79,13 @@ def test_a_span_holds_every_cell(count, form):
     assert read_table(form(cells)).source().span(_core.Job()) == (-np.inf, 2, True)
 
 
+def test_an_explainer_takes_absent_cells_as_xgboost_does_whatever_it_saw_first():
+    model = pytest.importorskip("xgboost").XGBRegressor(n_estimators=5)
+    explainer = wf.ShapleyExplainer(model.fit(FORMS["csr"], DENSE.sum(axis=1)))
+    for X in (DENSE, FORMS["csr"], DENSE):
+        np.testing.assert_allclose(explainer(X).predictions, model.predict(X), rtol=1e-5)
+
+
 def test_trees_take_a_sparse_background_that_would_not_fit_in_memory_once_dense():
     count = 100_000
     background = sp.eye(count, format="csr")

@@ -43,6 +43,7 @@ class Sparse(Container):
     """SciPy's sparse matrices and arrays, given back in the format that they came in."""
 
     form: type
+    is_sparse = True
 
     def block(self, data: Data) -> Any:
         """The matrix by rows."""

@@ -18,6 +18,9 @@ class Container(ABC):
     is_frame = False
     """Whether it has named columns, and a cost for each table built that few rows do not repay."""
 
+    is_sparse = False
+    """Whether it leaves cells out, which most models take for zeros and XGBoost for missing."""
+
     def labels(self, data: Data) -> list[Any] | None:
         """The labels of the columns, if this kind of table has any."""
         return None

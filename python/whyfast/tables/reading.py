@@ -61,6 +61,8 @@ def read_like(schema: Schema, data: Data, role: str = "X") -> Table:
         raise InputError(f"{role} has {len(positions)} columns, but the model reads {width}.")
     if labels is not None and not schema.named:
         schema = _renamed(schema, tuple(map(str, labels)))
+    if container.is_sparse != schema.container.is_sparse:
+        schema = _mixed(schema)
     cells = _block(container, data, positions) if schema.storages else None
     if cells is None:
         schema, cells = _merged(schema, container.read(data, positions, schema.names), role)
@@ -184,6 +186,11 @@ def _renamed(schema: Schema, names: tuple[str, ...]) -> Schema:
 
 
 @lru_cache(maxsize=4)
+def _mixed(schema: Schema) -> Schema:
+    return replace(schema, is_mixed=True)
+
+
+@lru_cache(maxsize=4)
 def _holding(schema: Schema, storage: np.dtype[Any]) -> Schema:
     """A schema of numbers, widened to hold those of another type."""
     kind, empty = NUMERIC_KINDS[storage.kind], Cells(np.empty(0))
@@ -194,7 +201,7 @@ def _holding(schema: Schema, storage: np.dtype[Any]) -> Schema:
 def _owned(table: Table) -> Table:
     """The table with a copy of its cells, unless they are too many to copy."""
     cells, size = table.cells, len(table) * table.width
-    if size > _MOST_SPARSE_AS_DENSE and hasattr(cells, "nnz"):
+    if size > _MOST_SPARSE_AS_DENSE and table.origin.is_sparse and not isinstance(cells, list):
         return table if cells.nnz > CHUNK_CELLS else replace(table, cells=cells.copy())
     if size > CHUNK_CELLS:
         return table

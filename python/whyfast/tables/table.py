@@ -29,12 +29,14 @@ class Schema:
         container: The table library.
         labels: The columns' labels in that library.
         named: Whether the names are the user's or the model's, so that tables are matched by them.
+        is_mixed: Whether both sparse and dense tables were read under it.
     """
 
     columns: tuple[Column, ...]
     container: Container
     labels: tuple[Any, ...]
     named: bool
+    is_mixed: bool = False
 
     @cached_property
     def names(self) -> list[str]:
@@ -49,7 +51,11 @@ class Schema:
 
     def means_the_same(self, other: "Schema") -> bool:
         """Whether another widening of the same first table gives every number the same meaning."""
-        return self is other or all(
+        if self is other:
+            return True
+        if (self.container.is_sparse, self.is_mixed) != (other.container.is_sparse, other.is_mixed):
+            return False
+        return all(
             own is new or (own == new and repr(own.missing) == repr(new.missing))
             for own, new in zip(self.columns, other.columns, strict=True)
         )

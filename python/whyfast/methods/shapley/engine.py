@@ -16,6 +16,14 @@ from whyfast.typing import Floats
 
 METHODS = ("auto", "exact", "kernel", "tree", "linear")
 
+_READING = ("tree", "linear", "tree+linear")
+"""The algorithms that ask the model nothing."""
+
+_READERS: dict[str, Any] = {
+    "tree": _core.tree_shapley.TreeExplainer,
+    "linear": _core.linear.LinearExplainer,
+}
+
 _MOST_RESULT_CELLS = 2**36
 _ZERO = bytes(8)
 
@@ -46,11 +54,10 @@ class Engine:
         players = players_of(self.features) if cast[1] else list(range(len(self.features)))
         rows, weights = background or (None, None)
         self._core: Any
-        if self.method == "tree":
+        if self.method in _READING:
             source = None if rows is None else rows.source()
-            self._core = _core.tree_shapley.TreeExplainer(model.core, players, source, weights)
-        elif self.method == "linear" and rows is not None:
-            self._core = _core.linear.LinearExplainer(model.core, players, rows.source(), weights)
+            parts = zip(self.method.split("+"), model.summands or [model.core], strict=True)
+            self._core = [_READERS[kind](core, players, source, weights) for kind, core in parts]
         elif rows is not None:
             self._core = _core.shapley.BlackBoxExplainer(
                 model.core, players, rows.matrix(), weights, job
@@ -85,15 +92,14 @@ class Engine:
 
     def _exact(self, table: Table, budget: int | None, job: _core.Job, *, pairs: bool) -> list[Any]:
         cells = self._cells(table, pairs=pairs)
-
-        def explain(rows: Any) -> list[Any]:
-            return _by_row(*self._core.explain(rows, job, pairs))
-
-        if self.method in ("tree", "linear"):
-            return explain(table.source())
+        if self.method in _READING:
+            first, *others = [part.explain(table.source(), job, pairs) for part in self._core]
+            for other in others:
+                first = [np.add(a, b, out=a) for a, b in zip(first, other, strict=True)]
+            return _by_row(*first)
         for _, rows in table.chunks():
             self._core.check_enumerable(rows, budget, job)
-        return _gathered(table, cells, explain)
+        return _gathered(table, cells, lambda rows: _by_row(*self._core.explain(rows, job, pairs)))
 
     def _estimates(self, table: Table, sampling: Sampling, job: _core.Job) -> list[Any]:
         def estimate(rows: Floats) -> list[Any]:
@@ -134,7 +140,7 @@ class Engine:
             "features": self.features,
             "output": self.model.output,
             "output_names": self.model.output_names,
-            "model_rows": 0 if self.method in ("tree", "linear") else job.model_rows,
+            "model_rows": 0 if self.method in _READING else job.model_rows,
         }
 
 
@@ -146,6 +152,8 @@ def _by_row(values: Floats, base_values: Floats, predictions: Floats) -> list[An
 
 def _algorithm(model: Model, method: str, *, has_background: bool) -> str:
     """The algorithm for a method. "auto" stays where it is settled row by row."""
+    if method == "auto" and model.summands and has_background:
+        return "tree+linear"
     readable = model.kind if model.additive else None
     why_not = model.unread or (
         f"The model's {model.output} is not a sum of its parts."

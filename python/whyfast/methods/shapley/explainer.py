@@ -93,9 +93,11 @@ class ShapleyExplainer:
     def _read(self, X: Data) -> Table:
         if self._background is not None:
             return read_like(self._background.schema, X)
-        if self._prepared is None:
-            return read_rows(self._model, X)
-        return read_like(self._prepared.schema, X)
+        if self._prepared is not None:
+            table = read_like(self._prepared.schema, X)
+            if not table.schema.is_mixed:
+                return table
+        return read_rows(self._model, X)
 
     def _running(self, title: str, table: Table) -> AbstractContextManager[_core.Job]:
         return running(title, len(table), threads=self._threads, progress=self._progress)
