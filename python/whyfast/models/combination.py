@@ -20,11 +20,26 @@ from whyfast.typing import Floats
 
 
 class Part(NamedTuple):
-    """A structure, what is made of its margins if anything, and a row of weights for each."""
+    """A structure, what is made of its margins, and a row of weights for each of the results."""
 
     structure: Structure
-    head: "_core.link.Head | None"
+    ending: "_core.link.Link | _core.link.Head"
     weights: Floats
+
+    def is_sum_of(self, kind: type[Structure]) -> bool:
+        """Whether it is the margins themselves of a kind of structure."""
+        return isinstance(self.structure, kind) and self.ending == _core.link.Link.identity()
+
+    def is_logistic(self) -> bool:
+        """Whether it is a logistic regression that the core computes alone."""
+        is_straight = isinstance(self.structure, Linear) and not self.structure.curves
+        return is_straight and self.ending == _core.link.Link.logistic(1.0)
+
+    def model(self) -> _core.Model:
+        """The native model of its results."""
+        if isinstance(self.ending, _core.link.Head):
+            return self.structure.model(self.ending)
+        return self.structure.model(_head(self.structure.margins, self.ending))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,15 +53,16 @@ class Combined(Structure):
 
     def model(self, head: "_core.link.Head") -> _core.Model:
         """The native model."""
-        parts = [
-            (structure.model(own or _head(structure)), np.ascontiguousarray(weights))
-            for structure, own, weights in self.parts
-        ]
+        logistic = [part for part in self.parts if part.is_logistic()]
+        # Several logistic regressions are the hidden units of one network.
+        parts = [_network(logistic)] if len(logistic) > 1 else []
+        alone = [part for part in self.parts if len(logistic) < 2 or not part.is_logistic()]
+        parts += [(part.model(), np.ascontiguousarray(part.weights)) for part in alone]
         return _core.combination.model(parts, self.intercepts.tolist(), self.step, head)
 
     def summands(self) -> Sequence[Structure]:
         """Its trees and its linear terms, if it is just their sum."""
-        adds_up = all(p.head is None and isinstance(p.structure, Additive) for p in self.parts)
+        adds_up = all(part.is_sum_of(Additive) for part in self.parts)
         return [part.structure for part in self.parts] if adds_up and self.step is None else ()
 
 
@@ -63,13 +79,13 @@ def summed(terms: Sequence[tuple[Structure, Floats]], intercepts: Any = 0.0) -> 
     facts = _facts([structure for structure, _ in terms], count)
     kinds: Sequence[Any] = (Linear, Trees)
     for kind in kinds:
-        alike = [p for p in parts if p.head is None and isinstance(p.structure, kind)]
+        alike = [part for part in parts if part.is_sum_of(kind)]
         if alike:
             whole: Structure = kind.summed([(p[0], p.weights) for p in alike], intercepts, **facts)
             if len(alike) == len(parts):
                 return whole
-            rest = [p for p in parts if p.head is not None or not isinstance(p.structure, kind)]
-            parts, intercepts = [Part(whole, None, np.eye(count)), *rest], np.zeros(count)
+            rest = [part for part in parts if not part.is_sum_of(kind)]
+            parts, intercepts = [*_open(whole).parts, *rest], np.zeros(count)
     return Combined(parts=parts, intercepts=intercepts, **facts)
 
 
@@ -84,7 +100,7 @@ def linked(structure: Structure, link: "_core.link.Link") -> Structure:
     """The structure whose margins are another's after a link."""
     if link == _core.link.Link.identity():
         return structure
-    return _wrapped(structure, _head(structure, link), structure.margins)
+    return _wrapped(structure, link, structure.margins)
 
 
 def on_scale(structure: Structure, scale: Output) -> Structure:
@@ -103,18 +119,32 @@ def stepped(structure: Structure, step: "_core.combination.Step", margins: int =
 
 def _open(structure: Structure) -> Combined:
     """A structure as a sum to which more can be added."""
-    is_open = isinstance(structure, Combined) and structure.step is None
-    return structure if is_open else _wrapped(structure, None, structure.margins)  # type: ignore[return-value]
+    if isinstance(structure, Combined) and structure.step is None:
+        return structure
+    return _wrapped(structure, _core.link.Link.identity(), structure.margins)
 
 
-def _wrapped(structure: Structure, head: "_core.link.Head | None", count: int) -> Combined:
-    parts = [Part(structure, head, np.eye(count))]
+def _wrapped(
+    structure: Structure, ending: "_core.link.Link | _core.link.Head", count: int
+) -> Combined:
+    parts = [Part(structure, ending, np.eye(count))]
     return Combined(parts=parts, intercepts=np.zeros(count), **_facts([structure], count))
 
 
-def _head(structure: Structure, link: "_core.link.Link | None" = None) -> "_core.link.Head":
-    count = structure.margins
-    return _core.link.Head.outputs(count, link or _core.link.Link.identity(), list(range(count)))
+def _network(parts: Sequence[Part]) -> tuple[_core.Model, Floats]:
+    """One model for the weighted sums of some logistic parts, and its weights."""
+    units, weights = (
+        side_by_side([p.structure for p in parts]),
+        np.vstack([p.weights for p in parts]),
+    )
+    count, identity = weights.shape[1], _core.link.Link.identity()
+    linear, head = units.model(_head(units.margins, identity)), _head(count, identity)
+    sums = _core.network.logistic_sums(linear, np.ascontiguousarray(weights), [0.0] * count, head)
+    return sums, np.eye(count)
+
+
+def _head(margins: int, link: "_core.link.Link") -> "_core.link.Head":
+    return _core.link.Head.outputs(margins, link, list(range(margins)))
 
 
 def _facts(structures: Sequence[Structure], margins: int) -> dict[str, Any]:

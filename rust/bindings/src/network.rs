@@ -40,4 +40,19 @@ pub mod network {
         let layers = layers.collect::<PyResult<Vec<_>>>()?;
         Network::new(inputs, &layers, activation, head.0.clone()).map(PyModel::new).map_err(raise)
     }
+
+    /// Weighted sums of the logistic function of each margin of a linear model.
+    #[pyfunction]
+    fn logistic_sums(
+        linear: &PyModel,
+        weights: Table<'_>,
+        biases: Vec<f64>,
+        head: &PyHead,
+    ) -> PyResult<PyModel> {
+        let linear = linear.get().linear();
+        let linear = linear.ok_or_else(|| InputError::new_err("The model is not linear."))?;
+        let network =
+            linear.network(Activation::Logistic, (rows(&weights)?, &biases), head.0.clone());
+        network.map(PyModel::new).map_err(raise)
+    }
 }

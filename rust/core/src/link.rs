@@ -136,21 +136,36 @@ impl Head {
 
     /// Writes the outputs for rows of margins, which it overwrites.
     pub fn apply(&self, margins: &mut [f64], outputs: &mut [f64]) {
-        let outputs = outputs.chunks_exact_mut(self.outputs());
-        for (row, out) in margins.chunks_exact_mut(self.margins).zip(outputs) {
-            self.link.apply(row);
-            match (&self.report, &*row) {
-                (Report::Outputs(chosen), _) => {
-                    out.iter_mut().zip(chosen).for_each(|(out, &k)| *out = row[k]);
+        match self.link {
+            Link::Softmax => {
+                margins.chunks_exact_mut(self.margins).for_each(|row| Link::Softmax.apply(row));
+            }
+            // The others treat each margin by itself, so all rows are one run.
+            link => link.apply(margins),
+        }
+        let rows = margins.chunks_exact(self.margins);
+        match &self.report {
+            Report::Outputs(chosen) => {
+                for (place, &margin) in chosen.iter().enumerate() {
+                    let each = outputs.chunks_exact_mut(chosen.len()).zip(rows.clone());
+                    each.for_each(|(out, row)| out[place] = row[margin]);
                 }
-                (Report::Complement(total), _) => out[0] = total - row[0],
-                (Report::Label(cut), [only]) => out[0] = f64::from(*only > cut + TIE),
-                (Report::Label(_), _) => {
-                    let larger =
-                        |best: usize, k: usize| if row[k] > row[best] + TIE { k } else { best };
-                    out[0] = (1..row.len()).fold(0, larger) as f64;
-                }
+            }
+            Report::Complement(total) => {
+                outputs.iter_mut().zip(rows).for_each(|(out, row)| *out = total - row[0]);
+            }
+            &Report::Label(cut) => {
+                outputs.iter_mut().zip(rows).for_each(|(out, row)| *out = winner(row, cut) as f64);
             }
         }
     }
+}
+
+/// The number of the class with the largest score; for a lone score, whether it exceeds `cut`.
+#[inline]
+fn winner(scores: &[f64], cut: f64) -> usize {
+    if let [only] = scores {
+        return usize::from(*only > cut + TIE);
+    }
+    (1..scores.len()).fold(0, |best, k| if scores[k] > scores[best] + TIE { k } else { best })
 }

@@ -30,8 +30,9 @@ impl Pieces {
     #[inline]
     pub fn of(&self, value: f64) -> usize {
         // A category's code is the number of its piece.
-        if self.starts.get(value as usize) == Some(&value) {
-            return value as usize;
+        let code = value as u32 as usize;
+        if self.starts.get(code) == Some(&value) {
+            return code;
         }
         let begun = self.starts.partition_point(|&start| start <= value);
         if value.is_nan() { self.starts.len() } else { begun.saturating_sub(1) }

@@ -2,9 +2,10 @@
 //!
 //! A term is a weight times the column and, behind a Pipeline, a step function or any curve of it.
 
+mod network;
 mod shapley;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rayon::prelude::*;
 
@@ -12,7 +13,9 @@ pub use self::shapley::LinearExplainer;
 use crate::job::Job;
 use crate::link::{Affine, Head};
 use crate::matrix::{Matrix, Rows};
+use crate::mixed::Mixer;
 use crate::model::Model;
+use crate::network::Network;
 use crate::terms::{Curves, Pieces, not_finite};
 use crate::{Result, require};
 
@@ -44,6 +47,7 @@ pub struct LinearModel {
     /// What each column's weight is multiplied by in place of NaN.
     fills: Vec<f64>,
     head: Head,
+    twin: Arc<OnceLock<Option<Network>>>,
 }
 
 impl LinearModel {
@@ -84,6 +88,7 @@ impl LinearModel {
             }),
             fills,
             head,
+            twin: Arc::default(),
         })
     }
 
@@ -264,6 +269,10 @@ impl Model for LinearModel {
 
     fn is_costly(&self) -> bool {
         self.curves.is_some()
+    }
+
+    fn mixer(&self) -> Option<&dyn Mixer> {
+        self.twin.get_or_init(|| self.twin()).as_ref()?.mixer()
     }
 
     fn linear(&self) -> Option<&LinearModel> {

@@ -60,8 +60,8 @@ impl Inputs {
     ) -> Result<Self> {
         let mut inputs = Self { width, lines, curves, pieces: Vec::new(), depth: 0 };
         inputs.depth = inputs.number_columns().count();
-        let placed = inputs.number_columns().chain(pieces.iter().map(|own| own.column)).max();
-        require!(placed.is_some_and(|last| last < width), "The inputs do not fit the columns.");
+        let last = inputs.number_columns().chain(pieces.iter().map(|own| own.column)).max();
+        require!(last.unwrap_or(0) < width, "The inputs do not fit the columns.");
         for own in pieces {
             let first = inputs.depth;
             inputs.depth += own.count();
@@ -143,18 +143,28 @@ impl Tiles {
         self.bounds.clear();
         self.bounds.push((0, 0));
         let mut is_finite = true;
-        for own in rows.chunks(TILE) {
-            let tile: [Row; TILE] = std::array::from_fn(|at| own[at.min(own.len() - 1)]);
+        for tile in rows.chunks(TILE) {
+            // Rows beyond the last get zeros, and the first piece.
             for number in 0..inputs.terms() - inputs.pieces.len() {
-                let values = tile.map(|row| inputs.number(number, row));
-                is_finite &= values.iter().fold(true, |all, value| all & value.is_finite());
+                let (mut values, mut is_zero) = ([0.0; TILE], !keeps_zeros);
+                for (value, &row) in values.iter_mut().zip(tile) {
+                    *value = inputs.number(number, row);
+                }
+                for value in values {
+                    is_finite &= value.is_finite();
+                    is_zero &= value == 0.0;
+                }
                 // Most columns of a sparse table add nothing to a tile's products.
-                if keeps_zeros || values.iter().any(|&value| value != 0.0) {
+                if !is_zero {
                     self.numbers.push((number, values));
                 }
             }
             for (pieces, first) in &inputs.pieces {
-                self.pieces.push(tile.map(|row| (first + pieces.place(row.cells)) as u32));
+                let mut places = [0; TILE];
+                for (place, row) in places.iter_mut().zip(tile) {
+                    *place = (first + pieces.place(row.cells)) as u32;
+                }
+                self.pieces.push(places);
             }
             self.bounds.push((self.numbers.len(), self.pieces.len()));
         }

@@ -74,7 +74,8 @@ struct Fields<'a>(Vec<(&'a str, &'a str)>);
 
 impl<'a> Fields<'a> {
     fn of(block: &'a str) -> Self {
-        Self(block.lines().map(|line| line.split_once('=').unwrap_or((line, ""))).collect())
+        let lines = block.lines().map(|line| line.trim_end_matches([' ', '\t']));
+        Self(lines.map(|line| line.split_once('=').unwrap_or((line, ""))).collect())
     }
 
     fn find(&self, key: &str) -> Option<&'a str> {
