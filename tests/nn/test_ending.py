@@ -6,7 +6,9 @@ from whyfast.nn.ending import Ending
 from whyfast.nn.network import opened
 
 
-@pytest.mark.parametrize("last", [nn.Identity(), nn.Sigmoid(), nn.Softmax(1), nn.LogSoftmax(1)])
+@pytest.mark.parametrize(
+    "last", [nn.Identity(), nn.Sigmoid(), nn.LogSigmoid(), nn.Softmax(1), nn.LogSoftmax(1)]
+)
 def test_logits_are_recovered_even_where_probabilities_saturate(last):
     linear, x = nn.Linear(2, 3), 300 * torch.randn(20, 2)
     with opened(nn.Sequential(linear, last), x) as network:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from whyfast.errors import InputError, ModelError
-from whyfast.modules import module_of
+from whyfast.modules import form_of, module_of
 from whyfast.nn.inputs import Rows
 from whyfast.nn.layers import Layer
 from whyfast.nn.network import Network
@@ -21,6 +21,7 @@ from whyfast.nn.network import Network
 _LINKS: dict[str, Callable[[Tensor], Tensor]] = {
     "identity": lambda logits: logits,
     "sigmoid": torch.sigmoid,
+    "log_sigmoid": torch.nn.functional.logsigmoid,
     "softmax": lambda logits: logits.softmax(dim=-1),
     "log_softmax": lambda logits: logits.log_softmax(dim=-1),
 }
@@ -42,28 +43,30 @@ class Ending:
     def of(cls, model: Any, run: Callable[[], Tensor]) -> "Ending":
         """Watch `run`, which gives the model's output for a batch, with the classes last."""
         module, calls, last = module_of(model), [], []
+        module = torch.nn.Identity() if module is None else module
 
         def keep(part: torch.nn.Module, _: Any, answer: Tensor) -> None:
             calls.append(part)
             last[:] = [answer.clone()]
 
         with ExitStack() as hooks, torch.no_grad():
-            for part in module.modules() if module is not None else ():
+            for part in module.modules():
                 if isinstance(part, torch.nn.Linear):
                     hooks.enter_context(part.register_forward_hook(keep))
-            output = run()
+            output, form = form_of(module, lambda: run().flatten(0, -2))
         if not output.is_floating_point():
             raise ModelError(f"The model must return scores, not values of type {output.dtype}.")
-        rounding = 16 * torch.finfo(output.dtype).eps
+        rounding, link = torch.finfo(output.dtype).eps ** 0.5, "identity"
+        if form != "logits":
+            totals = (output.exp() if form == "logarithms" else output).sum(dim=1)
+            adds_up = form != "sigmoids" and bool(((totals - 1).abs() < rounding).all())
+            link = "softmax" if adds_up and output.shape[1] > 1 else "sigmoid"
+            link = f"log_{link}" if form == "logarithms" else link
         if last and last[0].numel() == output.numel() and calls.count(calls[-1]) == 1:
-            for name, link in _LINKS.items():
-                expected = link(last[0].reshape(output.shape)).to(output)
-                if torch.allclose(expected, output, rounding, rounding, equal_nan=True):
-                    return cls(name, Layer.find(model, calls[-1]))
-        if not bool(((output >= 0) & (output <= 1)).all()):
-            return cls()
-        adds_up = bool(((output.sum(dim=-1) - 1).abs() < rounding**0.5).all())
-        return cls("sigmoid" if output.shape[-1] == 1 else "softmax" if adds_up else "identity")
+            expected = _LINKS[link](last[0].reshape(output.shape)).to(output)
+            if torch.allclose(expected, output, rounding, 0 if link == "identity" else rounding):
+                return cls(link, Layer.find(model, calls[-1]))
+        return cls(link)
 
     @classmethod
     def of_rows(cls, network: Network) -> "Ending":
@@ -95,8 +98,8 @@ class Ending:
     def unlinked(self, output: Tensor) -> Tensor:
         """Logits from the model's output, as far as rounding has kept them."""
         tiny = torch.finfo(output.dtype).eps
-        if self.link == "sigmoid":
-            return output.logit(tiny)
+        if self.link.endswith("sigmoid"):
+            return (output if self.link == "sigmoid" else output.exp()).logit(tiny)
         return output.clamp(min=tiny**2).log() if self.link == "softmax" else output
 
 
