@@ -33,6 +33,10 @@ class Influence(Result):
         noise: The value that another seed alone gives a refit. Values near it mean nothing.
         error: For an influence function, the largest relative error of the top three values
             against real refits.
+        loss: For a torch module, the loss that it is taken to have been trained with.
+        damping: What was added to the curvature of its mean loss.
+        residual: The largest share of a right-hand side that its solves miss.
+        sampling_error: A bound on the relative standard error of its values, if they are estimated.
         container: The kind of table that `to_frame` gives.
     """
 
@@ -47,6 +51,10 @@ class Influence(Result):
     leverage: Floats | None = None
     noise: float = 0.0
     error: float = 0.0
+    loss: str | None = None
+    damping: float | None = None
+    residual: float | None = None
+    sampling_error: float = 0.0
     container: Container
 
     def __len__(self) -> int:
@@ -64,6 +72,11 @@ class Influence(Result):
             return None
         with np.errstate(divide="ignore", invalid="ignore"):
             return self.dfbeta / np.outer(*self.error_factors)
+
+    @property
+    def converged(self) -> bool:
+        """Whether the solves, if there were any, miss at most a hundredth."""
+        return self.residual is None or self.residual <= 0.01
 
     def order(self) -> Integers:
         """The places in `values` from the most influential down, with any NaN first."""
@@ -84,6 +97,13 @@ class Influence(Result):
             f"another seed alone gives {self.noise:.3g}" * bool(self.noise),
             f"the top values are within {self.error:.1%} of real refits" * bool(self.error),
         ]
+        if self.residual is not None:
+            solved = "converged" if self.converged else "NOT converged, so raise damping"
+            notes += [
+                f"loss {self.loss}, damping {self.damping:.3g}",
+                f"{solved} (residual {self.residual:.1e})",
+                f"estimated to ±{self.sampling_error:.0%}" * bool(self.sampling_error),
+            ]
         if undefined := int(np.isnan(self.values).sum()):
             notes.append(
                 f"a parameter rests wholly on each of {counted(undefined, 'row')} with NaN"

@@ -1,5 +1,6 @@
 """The public function: check the question, choose a way, and label the answer."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -9,16 +10,17 @@ from threadpoolctl import threadpool_limits
 
 from whyfast.errors import CostError, InputError, InputTypeError
 from whyfast.methods.influence.formulas import by_formula, ridge_of
-from whyfast.methods.influence.question import Question
+from whyfast.methods.influence.question import Question, positions_of, positive_weights
 from whyfast.methods.influence.refit import by_refitting
 from whyfast.models import read_rows
-from whyfast.options import one_of, row_weights, whole
+from whyfast.models.module import is_module
+from whyfast.options import one_of, whole
 from whyfast.regression.span import MOST_TERMS
 from whyfast.results.influence import Influence
 from whyfast.tables import read_like
 from whyfast.tables.arrays import Dense
 from whyfast.tables.container import Container
-from whyfast.typing import Data, Integers
+from whyfast.typing import Data
 
 
 def influence(
@@ -33,6 +35,11 @@ def influence(
     target: Any = None,
     sample_weight: Any = None,
     max_refits: int = 10_000,
+    layer: Any = None,
+    loss: Any = None,
+    damping: float | None = None,
+    on_y: Any = None,
+    batch_size: int | None = None,
     seed: int = 0,
     threads: int | None = None,
     progress: bool | None = None,
@@ -40,32 +47,70 @@ def influence(
     """How much a model's predictions and parameters would change without each training row.
 
     Args:
-        model: A scikit-learn estimator or Pipeline, fitted to X and y or not yet.
-        X: The training rows, (n, p); or a list of texts, for a model of texts.
+        model: A scikit-learn estimator or Pipeline, fitted to X and y or not yet; or a torch
+            module that was trained on them.
+        X: The training rows, (n, p); or a list of texts, for a model of texts; or a module's inputs.
         y: Their targets.
         on: The rows whose predictions count, (m, p); by default X.
         rows: The positions, or a mask, of the training rows to judge; by default all.
         method: "closed_form" for linear and ridge regression, "influence_function" for binary
             logistic regression, "refit" for anything, or "auto". Asking for either of the first
-            two with a Pipeline holds its earlier steps fixed.
-        output: "raw" or "probability". By default a classifier's margin, if it has one.
+            two with a Pipeline holds its earlier steps fixed. For a module, "hessian" or
+            "conjugate_gradients"; "auto" takes the first for few weights.
+        output: "raw" or "probability". By default a classifier's margin, if it has one. For a
+            module, also "loss".
         target: The one class or output that counts.
         sample_weight: The (n,) weights that the model is fitted with.
         max_refits: More refits than this are refused.
-        seed: The `random_state` of refits, where the model has none.
+        layer: The layer, or a list of layers, of a module whose weights may move. By default, all
+            weights that are not frozen.
+        loss: A module's loss: "cross_entropy", "binary_cross_entropy", "squared_error", a torch
+            loss, or a function that gives one for each row. By default, the one that goes with y.
+        damping: A module's weight decay: the λ in its mean loss plus λ |w|² / 2. By default, a
+            ten-thousandth of the loss's largest curvature.
+        on_y: The targets of `on`, for output="loss".
+        batch_size: The most inputs in one pass of a module. By default, it is measured.
+        seed: The `random_state` of refits, where the model has none; or of a module's probes.
         threads: The processes that refit, by default one; or the threads of a formula.
         progress: Whether to show a bar; by default, for long work in a terminal or a notebook.
 
     Returns:
         `.values` (n,), `.top(10)`, `.dfbeta` (n, q), and with `on`, `.changes` (n, m).
     """
-    one_of("method", method, ("auto", "closed_form", "influence_function", "refit"))
     threads = None if threads is None else whole("threads", threads, 1, 1024)
     seed, max_refits = whole("seed", seed, 0, 2**32 - 1), whole("max_refits", max_refits)
+    for_modules: dict[str, Any] = {
+        "layer": layer,
+        "loss": loss,
+        "damping": damping,
+        "on_y": on_y,
+        "batch_size": batch_size,
+    }
+    if is_module(model):
+        from whyfast.methods.influence.networks import of_network
+
+        with nullcontext() if threads is None else threadpool_limits(threads):
+            return of_network(
+                model,
+                X,
+                y,
+                on=on,
+                rows=rows,
+                method=method,
+                output=output,
+                target=target,
+                sample_weight=sample_weight,
+                seed=seed,
+                progress=progress,
+                **for_modules,
+            )
+    one_of("method", method, ("auto", "closed_form", "influence_function", "refit"))
+    if given := [name for name, value in for_modules.items() if value is not None]:
+        raise InputError(f"{given[0]} is an option for torch modules. Drop it.")
     if not (hasattr(model, "fit") and hasattr(model, "get_params")):
         raise InputTypeError(
-            "Influence is about fitting again, so model must be a scikit-learn estimator, "
-            f"not {type(model).__name__}."
+            "Influence is about fitting again, so model must be a scikit-learn estimator "
+            f"or a torch module, not {type(model).__name__}."
         )
     X, on, container = _as_taken(model, X, on)
     count, targets = _length(X, "X"), np.asarray(y)
@@ -74,10 +119,8 @@ def influence(
     if count < 2 or (on is not None and not _length(on, "on")):
         raise InputError("X needs at least two rows, and on at least one.")
     targets = targets[:, 0] if targets.shape[1:] == (1,) else targets
-    weights = row_weights("sample_weight", sample_weight, count)
-    if weights is not None and not weights.all():
-        raise InputError("sample_weight holds zeros. Drop those rows: they have no influence.")
-    question = Question(model, X, targets, on, _positions(rows, count), weights, output, target)
+    weights = positive_weights(sample_weight, count)
+    question = Question(model, X, targets, on, positions_of(rows, count), weights, output, target)
     if _has_formula(question, method):
         with threadpool_limits(threads):
             found = by_formula(question)
@@ -108,16 +151,6 @@ def _length(data: Data, role: str) -> int:
     if not hasattr(data, "__len__"):
         raise InputTypeError(f"{role} must be a table, not {type(data).__name__}.")
     return int(data.shape[0]) if issparse(data) else len(data)
-
-
-def _positions(rows: Any, count: int) -> Integers:
-    try:
-        positions = np.atleast_1d(np.arange(count)[slice(None) if rows is None else rows])
-    except IndexError as error:
-        raise InputError(f"rows must be positions below {count:,}, or a mask of X.") from error
-    if positions.ndim != 1 or not len(positions):
-        raise InputError("rows must choose at least one row, as a flat list.")
-    return positions
 
 
 def _has_formula(question: Question, method: str) -> bool:

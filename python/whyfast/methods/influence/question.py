@@ -13,6 +13,7 @@ from whyfast.errors import CostError, InputError
 from whyfast.models.estimator import Output
 from whyfast.models.outputs import Choice, choose_scale
 from whyfast.models.recognition import recognise
+from whyfast.options import row_weights
 from whyfast.typing import Data, Floats, Integers
 
 _MOST_CHANGES = 2**28
@@ -60,11 +61,37 @@ class Question:
 
     def check_changes(self, predictions: int) -> None:
         """Refuse to keep more changes than fit in memory."""
-        if self.on is not None and len(self.rows) * predictions > _MOST_CHANGES:
-            raise CostError(
-                f"The changes of {predictions:,} predictions for each of {len(self.rows):,} rows "
-                "would take over 2 GB. Pass fewer rows as on= or rows=."
-            )
+        check_changes(len(self.rows), 0 if self.on is None else predictions)
+
+
+def check_changes(rows: int, predictions: int) -> None:
+    """Refuse to keep the changes of so many predictions for so many rows, if they do not fit."""
+    if rows * predictions > _MOST_CHANGES:
+        raise CostError(
+            f"The changes of {predictions:,} predictions for each of {rows:,} rows "
+            "would take over 2 GB. Pass fewer rows as on= or rows=."
+        )
+
+
+def positions_of(rows: Any, count: int) -> Integers:
+    """The positions among `count` that `rows` chooses."""
+    rows = rows.tolist() if hasattr(rows, "detach") else rows
+    try:
+        positions = np.atleast_1d(np.arange(count)[slice(None) if rows is None else rows])
+    except IndexError as error:
+        raise InputError(f"rows must be positions below {count:,}, or a mask of X.") from error
+    if positions.ndim != 1 or not len(positions):
+        raise InputError("rows must choose at least one row, as a flat list.")
+    return np.ascontiguousarray(positions)
+
+
+def positive_weights(sample_weight: Any, count: int) -> Floats | None:
+    """The weight of each of `count` rows, or None for equal weights."""
+    sample_weight = sample_weight.tolist() if hasattr(sample_weight, "detach") else sample_weight
+    weights = row_weights("sample_weight", sample_weight, count)
+    if weights is not None and not weights.all():
+        raise InputError("sample_weight holds zeros. Drop those rows: they have no influence.")
+    return weights
 
 
 def size_of(changes: Floats, axis: int | None = None) -> Any:
