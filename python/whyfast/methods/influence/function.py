@@ -49,7 +49,7 @@ def influence(
     Args:
         model: A scikit-learn estimator or Pipeline, fitted to X and y or not yet; or a torch
             module that was trained on them.
-        X: The training rows, (n, p); or a list of texts, for a model of texts; or a module's inputs.
+        X: The training rows, (n, p); or texts, for a model of texts; or a module's inputs.
         y: Their targets.
         on: The rows whose predictions count, (m, p); by default X.
         rows: The positions, or a mask, of the training rows to judge; by default all.
