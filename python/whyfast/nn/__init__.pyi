@@ -12,6 +12,10 @@ from .gradients import (
 from .heads import attention as attention, attention_rollout as attention_rollout
 from .interpolation import interpolate as interpolate
 from .layers import Unit as Unit, layer_names as layer_names
+from .mimics.markov import markov_chain as markov_chain
+from .mimics.rule_penalty import RuleRegularizer as RuleRegularizer
+from .mimics.soft_tree import soft_tree as soft_tree
+from .mimics.tree_penalty import TreeRegularizer as TreeRegularizer
 from .network import activations as activations
 from .paths import (
     expected_gradients as expected_gradients,
