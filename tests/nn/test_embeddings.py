@@ -96,6 +96,12 @@ def test_a_walk_at_the_input_predicts_the_mixtures_and_finds_their_neighbours():
     np.testing.assert_array_equal(walk.nearest_inputs, numbers(x)[walk.nearest[:, 0]])
 
 
+def test_probabilities_are_not_squashed_a_second_time():
+    net, x = network().append(nn.Softmax(dim=1)), cloud(2)
+    walk = wf.nn.interpolate(net, x, steps=2, output="probability")
+    np.testing.assert_allclose(walk.predictions, numbers(net(x)), atol=1e-6)
+
+
 def test_a_walk_in_the_last_hidden_layer_moves_the_logits_in_a_line():
     net, x = network(), cloud(50)
     walk = wf.nn.interpolate(net, x[:2], layer="1", examples=x)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from whyfast.errors import InputError
+from whyfast.modules import probabilities
 from whyfast.nn.inputs import Inputs, as_array, chosen
 from whyfast.nn.layers import LayerLike
 from whyfast.nn.network import Network
@@ -85,9 +86,7 @@ def interpolate(
             places.append(space.vectors(done.activations[0] if tapped else given, inputs, rows))
         predictions, points = torch.cat(outputs), space.check(torch.cat(places), "x")
         if output == "probability":
-            predictions = (
-                predictions.softmax(1) if predictions.shape[1] > 1 else predictions.sigmoid()
-            )
+            predictions = probabilities(predictions, network.form())
         found: dict[str, Any] = {}
         if examples is not None:
             real = read_beside(network, examples, "examples")
