@@ -20,6 +20,8 @@ METHODS = {
     "integrated_gradients": wf.nn.integrated_gradients,
     "expected_gradients": partial(wf.nn.expected_gradients, background=0.5, samples=10),
     "grad_cam": wf.nn.grad_cam,
+    "lrp": wf.nn.lrp,
+    "deeplift": wf.nn.deeplift,
 }
 every_method = pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
 

@@ -75,13 +75,13 @@ class Network:
             replaced: For some layers, what to pass on in place of their output.
         """
         kept: dict[Layer, Tensor] = {}
-        replaced = replaced or {}
+        replaced, count = replaced or {}, x.shape[0]
         tapped = dict.fromkeys([*layers, *replaced])
         unneeded, stop = stop, stop and self._run_once.issuperset(tapped)
 
         def tap(layer: Layer) -> Callable[[Tensor], Tensor]:
             def keep(output: Tensor) -> Tensor:
-                _check_tap(layer, output, len(x), is_again=layer in kept)
+                _check_tap(layer, output, count, is_again=layer in kept)
                 own = replaced.get(layer, output)
                 kept[layer] = own.detach().requires_grad_() if tracked > own.requires_grad else own
                 if stop and len(kept) == len(tapped):
@@ -92,12 +92,12 @@ class Network:
             return keep
 
         output = None
-        self.model_rows += len(x)
+        self.model_rows += count
         with ExitStack() as stack:
             for layer in tapped:
                 stack.enter_context(layer.tapped(tap(layer)))
             if not stop:
-                stack.enter_context(self.pace.measuring(len(x)))
+                stack.enter_context(self.pace.measuring(count))
             try:
                 given = x.clone(memory_format=self.layout)
                 output = tensor_in(self.inputs.call(self.model, given, rows))
@@ -107,7 +107,7 @@ class Network:
             raise InputError(f"The model does not run its layer {silent[0]!r}. Choose another.")
         if output is not None:
             self._run_once.update(tapped)
-            output = None if unneeded else _by_input(output, len(x))
+            output = None if unneeded else _by_input(output, count)
         return Pass(output, [kept[layer] for layer in layers])
 
     def forward(self, x: Tensor, rows: Rows) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 from whyfast.nn import quadrature
 from whyfast.nn.inputs import as_array, chosen
 from whyfast.nn.layers import LayerLike
-from whyfast.nn.question import Question, asking
+from whyfast.nn.question import Question, asking, gradient
 from whyfast.nn.sampling import Mean, rounds_of, row_bits
 from whyfast.options import between, checked_seed, whole
 from whyfast.results.nn.attribution import TensorAttribution
@@ -151,30 +151,45 @@ def expected_gradients(
             question.inputs.like(background, "background"),
             question.predictions(),
         )
-        question.expect_passes(samples)
-        draws, found = _Draws(len(baselines), samples, seed), []
-        for rows, runs in question.network.pace.grid(len(question.inputs), samples):
-            ends, mean = question.points(rows), Mean(draws.weights, draws.rounds, predictions)
-            bits = row_bits(question.inputs, rows, seed, 2)
-            for run in runs:
-                picks, shares = draws.of(run, bits)
-                numbers = torch.arange(rows.start, rows.stop).repeat(len(picks))
-                starts = question.points(
-                    numbers, chosen(baselines, torch.from_numpy(picks.ravel()))
-                )
-                moves = (ends - starts.unflatten(0, picks.shape)).flatten(0, 1)
-                slopes = _slopes(question, numbers, starts, moves, shares.ravel())[1]
-                mean.add(run, question.folded(slopes).unflatten(0, picks.shape))
-                question.advance(picks.size / samples)
-            found.append([own.cpu() for own in mean.result()])
+        values, errors = mean_slopes(question, baselines, question.targets[:, None], samples, seed)
         return question.attribution(
             "expected_gradients",
-            [own[0] for own in found],
+            values[:, 0],
             predictions,
             base_values=question.mean_scores(baselines),
-            standard_errors=[own[1] for own in found],
+            standard_errors=errors[:, 0],
             seed=seed,
         )
+
+
+def mean_slopes(
+    question: Question, baselines: Tensor, targets: Tensor, samples: int, seed: int
+) -> tuple[Tensor, Tensor]:
+    """Expected gradients and their standard errors, (n, k, ...), for (n, k) outputs.
+
+    The outputs share each sample's forward pass.
+    """
+    question.expect_passes(samples * targets.shape[1])
+    draws, like, found = _Draws(len(baselines), samples, seed), question.tally(), []
+    for rows, runs in question.network.pace.grid(len(question.inputs), samples):
+        ends = question.points(rows)
+        means = [Mean(draws.weights, draws.rounds, like) for _ in targets.T]
+        bits = row_bits(question.inputs, rows, seed, 2)
+        for run in runs:
+            picks, shares = draws.of(run, bits)
+            numbers = torch.arange(rows.start, rows.stop).repeat(len(picks))
+            starts = question.points(numbers, chosen(baselines, torch.from_numpy(picks.ravel())))
+            moves = (ends - starts.unflatten(0, picks.shape)).flatten(0, 1)
+            points = _along(starts, moves, shares.ravel()).requires_grad_()
+            scores = question.outputs(points, numbers).gather(1, chosen(targets, numbers))
+            for mean, own in zip(means, scores.T, strict=True):
+                slopes = moves * gradient(own, points, keep=mean is not means[-1])
+                mean.add(run, question.folded(slopes).unflatten(0, picks.shape))
+            question.advance(picks.size / samples)
+        found.append(torch.stack([torch.stack(mean.result()).cpu() for mean in means], dim=2))
+    empty = torch.empty(2, 0, targets.shape[1], *question.inputs.shape, device="cpu")
+    values, errors = torch.cat(found or [empty], dim=1)
+    return values, errors
 
 
 class _Draws:
@@ -223,6 +238,10 @@ def _slopes(
     question: Question, rows: Tensor, starts: Tensor, moves: Tensor, shares: Floats
 ) -> tuple[Tensor, Tensor]:
     """The scores at some share of each move, and the gradients there times the moves."""
-    along = torch.as_tensor(shares).to(moves).view(-1, *[1] * (moves.ndim - 1))
-    scores, gradients = question.gradients(torch.addcmul(starts, along, moves), rows)
+    scores, gradients = question.gradients(_along(starts, moves, shares), rows)
     return scores, moves * gradients
+
+
+def _along(starts: Tensor, moves: Tensor, shares: Floats) -> Tensor:
+    along = torch.as_tensor(shares).to(moves).view(-1, *[1] * (moves.ndim - 1))
+    return torch.addcmul(starts, along, moves)

@@ -293,16 +293,21 @@ def asking(
             yield question
 
 
-def gradient(scores: Tensor, at: Tensor) -> Tensor:
-    """The gradient of each input's score with respect to its own part of `at`."""
-    return gradients_at(scores, [at])[0]
+def gradient(scores: Tensor, at: Tensor, *, keep: bool = False) -> Tensor:
+    """The gradient of each input's score with respect to its own part of `at`.
+
+    With `keep`, the graph can be used again.
+    """
+    return gradients_at(scores, [at], keep=keep)[0]
 
 
-def gradients_at(scores: Tensor, points: Sequence[Tensor]) -> tuple[Tensor, ...]:
+def gradients_at(
+    scores: Tensor, points: Sequence[Tensor], *, keep: bool = False
+) -> tuple[Tensor, ...]:
     """The same for several tensors at once."""
     found: tuple[Tensor, ...] = ()
     if scores.requires_grad:
-        found = torch.autograd.grad(scores.sum(), points, allow_unused=True)
+        found = torch.autograd.grad(scores.sum(), points, retain_graph=keep, allow_unused=True)
     if not found or any(own is None for own in found):
         raise ModelError(
             "No gradient leads from the explained output back to the input or layer. The model "
