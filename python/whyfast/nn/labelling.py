@@ -30,8 +30,8 @@ def concept_values(
     is_wrong = (np.isinf(values) | (is_binary & ((values < 0) | (values > 1)))).any(axis=0)
     if is_wrong.any():
         raise InputError(
-            f"Concept {names[int(is_wrong.argmax())]!r} has values outside 0 to 1. If it is an amount, "
-            "list it in continuous=, and keep it finite."
+            f"Concept {names[int(is_wrong.argmax())]!r} has values outside 0 to 1. If it is an "
+            "amount, list it in continuous=, and keep it finite."
         )
     return values
 

@@ -57,8 +57,7 @@ class Embedding(Result):
         return (
             f"Embedding: {inputs} in layer {self.layer!r}, of {width}\n"
             f"the components hold {self.shares.sum():.1%} of the variance: {shares}"
-            + ", …"
-            * (len(self.shares) > 8)
+            + ", …" * (len(self.shares) > 8)
             + f"\nthey are sketched, with a residual of {self.error:.2g}" * (self.error > 0.01)
         )
 
