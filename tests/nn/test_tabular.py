@@ -158,3 +158,23 @@ def test_other_models_do_not_load_torch():
         "assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+def test_tensors_are_tables_even_if_they_require_gradients(dtype):
+    module, rows = network(1).to(dtype), torch.tensor(ROWS[:5], dtype=dtype, requires_grad=True)
+    expected = module.eval()(rows).detach().double()[:, 0]
+    assert_allclose(predictions(module, rows), expected, atol=4 * torch.finfo(dtype).eps * 8)
+
+
+def test_rules_take_a_lone_output_for_an_amount_unless_a_class_is_asked_for():
+    module, options = network(1), {"background": ROWS, "budget": 2000}
+    assert not wf.surrogate_tree(module, ROWS).classes
+    assert wf.surrogate_tree(module, ROWS, output="label").classes == [0, 1]
+    assert wf.anchors(module, ROWS[:1], target=1, **options).output == "label"
+
+
+def test_a_report_takes_a_module_of_logits():
+    module = network(3)
+    report = wf.report(module, ROWS, by_hand(module)(ROWS).argmax(axis=1), budget=150_000)
+    assert report.results["Permutation importance"]["accuracy"].baseline == pytest.approx(1)

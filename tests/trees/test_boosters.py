@@ -290,3 +290,11 @@ def test_the_last_of_forty_thousand_features_is_found():
     X = scipy.sparse.csr_matrix((y + 1, (np.arange(40), np.full(40, 39_999))))
     result = wf.shapley(REGRESSORS["xgboost"](n_estimators=1).fit(X, y), X[:2])
     assert np.flatnonzero(result.values[1]).tolist() == [39_999]
+
+
+def test_xgboost_refuses_a_sparse_table_against_a_dense_one():
+    X, y = numbers()
+    dense = X * (X > 0)
+    model = REGRESSORS["xgboost"]().fit(scipy.sparse.csr_matrix(dense), y)
+    with pytest.raises(wf.InputError, match="both sparse or both dense"):
+        wf.shapley(model, scipy.sparse.csr_matrix(dense[:2]), background=dense[:9])

@@ -133,10 +133,26 @@ def test_what_a_file_cannot_do_is_refused_with_advice(tmp_path):
     with pytest.raises(UnreadableModelError, match="Load the model with its library"):
         wf.shapley(path, X, background=X)
     _, frame = classifier(path := tmp_path / "xgboost.json")
-    with pytest.raises(InputError, match=r"refuses the row.*c=new"):
+    with pytest.raises(InputError, match=r"refuses c=new in the row"):
         wf.shapley(path, frame.assign(c="new"))
     with pytest.raises(UnreadableModelError, match="'k' as a category"):
         wf.shapley(path, frame.astype({"k": int}))
     path.write_text(json.dumps(json.loads(path.read_bytes()) | {"version": [4, 0, 0]}))
     with pytest.raises(UnreadableModelError, match="Only the files of XGBoost"):
         wf.shapley(path, frame)
+
+
+def test_spaces_at_the_ends_of_lightgbms_lines_change_nothing(tmp_path):
+    X, y = numbers()
+    model, path = REGRESSORS["lightgbm"]().fit(X, y), tmp_path / "model.txt"
+    first, rest = model.booster_.model_to_string().split("\n", 1)
+    path.write_text(first + "\n" + rest.replace("\n", " \n"))
+    assert_predicts(path, X, model.predict(X))
+
+
+def test_a_file_names_the_column_whose_value_it_refuses(tmp_path):
+    X, y = numbers()
+    REGRESSORS["xgboost"]().fit(X, y).save_model(tmp_path / "model.json")
+    X[7, 2] = np.inf
+    with pytest.raises(wf.InputError, match="refuses x2=inf"):
+        wf.shapley(tmp_path / "model.json", X)

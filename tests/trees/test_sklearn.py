@@ -115,3 +115,13 @@ def test_an_isolation_forest_adds_up_in_its_mean_path_length(share):
     assert_enumerates(model.predict, X[:2], X[:20], model.predict, "exact")
     with pytest.raises(InputError, match="need a background"):
         wf.shapley(model.decision_function, X)
+
+
+@pytest.mark.parametrize("count", [0, 2, 3])
+def test_a_large_forest_is_checked_without_handing_out_each_tree(count, monkeypatch):
+    X, y = numbers(missing=0.1)
+    model = (CLASSIFIERS if count else REGRESSORS)["forest"](n_estimators=12)
+    model.fit(X, classes(y, count) if count else y)
+    expected = probability_of(model)(X)
+    monkeypatch.setattr(model.estimators_[5], "predict_proba" if count else "predict", None)
+    assert_predicts(model, X, expected, atol=1e-12)

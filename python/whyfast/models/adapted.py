@@ -10,18 +10,13 @@ from whyfast import _core
 from whyfast.errors import InputError, UnreadableModelError
 from whyfast.models.callback import Callback, LabelCallback, without_names
 from whyfast.models.circuit import Feed
-from whyfast.models.estimator import Estimator, Function, Output, Structure
+from whyfast.models.estimator import Estimator, Function, Output, Predictor, Structure
 from whyfast.models.outputs import Choice, choose_scale
 from whyfast.models.recognition import recognise
 from whyfast.models.trees.files import SavedModel
+from whyfast.models.trial import CHECKED_ROWS, sample, stray
 from whyfast.tables import Schema, Table
-from whyfast.typing import Floats, Integers
-
-_CHECKED_ROWS = 128
-"""The rows of each table on which a native model must reproduce the original."""
-
-_SEARCHED_CELLS = 2**18
-"""The cells of each table that are searched for missing values to check it on."""
+from whyfast.typing import Floats
 
 # Arrays are fastest in batches that stay in the cache; frames cost milliseconds for each call.
 _ARRAY_BATCH_ROWS, _FRAME_BATCH_ROWS = 2**13, 2**15
@@ -42,6 +37,7 @@ class Model:
         unread: Why the model is called rather than read, as a sentence.
         structure: What `core` was made from, if the model was read.
         summands: Where the output is a sum of both trees and linear terms, the model of each.
+        function: What `original` calls, if it calls anything.
     """
 
     core: _core.Model
@@ -54,13 +50,14 @@ class Model:
     unread: str = ""
     structure: Structure | None = None
     summands: tuple[_core.Model, ...] = ()
+    function: Callable[[Any], Floats] | None = None
 
     def admits(self, table: Table) -> bool:
         """Whether `core` stands for the original on all values of a table. Cheap for few rows.
 
         The original is called on a row that it is expected to refuse, so that its error is raised.
         """
-        if self.structure is None or (row := _stray(self.structure, [table], _core.Job(1))) is None:
+        if self.structure is None or (row := stray(self.structure, [table], _core.Job(1))) is None:
             return True
         self.original.predict(np.repeat(row, 2, axis=0), _core.Job(1))
         return False
@@ -69,7 +66,7 @@ class Model:
         """Whether `core` gives the original's outputs on a bounded sample of the rows."""
         if self.kind == "callback" or not len(table):
             return True
-        rows = _sample([table], _CHECKED_ROWS)
+        rows = sample([table], CHECKED_ROWS)
         job = _core.Job(1)
         return self.admits(table) and _matches(self, rows, self.original.predict(rows, job), job)
 
@@ -110,8 +107,8 @@ def adapt(
             return _from_file(estimator, tables, job, scale, target)
         structure, unread = _read(estimator, scale, tables[0].schema, job) if read else (None, "")
         learns = estimator.learns_from_rows and scale != "raw"
-        rows = _sample(tables, _CHECKED_ROWS if structure or learns else 1)
-        if structure is not None and (row := _stray(structure, tables, job)) is not None:
+        rows = sample(tables, CHECKED_ROWS if structure or learns else 1)
+        if structure is not None and (row := stray(structure, tables, job)) is not None:
             # The model should raise its own error on this row. If it does not, it was misread.
             unread = f"It is unclear what the model makes of ({tables[0].schema.describe(row[0])})."
             structure, rows = None, np.repeat(row, 2, axis=0)
@@ -119,15 +116,21 @@ def adapt(
         callback = _callback(estimator, scale, schema, presumed=presumed)
         if structure is not None and not any(map(len, tables)):
             rows, answers = rows[:0], np.empty((0, _count(structure, scale)))
+        elif structure is not None and (quick := estimator.quick_predictor(scale)) is not None:
+            answers = _calling(quick, estimator, scale, schema)(rows.copy())
         else:
             answers = callback(rows.copy())
     is_binary = isinstance(estimator, Function) and scale == "probability" and answers.shape[1] == 1
     choice = Choice.of(
         answers.shape[1], [0, 1] if is_binary else estimator.classes(), scale, target
     )
-    called = _core_callback(lambda batch: choice.pick(callback(batch)), schema, choice, batch_rows)
+
+    def function(batch: Any) -> Floats:
+        return choice.pick(callback(batch))
+
+    called = _core_callback(function, schema, choice, batch_rows)
     classes = callback.classes if isinstance(callback, LabelCallback) else []
-    adapted = Model(called, called, scale, choice.names, classes, unread=unread)
+    adapted = Model(called, called, scale, choice.names, classes, unread=unread, function=function)
     if structure is not None:
         native = _native(adapted, structure, choice)
         if native is not None and _matches(native, rows, choice.pick(answers), job):
@@ -178,10 +181,12 @@ def _from_file(
     """A file has no code to call or to check against, so its native form is also the original."""
     schema = tables[0].schema
     structure = saved.read(Feed.of(schema, job))
-    if (row := _stray(structure, tables, job)) is not None:
+    if (row := stray(structure, tables, job)) is not None:
+        column = schema.columns[at := structure.domain.refused_column(row[0])]
         raise InputError(
-            f"The model's library refuses the row ({schema.describe(row[0])}): it has infinity, "
-            "text among numbers, or a category that is missing or unknown."
+            f"The model's library refuses {column.name}={column.text(row[0, at])} in the row "
+            f"({schema.describe(row[0])}). It takes no infinity, no text among numbers, and in "
+            "some models no category that is missing or unknown."
         )
     labels = _labels(saved) if scale == "label" else []
     choice = Choice.of(_count(structure, scale), saved.classes(), scale, target)
@@ -203,28 +208,15 @@ def _matches(native: Model, rows: Floats, expected: Floats, job: _core.Job) -> b
     return found.shape == expected.shape and bool((np.abs(found - expected) <= allowed).all())
 
 
-def _stray(structure: Structure, tables: Sequence[Table], job: _core.Job) -> Floats | None:
-    """A row, as a matrix, that holds a value which the model does not take."""
-    for table in () if structure.domain.is_total else tables:
-        if structure.domain.holds(*table.source().span(job)):
-            continue
-        for _, rows in table.chunks():
-            if (at := structure.domain.stray(rows)) is not None:
-                return rows[at : at + 1]
-    return None
-
-
-def _incomplete(table: Table) -> Integers:
-    """For each column, an early row in which it is missing: each library has its own rule there."""
-    absent = np.isnan(table.matrix(slice(max(_SEARCHED_CELLS // table.width, 1))))
-    return np.unique(absent.argmax(axis=0)) if absent.any() else np.empty(0, np.intp)
-
-
 def _callback(estimator: Estimator, scale: Output, schema: Schema, *, presumed: bool) -> Callback:
     presumed = presumed and scale == "label"
     predictor = estimator.presumed_labeller() if presumed else estimator.predictor(scale)
     assert predictor is not None
-    if not schema.container.is_frame and estimator.names() is not None:
+    return _calling(predictor, estimator, scale, schema)
+
+
+def _calling(predictor: Predictor, estimator: Estimator, scale: Output, schema: Schema) -> Callback:
+    if not schema.container.is_frame and schema.named:
         predictor = without_names(predictor)
     if scale != "label":
         return Callback(predictor, schema, probabilities=scale == "probability")
@@ -249,21 +241,3 @@ def _core_callback(
         batch_rows=batch_rows or (_FRAME_BATCH_ROWS if is_frame else _ARRAY_BATCH_ROWS),
         by_column=is_frame,
     )
-
-
-def _sample(tables: Sequence[Table], count: int) -> Floats:
-    """Up to `count` rows of each table, evenly spread; two or more, so that shapes are plain."""
-    count = max(min(count, 2**20 // tables[0].width), 1)
-    spread = [np.linspace(0, len(t) - 1, min(count, len(t))).astype(np.intp) for t in tables]
-    if count > 1:
-        spread = [
-            np.union1d(at, _incomplete(t)[:count]) for t, at in zip(tables, spread, strict=True)
-        ]
-    rows = np.concatenate([table.matrix(at) for table, at in zip(tables, spread, strict=True)])
-    if not len(rows):
-        blank = [
-            np.nan if c.kind == "category" and not c.levels else 0.0
-            for c in tables[0].schema.columns
-        ]
-        rows = np.array([blank])
-    return rows if len(rows) > 1 else np.repeat(rows, 2, axis=0)

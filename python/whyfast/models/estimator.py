@@ -186,6 +186,10 @@ class Estimator:
         found = (getattr(self.model, method, None) for method in methods)
         return next((method for method in found if method is not None), None)
 
+    def quick_predictor(self, output: Output) -> Predictor | None:
+        """A way to the same answers through its library that costs less for a few rows."""
+        return None
+
     def presumed_labeller(self) -> Predictor | None:
         """Its function for labels that a method asks for by default, and not the user."""
         return self.predictor("label")
@@ -214,6 +218,13 @@ class Estimator:
         raise UnreadableModelError(
             f"The structure of a {type(self.model).__name__} cannot be read."
         )
+
+    def scales_with(self, link: "_core.link.Link | None") -> Scales:
+        """Its scales, if its margins are its raw output and reach the others through a link."""
+        classifies = self.is_classifier()
+        # An outlier detector predicts the sign of its margin.
+        is_detector = not classifies and hasattr(self.model, "decision_function")
+        return Scales.only("raw") if is_detector else Scales.of(link, classifies=classifies)
 
     def override(self) -> str | None:
         """The name of a method that predicts with code from outside its library, if it has one."""

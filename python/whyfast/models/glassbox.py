@@ -10,9 +10,11 @@ import numpy as np
 from whyfast import _core
 from whyfast.errors import UnreadableModelError
 from whyfast.models.circuit import Feed
-from whyfast.models.estimator import Estimator, Scales
+from whyfast.models.combination import side_by_side
+from whyfast.models.estimator import Estimator, Scales, Structure
 from whyfast.models.linear import Linear
 from whyfast.tables.column import FLOAT64, is_missing
+from whyfast.typing import Floats
 
 _MICROSECONDS_A_DAY = 86_400e6
 
@@ -23,13 +25,22 @@ class Weighted(Estimator):
     adds_up = True
     package = "whyfast"
 
-    def read(self, feed: Feed) -> Linear:
-        """Its weights. A category is coded as the weight of its level."""
-        model, design, given = self.model, self.model._design, feed.circuit.schema.columns
-        if len(feed.wires) != model.n_features_in_:
-            raise UnreadableModelError("The columns are not those that the model was fitted on.")
+    def read(self, feed: Feed) -> Structure:
+        """Its weights: for more than two classes, those of each."""
+        model, links = self.model, _core.link.Link
+        feed.require_width(model.n_features_in_)
+        each = zip(np.atleast_2d(model.coef_), np.ravel(model.intercept_), strict=True)
+        margins = side_by_side([self._margin(feed.forked(), *own) for own in each])
+        link = links.logistic(1.0) if margins.margins == 1 else links.softmax()
+        return replace(
+            margins, scales=self.scales_with(link if self.classes() else links.identity())
+        )
+
+    def _margin(self, feed: Feed, coefficients: Floats, intercept: float) -> Linear:
+        """One sum of terms, in which a category is coded as the weight of its level."""
+        design, given = self.model._design, feed.circuit.schema.columns
         terms: defaultdict[int, dict[int | None, float]] = defaultdict(dict)
-        for term, weight in zip(design.terms, model.coef_.tolist(), strict=True):
+        for term, weight in zip(design.terms, coefficients.tolist(), strict=True):
             terms[term.column][term.code] = weight
         wires, weights, codings = list(feed.wires), np.ones((len(feed.wires), 1)), {}
         for at, (column, wire) in enumerate(zip(design.schema.columns, wires, strict=True)):
@@ -43,12 +54,8 @@ class Weighted(Estimator):
                 weights[at] = terms[at][None] / _MICROSECONDS_A_DAY
             else:
                 weights[at] = terms[at][None]
-        links, classifies = _core.link.Link, self.is_classifier()
-        scales = Scales.of(
-            links.logistic(1.0) if classifies else links.identity(), classifies=classifies
-        )
         feed = replace(feed, wires=wires).recoded(codings)
-        return Linear.over(feed, weights, model.intercept_, scales)
+        return Linear.over(feed, weights, intercept, Scales.only("raw"))
 
 
 def _coding(

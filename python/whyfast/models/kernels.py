@@ -26,7 +26,8 @@ class _KernelMachine(Estimator):
 
     def _expansion(self, feed: Feed, vectors: Any, gamma: float, last: Layer) -> Structure:
         """The sums that `last` makes of the kernel's values at the vectors, (count, wires)."""
-        model, kernel, scales = self.model, self.model.kernel, self._scales()
+        model, kernel = self.model, self.model.kernel
+        scales = self.scales_with(None if self.is_classifier() else _core.link.Link.identity())
         if kernel == "linear":
             return Linear.over(feed, np.asarray(vectors.T @ last[0]), last[1], scales)
         is_power = kernel in ("poly", "polynomial") and model.degree % 1 == 0
@@ -42,13 +43,6 @@ class _KernelMachine(Estimator):
         return Layers.over(
             feed, [(gamma * vectors, biases + model.coef0), last], activation, scales
         )
-
-    def _scales(self) -> Scales:
-        if self.is_classifier():
-            return Scales.of(None, classifies=True)
-        # An outlier detector predicts the sign of its margin.
-        is_detector = hasattr(self.model, "decision_function")
-        return Scales.only("raw") if is_detector else Scales.predicting()
 
 
 class KernelRidge(_KernelMachine):

@@ -141,10 +141,7 @@ class LinearEstimator(Estimator):
 
     def scales(self) -> Scales:
         """How outputs follow from its margins."""
-        scales = Scales.of(self._link(), classifies=self.classes() is not None)
-        # An outlier detector predicts the sign of its margin.
-        is_detector = scales.cut is None and hasattr(self.model, "decision_function")
-        return Scales.only("raw") if is_detector else scales
+        return self.scales_with(self._link())
 
     def _link(self) -> "_core.link.Link | None":
         model, links, classes = self.model, _core.link.Link, self.classes()

@@ -55,6 +55,16 @@ class Domain:
         low, high, missing = self._shared
         return low <= least and greatest <= high and missing >= any_missing and not self.gaps
 
+    def refused_column(self, row: Floats) -> int:
+        """A column for which the model refuses a row that it does refuse."""
+        refused = self._outside(row)
+        for column, gap in self.gaps.items():
+            refused[column] |= not (np.isnan(row[column]) or _taken(*gap, row[column]))
+        return int(refused.argmax())
+
+    def _outside(self, rows: Floats) -> Booleans:
+        return (rows < self.low) | (rows > self.high) | (np.isnan(rows) & ~self.missing)
+
     def stray(self, rows: Floats) -> int | None:
         """The position of a row that the model refuses, if there is one."""
         if not len(rows):
@@ -63,7 +73,7 @@ class Domain:
         least: np.ufunc = np.fmin if missing else np.minimum
         most: np.ufunc = np.fmax if missing else np.maximum
         if not (low <= least.reduce(rows, None) and most.reduce(rows, None) <= high):
-            outside = (rows < self.low) | (rows > self.high) | (np.isnan(rows) & ~self.missing)
+            outside = self._outside(rows)
             if outside.any():
                 return int(outside.argmax() // rows.shape[1])
         for column, (starts, taken) in self.gaps.items():

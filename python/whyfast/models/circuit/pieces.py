@@ -4,6 +4,7 @@ The estimator's breaks go backward through the stages to the columns. The first 
 then goes forward, and stands for all of it. A category's pieces are its levels.
 """
 
+import math
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -15,11 +16,11 @@ import numpy as np
 from whyfast.errors import UnreadableModelError, WhyfastError
 from whyfast.models.circuit.domain import Domain
 from whyfast.models.circuit.wires import NO_BREAKS, Circuit, Values, Wire
-from whyfast.tables.arrays import Sparse
 from whyfast.tables.column import STORED_ZERO
 from whyfast.typing import Booleans, Floats
 
 _MOST_CELLS = 2**26
+_MISSING, _LOWEST = np.array([np.nan]), np.array([-np.inf])
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,9 @@ def piecewise(circuit: Circuit, breaks: Iterable[tuple[Wire, Floats]] = ()) -> P
         cells = sum(len(starts[wire.column]) for j in circuit.joints for wire in j.outputs)
         if cells > _MOST_CELLS:
             raise UnreadableModelError("The encoded columns have too many levels to tabulate.")
-        values, accepted = circuit.run({at: np.append(own, np.nan) for at, own in starts.items()})
+        values, accepted = circuit.run(
+            {at: np.concatenate([own, _MISSING]) for at, own in starts.items()}
+        )
     return Pieces(starts, values, _domain(circuit, starts, accepted))
 
 
@@ -74,7 +77,7 @@ def _starts(circuit: Circuit, breaks: Iterable[tuple[Wire, Floats]]) -> dict[int
         for wire, at in zip(joint.outputs, joint.sources, strict=True):
             if joint.inputs[at].shape != "steps" and joint.stage.shape != "steps":
                 later[at].append(_merged(found[wire], wire))
-        earlier = joint.stage.breaks([np.concatenate(own or [NO_BREAKS]) for own in later])
+        earlier = joint.stage.breaks([_joined(own) for own in later])
         for wire, own in zip(joint.inputs, earlier, strict=True):
             found[wire].append(own)
     starts = {}
@@ -85,8 +88,8 @@ def _starts(circuit: Circuit, breaks: Iterable[tuple[Wire, Floats]]) -> dict[int
                 2.0 if column.kind == "boolean" else len(column.levels), dtype=float
             )
         else:
-            own = np.concatenate([*found[root], [-np.inf]])
-            if isinstance(circuit.schema.container, Sparse):
+            own = np.concatenate([*found[root], _LOWEST])
+            if circuit.schema.container.is_sparse:
                 # A stored zero belongs to the piece of zero.
                 own[own == STORED_ZERO] *= 2
             starts[at] = _merged([own], root)
@@ -95,11 +98,16 @@ def _starts(circuit: Circuit, breaks: Iterable[tuple[Wire, Floats]]) -> dict[int
 
 def _merged(parts: list[Floats], wire: Wire) -> Floats:
     """Breaks in order, each moved up to the first value that the wire can carry."""
-    breaks: Floats = np.concatenate(parts or [NO_BREAKS])
+    breaks = _joined(parts)
     if wire.dtype.kind == "f" and wire.dtype.itemsize < 8:
         nearest = breaks.astype(wire.dtype)
         breaks = np.where(nearest < breaks, np.nextafter(nearest, np.inf), nearest).astype(float)
-    return np.unique(breaks)
+    # A wide table comes here for each of its columns, with too few breaks to repay NumPy's calls.
+    return np.array(sorted(set(breaks.tolist()))) if len(breaks) < 32 else np.unique(breaks)
+
+
+def _joined(parts: list[Floats]) -> Floats:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts or [NO_BREAKS])
 
 
 def _domain(circuit: Circuit, starts: dict[int, Floats], accepted: dict[int, Booleans]) -> Domain:
@@ -107,7 +115,7 @@ def _domain(circuit: Circuit, starts: dict[int, Floats], accepted: dict[int, Boo
     gaps = {}
     for at, own in starts.items():
         missing[at] &= accepted[at][-1]
-        taken = np.flatnonzero(accepted[at][:-1])
+        taken = accepted[at][:-1].nonzero()[0]
         if len(taken) == len(own):
             continue
         if not len(taken) or taken[-1] - taken[0] >= len(taken):
@@ -115,5 +123,5 @@ def _domain(circuit: Circuit, starts: dict[int, Floats], accepted: dict[int, Boo
             continue
         low[at] = max(low[at], own[taken[0]])
         if taken[-1] + 1 < len(own):
-            high[at] = min(high[at], np.nextafter(own[taken[-1] + 1], -np.inf))
+            high[at] = min(high[at], math.nextafter(own[taken[-1] + 1], -math.inf))
     return Domain(low, high, missing, gaps)

@@ -108,7 +108,7 @@ class Rising(Numeric):
 
     def accepts(self, at: int, values: Values) -> Booleans:
         """Which values it takes without raising."""
-        return super().accepts(at, values) | (not self.strict)
+        return super().accepts(at, values) if self.strict else np.ones(len(values), bool)
 
     def breaks(self, later: list[Floats]) -> list[Floats]:
         """The first number at which the real function reaches each later break."""

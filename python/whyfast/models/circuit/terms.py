@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from whyfast.errors import InputError, UnreadableModelError
+from whyfast.errors import InputError
 from whyfast.models.circuit.domain import Domain
 from whyfast.models.circuit.pieces import piecewise, probing
 from whyfast.models.circuit.wires import Circuit, Feed, Wire
 from whyfast.typing import Floats, Integers
 
-# A slope is measured over this distance, which is long enough for any offset to round away.
-_FAR = 2.0**80
+FAR = 2.0**80
+"""A slope is measured over this distance, which is long enough for any offset to round away."""
 
 
 class Lines(NamedTuple):
@@ -96,10 +96,7 @@ class Terms:
     def of(cls, feed: Feed, weights: Any) -> "Terms":
         """The terms for a model with a row of `weights` for each wire."""
         feed, circuit = feed.numeric(), feed.circuit
-        if len(weights) != len(feed.wires):
-            raise UnreadableModelError(
-                f"The model reads {len(weights)} columns, not {len(feed.wires)}."
-            )
+        feed.require_width(len(weights))
         feed.require(float(np.finfo(np.float64).max), missing=False)
         pieces, width = piecewise(circuit), len(circuit.roots)
         types = {weights.dtype, *feed.dtypes, *(w.dtype for j in circuit.joints for w in j.inputs)}
@@ -110,7 +107,7 @@ class Terms:
             return cls(width, lines, (), Curves([], (), circuit), pieces.domain, epsilon)
         sloped = {w.column for w in feed.wires if w.shape == "affine" and not w.is_raw}
         with probing():
-            ends, accepted = circuit.run({at: np.array([0.0, _FAR]) for at in sloped})
+            ends, accepted = circuit.run({at: np.array([0.0, FAR]) for at in sloped})
         straight, curved = [], []
         tabled: defaultdict[int, list[int]] = defaultdict(list)
         for place, wire in enumerate(feed.wires):
@@ -120,7 +117,7 @@ class Terms:
                 tabled[wire.column].append(place)
             elif wire.shape == "affine" and accepted[wire.column].all():
                 (start, end), missing = ends[wire], pieces.values[wire][-1]
-                straight.append((place, wire.column, (end - start) / _FAR, start, missing))
+                straight.append((place, wire.column, (end - start) / FAR, start, missing))
             else:
                 curved.append(place)
         steps = []

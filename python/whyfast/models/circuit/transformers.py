@@ -49,8 +49,7 @@ def transformed(step: Any, feed: Feed) -> Feed:
     follow = _selected if isinstance(step, SelectorMixin) else _FOLLOWERS.get(kind.__name__)
     if follow is None or not kind.__module__.startswith("sklearn."):
         raise UnreadableModelError(f"{kind.__name__} is not known to treat each column by itself.")
-    if getattr(step, "n_features_in_", len(feed.wires)) != len(feed.wires):
-        raise UnreadableModelError(f"The columns are not those that {kind.__name__} reads.")
+    feed.require_width(getattr(step, "n_features_in_", len(feed.wires)))
     with probing():
         return follow(step, feed)
 

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from whyfast import _core
 from whyfast.errors import UnreadableModelError
 from whyfast.tables import Column, Schema
-from whyfast.tables.arrays import Sparse
 from whyfast.tables.column import FLOAT64, is_missing
 from whyfast.typing import Booleans, Floats
 
@@ -126,11 +125,11 @@ class Circuit:
             for at, wire in enumerate(joint.inputs):
                 own = values.get(wire, NO_BREAKS)
                 if not (fine := joint.stage.accepts(at, own)).all():
-                    accepted[wire.column] &= fine | (wire.shape == "curve" and not exact)
-                    own = own.astype(
-                        OBJECT if isinstance(joint.stage.filler(at), str) else own.dtype
-                    )
-                    own[~fine] = joint.stage.filler(at)
+                    if exact or wire.shape != "curve":
+                        accepted[wire.column] &= fine
+                    filler = joint.stage.filler(at)
+                    own = own.astype(OBJECT if isinstance(filler, str) else own.dtype)
+                    own[~fine] = filler
                 inputs.append(own)
             if joint.outputs:
                 values.update(zip(joint.outputs, joint.stage.apply(inputs), strict=True))
@@ -161,7 +160,7 @@ class Feed:
     def of(cls, schema: Schema, job: _core.Job) -> "Feed":
         """The user's own table."""
         circuit, container = Circuit(schema, job), schema.container
-        if isinstance(container, Sparse):
+        if container.is_sparse:
             return cls(circuit, circuit.roots, "sparse")
         return cls(circuit, circuit.roots, "frame" if container.is_frame else "array")
 
@@ -195,6 +194,11 @@ class Feed:
             return self
         wide = dict(zip(narrow, self.circuit.join(Stage(), narrow), strict=True))
         return replace(self, wires=[wide.get(wire, wire) for wire in self.wires])
+
+    def require_width(self, width: int) -> None:
+        """Leave it to the model to say what is wrong with a table of another width."""
+        if len(self.wires) != width:
+            raise UnreadableModelError(f"The model reads {width} columns, not {len(self.wires)}.")
 
     def select(self, positions: Any) -> "Feed":
         """Some of the wires."""
@@ -257,8 +261,8 @@ class Bounded(Stage):
 
     def breaks(self, later: list[Floats]) -> list[Floats]:
         """The given ones, and its bounds."""
-        bounds = [self.least, math.nextafter(self.largest, math.inf)]
-        return [np.append(own, bounds) for own in later]
+        bounds = np.array([self.least, math.nextafter(self.largest, math.inf)])
+        return [np.concatenate([own, bounds]) if len(own) else bounds for own in later]
 
 
 class _Coding(Stage):

@@ -9,12 +9,12 @@ import numpy as np
 from whyfast import _core
 from whyfast.errors import UnreadableModelError
 from whyfast.models.circuit import Feed
+from whyfast.models.circuit.terms import FAR
 from whyfast.models.combination import linked, summed
 from whyfast.models.estimator import OUTPUT_OF_METHOD, Output, Scales, Structure
 from whyfast.models.meta.members import Meta
 
 _SCALERS = ("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler")
-_FAR = 2.0**80
 
 _TIE = 2e-12
 """Twice the distance within which the core takes a score to be at the cut."""
@@ -60,8 +60,8 @@ class TransformedTarget(Meta):
         step, own = self.model.transformer_, self._outputs(self.members()[0], feed, "prediction")
         name = type(step).__name__ if type(step).__module__.startswith("sklearn.") else None
         if name in _SCALERS:
-            start, end = step.inverse_transform(np.outer([0.0, _FAR], np.ones(own.margins)))
-            return self._as(summed([(own, np.diag((end - start) / _FAR))], start), scale)
+            start, end = step.inverse_transform(np.outer([0.0, FAR], np.ones(own.margins)))
+            return self._as(summed([(own, np.diag((end - start) / FAR))], start), scale)
         if name == "FunctionTransformer" and not step.inv_kw_args:
             exponential = _core.link.Link.exponential(1.0)
             if step.inverse_func is None:

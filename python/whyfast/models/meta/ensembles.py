@@ -59,8 +59,7 @@ class Bagging(_Average):
 
     def structure(self, feed: Feed, scale: Output) -> Structure:
         """The mean of its members. Those without probabilities vote."""
-        if len(feed.wires) != self.model.n_features_in_:
-            raise UnreadableModelError("The columns are not those that the model was fitted on.")
+        feed.require_width(self.model.n_features_in_)
         if not self.is_classifier():
             scale = "prediction"
         elif scale != "raw":

@@ -17,7 +17,7 @@ from whyfast.models.circuit.wires import OBJECT
 from whyfast.models.estimator import Output, Scales
 from whyfast.models.expected import NUMBER, TEXT, Expected
 from whyfast.models.trees.booster import Booster, Objective, Saved
-from whyfast.models.trees.structure import Trees, require_width, trees_over
+from whyfast.models.trees.structure import Trees, trees_over
 from whyfast.typing import Data
 
 MULTILABEL_LOSSES = ("MultiLogloss", "MultiCrossEntropy")
@@ -105,7 +105,7 @@ def catboost_columns(width: int, texts: list[int]) -> list[Expected]:
 
 def catboost_trees(saved: Saved, feed: Feed, scales: Scales) -> Trees:
     """The structure of a saved model."""
-    require_width(feed, saved.ensemble.features)
+    feed.require_width(saved.ensemble.features)
     for at, hashes in saved.notes["categories"]:
         if feed.wires[at].dtype == OBJECT and feed.wires[at].shape == "steps":
             feed = feed.recoded({at: _hash})

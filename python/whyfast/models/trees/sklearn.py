@@ -3,6 +3,7 @@
 The core reads their node arrays in place, so Python's work is a few steps for each tree.
 """
 
+import copy
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -17,7 +18,7 @@ from whyfast.models.circuit import Feed
 from whyfast.models.estimator import Estimator, Output, Predictor, Scales, link_of_loss
 from whyfast.models.expected import NUMBER, Expected, before
 from whyfast.models.trees.openmp import one_thread
-from whyfast.models.trees.structure import Trees, require_width, trees_over
+from whyfast.models.trees.structure import Trees, trees_over
 from whyfast.typing import Data, Floats
 
 Words = NDArray[np.uint32]
@@ -86,7 +87,7 @@ class _SklearnTrees(Estimator):
 
     def _encoded(self, feed: Feed) -> Feed:
         """The feed after the model's own encoder of categories, which moves them to the front."""
-        require_width(feed, self.model.n_features_in_)
+        feed.require_width(self.model.n_features_in_)
         if getattr(self.model, "_preprocessor", None) is None:
             return feed.numeric()
         from whyfast.models.circuit.transformers import transformed
@@ -117,6 +118,31 @@ class Forest(_SklearnTrees):
 
         config: AbstractContextManager[Any] = parallel_config(backend="sequential")
         return config
+
+    def quick_predictor(self, output: Output) -> Predictor | None:
+        """The mean of the trees' own predictions, if a forest of the first two gives just that.
+
+        scikit-learn spends far longer on handing out each tree than on a few rows' way through it.
+        """
+        model = self.model
+        is_plain = getattr(model, "n_outputs_", 0) == 1 and not getattr(
+            model, "_preprocessor", None
+        )
+        if not is_plain or output == "label" or len(getattr(model, "estimators_", ())) < 8:
+            return None
+        few = copy.copy(model)
+        few.estimators_, few.n_estimators = model.estimators_[:2], 2
+        own, whole = Forest(few).predictor(output), self.predictor(output)
+        assert own is not None
+        assert whole is not None
+
+        def predict(data: Data) -> Any:
+            expected, rows = own(data), few._validate_X_predict(data)
+            each = [tree.tree_.predict(rows).reshape(expected.shape) for tree in model.estimators_]
+            is_mean = np.array_equal((each[0] + each[1]) / 2, expected)
+            return sum(each) / len(each) if is_mean else whole(data)
+
+        return predict
 
     def read(self, feed: Feed) -> Trees:
         """Its trees. A classifier's leaves hold the share of each class."""

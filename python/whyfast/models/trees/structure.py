@@ -49,7 +49,7 @@ def trees_over(
     """
     feed = feed.numeric()
     circuit, wires, job = feed.circuit, () if feed.is_plain else feed.wires, feed.circuit.job
-    require_width(feed, ensemble.features)
+    feed.require_width(ensemble.features)
     if any(wire.shape == "curve" for wire in wires):
         raise UnreadableModelError("A transformer before the trees does not keep values in order.")
     wanted = [not w.is_raw and not circuit.schema.columns[w.column].is_categorical for w in wires]
@@ -70,9 +70,3 @@ def trees_over(
         domain=pieces.domain,
         epsilon=epsilon,
     )
-
-
-def require_width(feed: Feed, features: int) -> None:
-    """Leave it to the model to say what is wrong with a table of another width."""
-    if len(feed.wires) != features:
-        raise UnreadableModelError(f"The trees read {features} columns, not {len(feed.wires)}.")

@@ -1,5 +1,6 @@
 """XGBoost's boosters and their scikit-learn wrappers."""
 
+import ctypes
 import json
 import math
 import sys
@@ -12,15 +13,14 @@ from typing import Any
 import numpy as np
 
 from whyfast import _core
-from whyfast.errors import UnreadableModelError
+from whyfast.errors import InputError, UnreadableModelError
 from whyfast.models.circuit import Feed
 from whyfast.models.estimator import Output, Scales
 from whyfast.models.expected import NUMBER, Expected
 from whyfast.models.trees.booster import Booster, Objective, Saved, has_codes
 from whyfast.models.trees.openmp import one_thread
-from whyfast.models.trees.structure import Trees, require_width, trees_over
+from whyfast.models.trees.structure import Trees, trees_over
 from whyfast.tables import Column
-from whyfast.tables.arrays import Sparse
 from whyfast.tables.column import is_missing
 from whyfast.typing import Data
 
@@ -100,8 +100,20 @@ class XGBoost(Booster):
             return super().expected()
 
     def _saved(self, job: _core.Job) -> Saved:
-        dump = bytes(self._booster.save_raw("ubj"))
-        return Saved.of(_core.importers.read_xgboost(dump, not self.is_bare, job))
+        return Saved.of(_core.importers.read_xgboost(self._dump(), not self.is_bare, job))
+
+    def _dump(self) -> bytes:
+        """The bytes of `save_raw`, which would clear a buffer for them and copy them twice."""
+        core, length, start = sys.modules["xgboost.core"], ctypes.c_uint64(), ctypes.c_void_p()
+        core._check_call(
+            core._LIB.XGBoosterSaveModelToBuffer(
+                self._booster.handle,
+                b'{"format": "ubj"}',
+                ctypes.byref(length),
+                ctypes.byref(start),
+            )
+        )
+        return bytes((ctypes.c_char * length.value).from_address(start.value or 0))
 
     def read(self, feed: Feed) -> Trees:
         """Its trees."""
@@ -120,13 +132,18 @@ def xgboost_trees(
 ) -> Trees:
     """The structure of a saved model, given the number that marks missing values, if any."""
     ensemble, circuit = saved.ensemble, feed.circuit
-    require_width(feed, ensemble.features)
+    feed.require_width(ensemble.features)
     is_transformed = not feed.is_plain and not all(wire.is_raw for wire in feed.wires)
-    if isinstance(circuit.schema.container, Sparse) and is_transformed:
+    if circuit.schema.container.is_sparse and is_transformed:
         raise UnreadableModelError(
             "XGBoost tells stored zeros from absent ones after a transformer."
         )
     marker = None if marker is None or math.isnan(marker) else marker
+    if circuit.schema.is_mixed and marker != 0:
+        raise InputError(
+            "XGBoost takes the absent cells of a sparse table for missing, and a dense table's "
+            "zeros for zeros. Pass X and the background both sparse or both dense."
+        )
     if marker is not None or feed.form == "sparse":
         ensemble = ensemble.marking(marker, feed.form == "sparse", circuit.job)
     known = _stored_categories(saved)
