@@ -3,6 +3,7 @@
 In this simulated study the disease depends on the trend of four species and on the mid-study bloom
 of two. Neighbouring time points carry nearly the same information, so a lasso picks among them at
 random. Each species' slope and curvature give a model that is shorter, more accurate and steadier.
+microbiome_transformer.py puts such a question to a neural network.
 """
 
 import numpy as np

@@ -53,8 +53,8 @@ def markov_chain(
             loop. It answers once for each sequence, or at each step.
         x: A list of n sequences of any lengths, or a tensor of them, (n, steps, ...), or a tuple or
             a mapping of the model's arguments. Token numbers and one-hot vectors are symbols.
-        states: The most states, up to 128. By default 8; for symbols, the fewest that do as well
-            as any number up to 64.
+        states: The most states, up to 128. By default, the fewest that do as well as any number up
+            to 64. For inputs that are amounts, it is the number besides the start; by default 8.
         layer: The recurrent layer or cell; by default all of them together.
         lengths: The (n,) steps before the padding. They are known without this if the model packs
             its sequences, or if its embedding has a `padding_idx`.

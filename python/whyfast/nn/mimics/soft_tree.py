@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.special import softmax
 from torch import Tensor
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import logsigmoid, one_hot
 
 from whyfast.errors import CostError, InputError
 from whyfast.imitation import held_out_of
@@ -146,11 +145,11 @@ class _Tree(torch.nn.Module):
         # Adam moves every weight alike, so a step's effect would grow with the number of cells.
         self.scales *= min(8 / len(self.means) ** 0.5, 1)
         self.origin, self.unit = answers.mean(dim=0), answers.var(dim=0).mean().sqrt() + 1e-30
-        self.targets = (
-            (answers - self.origin) / self.unit
-            if temperature is None
-            else (answers / temperature).softmax(dim=1)
-        )
+        self.targets = (answers - self.origin) / self.unit
+        if temperature is not None:
+            # Probabilities alone would hide the boundaries of a network that is unsure.
+            labels = one_hot(answers.argmax(dim=1), answers.shape[1])
+            self.targets = ((answers / temperature).softmax(dim=1) + labels) / 2
         self.gates = torch.nn.Linear(len(self.means), 2**depth - 1).to(answers)
         self.leaves = torch.nn.Parameter(0.1 * torch.randn(2**depth, answers.shape[1]).to(answers))
 
@@ -204,7 +203,8 @@ def _measured(
     )
     # The leaves were trained on a blend of paths, but answer for the inputs that really reach them.
     ends, sums = np.delete(leaves, held_out), np.zeros_like(values)
-    np.add.at(sums, ends, np.delete(softmax(answers, 1) if of_classes else answers, held_out, 0))
+    taught = np.delete(answers, held_out, axis=0)
+    np.add.at(sums, ends, taught == taught.max(axis=1, keepdims=True) if of_classes else taught)
     counts = np.bincount(ends, minlength=len(values))[:, None]
     np.divide(sums, counts, out=values, where=counts > 0)
     found, truth, weights = values[leaves[held_out]], answers[held_out], np.ones(len(held_out))

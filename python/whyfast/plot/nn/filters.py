@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from whyfast.options import whole
-from whyfast.plot.canvas import SMALL, axes_for, caption, panels, write
+from whyfast.plot.canvas import SMALL, axes_for, caption, name_axis, padded, panels, write
 from whyfast.plot.palette import DOWN, INK, MUTED, OTHER, SIGNED, UP
-from whyfast.plot.wording import answer_text, fidelity_text, share, shortened
+from whyfast.plot.wording import answer_text, fidelity_text, number, share, shortened
 from whyfast.results.nn.soft_tree import SoftPath, SoftTree
 from whyfast.typing import Floats
 
@@ -66,7 +66,7 @@ def _node(ax: Axes, result: SoftTree, node: int, at: tuple[float, float], width:
     top = np.argsort(-np.abs(effects), kind="stable")[:_NAMED]
     box = {"facecolor": "white", "edgecolor": "none", "pad": 2}
     for line, feature in enumerate(top):
-        text = f"{effects[feature]:+.1f} {shortened(result.feature_names[feature], 14)}"
+        text = f"{number(round(effects[feature], 2), signed=True)} {shortened(result.feature_names[feature], 14)}"
         style = {"color": UP if effects[feature] > 0 else DOWN, "fontsize": 8, "bbox": box}
         write(ax, text, at, (0, 12 * ((len(top) - 1) / 2 - line)), ha="center", **style)
 
@@ -86,6 +86,8 @@ def soft_path(result: SoftPath, *, ax: Any = None) -> Any:
             )
             labels = [f"{shortened(names[own], 16)} = {result.input[own]:.3g}" for own in top]
             panel.set_yticks(range(len(top)), labels, **SMALL)
+            panel.set_xlim(padded(min(result.support.min(), 0), result.support.max(), 0.05, 0.05))
+            name_axis(panel.xaxis, "log-odds for this turn")
         else:
             _signed(panel, support)
         title = f"node {result.nodes[at]}: {result.turns[at]}, {result.probabilities[at]:.0%}"

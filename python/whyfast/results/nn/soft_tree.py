@@ -86,7 +86,7 @@ class SoftTree(Surrogate):
         biases: Their margins for the mean input.
         means: That input.
         deviations: The standard deviation of each cell.
-        leaves: Each leaf's probabilities of the classes, or its amounts, (2^depth, k).
+        leaves: The share of each class, or the mean amounts, in each leaf, (2^depth, k).
         coverage: The share of the inputs that reaches each leaf.
         losses: The training loss of each epoch.
     """
