@@ -21,6 +21,8 @@ Layer = tuple[Any, Any]
 MOST_WEIGHTS = 2**24
 """The most weights of one layer. The core holds them densely, and passes them all for each row."""
 
+_MOST_SPARSE_COLUMNS = 2000
+
 
 @dataclass(frozen=True, kw_only=True)
 class Layers(Structure):
@@ -43,7 +45,9 @@ class Layers(Structure):
         cls, feed: Feed, layers: Sequence[Layer], activation: tuple[str, float], scales: Scales
     ) -> Self:
         """The network whose first layer has a row of weights for each wire of a feed."""
-        (weights, biases), *later = layers
+        schema, ((weights, biases), *later) = feed.circuit.schema, layers
+        if schema.container.is_sparse and len(schema.columns) > _MOST_SPARSE_COLUMNS:
+            raise UnreadableModelError("The model's own sparse products are faster on this table.")
         terms = Terms.of(feed, weights)
         numbers = [*terms.lines.places.tolist(), *terms.curves.places]
         if (len(numbers) + sum(len(s.values) for s in terms.steps)) * len(biases) > MOST_WEIGHTS:
