@@ -34,6 +34,16 @@ def test_curves_and_surfaces_equal_overwriting_the_columns(name, called):
             assert_allclose(result[feature].values, expected, **zoo.tolerance(name))
 
 
+@pytest.mark.parametrize("name", zoo.TREES)
+def test_two_points_have_the_values_that_they_have_among_many(name):
+    X, grid = zoo.rows(60), np.arange(-32, 32) / 16
+    few, many = (
+        wf.partial_dependence(zoo.model(name), X, features=0, grid=own)[0].values
+        for own in (grid[::32], grid)
+    )
+    assert_allclose(few, many[::32], atol=1e-9)
+
+
 @pytest.mark.parametrize("name", ["forest", "lightgbm classes"])
 def test_many_blocks_of_rows_give_the_numbers_of_the_callback(name):
     X, options = zoo.table(name, 4500), {"features": [1, (0, 3)], "grid_size": 4}

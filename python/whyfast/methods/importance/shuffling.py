@@ -21,7 +21,10 @@ from whyfast.tables import Feature
 from whyfast.typing import Floats, Integers
 
 _BATCH_CELLS = 12 * 2**20
-"""The most outputs and influences at a time: 96 MB."""
+"""The outputs and influences at a time: 96 MB, or half of a larger table.
+
+Each batch takes a pass over the table, so their number must not grow with its size.
+"""
 
 
 @dataclass(frozen=True)
@@ -118,7 +121,7 @@ class _Predicting:
         self, features: Sequence[Feature], shuffles: Shuffles, metrics: int, units: float
     ) -> Iterator[Batch]:
         rows, outputs = self.survey.table.matrix(), len(self.model.output_names)
-        room = _BATCH_CELLS // len(rows)
+        room = max(_BATCH_CELLS, rows.size // 2) // len(rows)
         runs = _runs(shuffles.repeats, min(room // outputs, _core.importance.MOST_REPEATS))
         most = min(room // (len(runs[0]) * outputs + metrics), _core.importance.MOST_PLAYERS)
         share = units / (len(features) * shuffles.repeats)

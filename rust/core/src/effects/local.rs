@@ -7,7 +7,7 @@
 
 use super::swaps::{MOST_PLAYERS, Swaps};
 use crate::job::Job;
-use crate::matrix::Rows;
+use crate::matrix::{Rows, same};
 use crate::model::Model;
 use crate::{Result, require};
 
@@ -50,31 +50,39 @@ pub fn moments(
         features.iter().map(|f| vec![0.0; cells(f) * outputs * MOMENTS]).collect();
     for (features, sums) in features.chunks(MOST_PLAYERS).zip(sums.chunks_mut(MOST_PLAYERS)) {
         let columns = |axes: &Vec<Cells>| axes.iter().map(|axis| axis.column).collect();
+        // A corner that always repeats the one before it needs no donor of its own.
+        let corners = || features.iter().flatten().flat_map(|axis| &axis.corners);
+        let mut donor_of = [0; CORNERS];
+        for at in 1..CORNERS {
+            donor_of[at] =
+                donor_of[at - 1] + usize::from(!corners().all(|c| same(c[at - 1], c[at])));
+        }
+        let count = donor_of[CORNERS - 1] + 1;
         let write_donors = |row: usize, donors: &mut [f64]| {
-            for axis in features.iter().flatten() {
-                let corners = axis.corners[axis.of(rows.row(row))];
-                let cells = donors[axis.column..].iter_mut().step_by(rows.width());
-                cells.zip(corners).for_each(|(cell, corner)| *cell = corner);
+            let width = donors.len() / count;
+            for (place, axis) in features.iter().flatten().enumerate() {
+                let corners = axis.corners[axis.of(rows.row(row))].into_iter().zip(donor_of);
+                corners.for_each(|(value, donor)| donors[donor * width + place] = value);
             }
         };
         let swaps = Swaps {
             rows,
             players: &features.iter().map(columns).collect::<Vec<_>>(),
-            donors: CORNERS,
+            donors: count,
             write_donors: &write_donors,
             wants_own: false,
             keeps_ties: false,
         };
         swaps.run(model, features.len() as f64, job, &mut |swapped| {
-            let by_row = swapped.variants.chunks_exact(features.len() * CORNERS * outputs);
-            for (variants, row) in by_row.zip((swapped.first..).map(|row| rows.row(row))) {
-                let by_feature = variants.chunks_exact(CORNERS * outputs);
+            let by_row = swapped.variants.chunks_exact(features.len() * count * outputs);
+            for (variants, row) in by_row.zip(swapped.rows.iter().map(|&row| rows.row(row))) {
+                let by_feature = variants.chunks_exact(count * outputs);
                 for ((at, axes), sums) in by_feature.zip(features).zip(&mut *sums) {
                     let cell = axes.iter().fold(0, |c, axis| c * axis.corners.len() + axis.of(row));
                     let sums = &mut sums.as_chunks_mut::<MOMENTS>().0[cell * outputs..][..outputs];
                     for (k, sums) in sums.iter_mut().enumerate() {
-                        let [a, b] =
-                            [0, 2].map(|c| at[(c + 1) * outputs + k] - at[c * outputs + k]);
+                        let corners = donor_of.map(|donor| at[donor * outputs + k]);
+                        let (a, b) = (corners[1] - corners[0], corners[3] - corners[2]);
                         let terms = [1.0, a, b, a * a, b * b, a * b];
                         sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
                     }

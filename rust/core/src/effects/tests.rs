@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::swaps::Swaps;
+use super::swaps::{Swapped, Swaps};
 use super::sweep::{Subjects, Sweep};
 use crate::job::{Job, Workers};
 use crate::link::Head;
@@ -11,7 +11,7 @@ use crate::matrix::Matrix;
 use crate::trees::TreeModel;
 use crate::trees::random::Kind;
 
-const ROWS: usize = 70;
+const ROWS: usize = 270;
 
 /// Models with rows, and with as many values to write into them.
 fn cases() -> impl Iterator<Item = (TreeModel, Matrix, Matrix)> {
@@ -28,7 +28,9 @@ fn cases() -> impl Iterator<Item = (TreeModel, Matrix, Matrix)> {
         base,
         Kind { trees: 0, ..base },
         Kind { depth: 1, stops: 0.5, ..base },
+        Kind { depth: 8, stops: 0.0, trees: 2, ..base },
         Kind { depth: 11, stops: 0.02, levels: 200, outputs: 1, ..base },
+        Kind { depth: 14, stops: 0.0, trees: 3, levels: 200, ..base },
     ];
     kinds.into_iter().zip(0..).map(|(kind, seed)| {
         let rng = &mut crate::rng::stream(seed, &[]);
@@ -53,9 +55,11 @@ fn swaps_equal_a_walk_of_each_variant_at_every_level_of_vector_instructions() {
     let players = [vec![3], vec![0, 2]];
     for (model, rows, pool) in cases() {
         for donors in [1, 7, 16] {
-            let donor = |row: usize, donor: usize| pool.row((row + 3 * donor) % ROWS);
+            let donor = |row: usize, donor: usize| pool.row((row + 3 * (donor * 2 / 3)) % ROWS);
             let write_donors = &|row: usize, cells: &mut [f64]| {
-                cells.chunks_mut(4).zip(0..).for_each(|(c, at)| c.copy_from_slice(donor(row, at)));
+                for (cells, at) in cells.chunks_mut(3).zip(0..) {
+                    cells.copy_from_slice(&[3, 0, 2].map(|column| donor(row, at)[column]));
+                }
             };
             let mut expected = Vec::new();
             for (row, columns) in (0..ROWS).flat_map(|row| players.iter().map(move |p| (row, p))) {
@@ -67,9 +71,13 @@ fn swaps_equal_a_walk_of_each_variant_at_every_level_of_vector_instructions() {
                 Swaps { rows, players, donors, write_donors, wants_own: true, keeps_ties: false };
             for (_, simd) in crate::simd::available() {
                 let job = Job::quiet(Workers::new(Some(2)).unwrap().with_simd(simd));
-                let mut found: Vec<f64> = Vec::new();
-                swaps.run(&model, 0.0, &job, &mut |block| found.extend(&block.variants)).unwrap();
-                assert_close(&found, &expected);
+                let mut found = Matrix::zeros(ROWS, expected.len() / ROWS);
+                let mut take = |block: &Swapped| {
+                    let each = block.variants.chunks(expected.len() / ROWS).zip(&block.rows);
+                    each.for_each(|(variants, &row)| found.row_mut(row).copy_from_slice(variants));
+                };
+                swaps.run(&model, 0.0, &job, &mut take).unwrap();
+                assert_close(&found.into_cells(), &expected);
             }
         }
     }

@@ -67,30 +67,22 @@ impl<'a> Shuffles<'a> {
     ) -> Result<Shuffled> {
         require!(rows.len() == self.rows, "The shuffles do not fit the rows.");
         let (outputs, repeats) = (model.outputs(), self.repeats());
+        let columns = players.concat();
         let write_donors = |row: usize, cells: &mut [f64]| {
             let donors = self.donors[row..].iter().step_by(self.rows);
-            for (cells, &donor) in cells.chunks_exact_mut(rows.width()).zip(donors) {
-                cells.copy_from_slice(rows.row(donor as usize));
+            for (cells, &donor) in cells.chunks_exact_mut(columns.len()).zip(donors) {
+                let donor = rows.row(donor as usize);
+                cells.iter_mut().zip(&columns).for_each(|(cell, &column)| *cell = donor[column]);
             }
         };
         let write_donors = &write_donors;
         let swaps =
             Swaps { rows, players, donors: repeats, write_donors, wants_own: true, keeps_ties };
         let (count, cells) = (players.len() * repeats, self.rows * outputs);
-        let (mut own, mut variants) = (Vec::with_capacity(cells), vec![0.0; count * cells]);
+        let (mut own, mut variants) = (vec![0.0; cells], vec![0.0; count * cells]);
         swaps.run(model, units, job, &mut |swapped| {
-            own.extend(&swapped.own);
-            // Tiles of rows stay in the cache while their variants are dealt out.
-            let tiles = swapped.variants.chunks(64 * count * outputs);
-            for (tile, first) in tiles.zip((swapped.first..).step_by(64)) {
-                for (variant, all) in variants.chunks_exact_mut(cells).enumerate() {
-                    for k in 0..outputs {
-                        let from = tile[variant * outputs + k..].iter().step_by(count * outputs);
-                        let to = all[first * outputs + k..].iter_mut().step_by(outputs);
-                        from.zip(to).for_each(|(from, to)| *to = *from);
-                    }
-                }
-            }
+            deal_out(&swapped.own, &swapped.rows, &mut own, [self.rows, outputs]);
+            deal_out(&swapped.variants, &swapped.rows, &mut variants, [self.rows, outputs]);
         })?;
         Ok(Shuffled { own, variants })
     }
@@ -128,5 +120,19 @@ impl<'a> Shuffles<'a> {
             );
         })?;
         Ok(Tally { baseline, scores, influences })
+    }
+}
+
+/// Copies the outputs of some rows, each with one or more variants, to the variants' own tables.
+fn deal_out(by_row: &[f64], rows: &[usize], by_variant: &mut [f64], [count, outputs]: [usize; 2]) {
+    let stride = by_row.len() / rows.len();
+    // Tiles of rows stay in the cache meanwhile.
+    for (tile, rows) in by_row.chunks(64 * stride).zip(rows.chunks(64)) {
+        for (variant, all) in by_variant.chunks_exact_mut(count * outputs).enumerate() {
+            for k in 0..outputs {
+                let from = tile[variant * outputs + k..].iter().step_by(stride);
+                from.zip(rows).for_each(|(from, row)| all[row * outputs + k] = *from);
+            }
+        }
     }
 }

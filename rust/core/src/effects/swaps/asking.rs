@@ -6,24 +6,19 @@
 use std::hint::select_unpredictable;
 use std::ops::Range;
 
-use fearless_simd::Level;
-
-use super::{Swapped, Swaps};
+use super::{MOST_DONORS, Swapped, Swaps};
 use crate::Result;
 use crate::edited::predict_edited;
 use crate::effects::rounding_of;
 use crate::job::Job;
 use crate::matrix::{Matrix, Rows};
 use crate::model::Model;
-use crate::trees::TreeModel;
 
 /// The most cells of donors, or of outputs, that are held at a time.
 const BLOCK_CELLS: usize = 1 << 20;
-/// The rows that the trees' predictor takes at a time.
-const TILE: usize = 256;
 
 /// A row to ask for, by its place in a block.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Ask {
     row: u32,
     /// The player and the donor, or nothing for the row as it is.
@@ -33,53 +28,53 @@ struct Ask {
 /// The distinct rows of a block, and where the answer for each row and each variant will be.
 struct Plan<'a> {
     swaps: &'a Swaps<'a>,
-    first: usize,
+    numbers: Vec<usize>,
     rows: Rows<'a>,
     donors: Matrix,
+    /// Where each player's cells start in a donor.
+    starts: Vec<usize>,
     asks: Vec<Ask>,
     own: Vec<Option<u32>>,
     variants: Vec<u32>,
 }
 
+/// Stands for the row itself, among the donors that a variant may repeat.
+const OWN: u8 = MOST_DONORS as u8;
+
 impl<'a> Plan<'a> {
     fn new(swaps: &'a Swaps<'a>, block: Range<usize>) -> Self {
-        let (first, rows) = (block.start, swaps.rows.slice(block.clone()));
-        let donors = swaps.donors_of(block, swaps.donors);
-        let (mut asks, mut owns, mut variants) = (Vec::new(), Vec::new(), Vec::new());
-        for (number, row) in rows.iter().enumerate() {
-            let mut ask = |swap| {
-                asks.push(Ask { row: number as u32, swap });
-                asks.len() as u32 - 1
-            };
-            let mut own = swaps.wants_own.then(|| ask(None));
-            let donors = donors.view().slice(number * swaps.donors..(number + 1) * swaps.donors);
-            for (player, columns) in swaps.players.iter().enumerate() {
-                let first = variants.len();
-                for (donor, values) in donors.iter().enumerate() {
-                    // All comparisons are made, since stopping at the first match would mispredict.
-                    let mut twins = (1 << donor) - 1u32;
-                    let mut is_own = true;
-                    for &column in columns {
-                        let bits = values[column].to_bits();
-                        let earlier = donors.column(column).take(donor).zip(0..);
-                        twins &= earlier
-                            .map(|(v, at)| u32::from(v.to_bits() == bits) << at)
-                            .sum::<u32>();
-                        is_own &= row[column].to_bits() == bits;
-                    }
-                    let place = if is_own {
-                        *own.get_or_insert_with(|| ask(None))
-                    } else if twins != 0 {
-                        variants[first + twins.trailing_zeros() as usize]
-                    } else {
-                        ask(Some((player as u16, donor as u8)))
-                    };
-                    variants.push(place);
+        let (rows, numbers) = (swaps.rows.slice(block.clone()), Vec::from_iter(block));
+        let (donors, count) = (swaps.donors_of(&numbers, 0), swaps.players.len() * swaps.donors);
+        let start =
+            |next: &mut usize, own: &Vec<_>| Some(std::mem::replace(next, *next + own.len()));
+        let starts: Vec<_> = swaps.players.iter().scan(0, start).collect();
+        let mut asks = vec![Ask::default(); rows.len() * (count + 1) + 1];
+        let (mut variants, mut own) = (vec![0; rows.len() * count], Vec::new());
+        let (mut likes, mut asked) = (vec![0; count], 0);
+        for ((number, row), variants) in (0..).zip(rows.iter()).zip(variants.chunks_mut(count)) {
+            let at = number as usize * swaps.donors;
+            let donors = donors.view().slice(at..at + swaps.donors);
+            let players = swaps.players.iter().zip(&starts);
+            for ((columns, &start), likes) in players.zip(likes.chunks_mut(swaps.donors)) {
+                first_alike(row, columns, donors, start, likes);
+            }
+            let mut places = [asked; MOST_DONORS + 1];
+            own.push((swaps.wants_own || likes.contains(&OWN)).then_some(asked));
+            asks[asked as usize] = Ask { row: number, swap: None };
+            asked += u32::from(own[number as usize].is_some());
+            let players = likes.chunks(swaps.donors).zip(variants.chunks_mut(swaps.donors));
+            for ((likes, variants), player) in players.zip(0..) {
+                // Every variant is written, and only a new one is kept, so nothing is mispredicted.
+                for ((&like, variant), donor) in likes.iter().zip(variants).zip(0..) {
+                    asks[asked as usize] = Ask { row: number, swap: Some((player, donor)) };
+                    places[usize::from(donor)] = asked;
+                    *variant = places[usize::from(like)];
+                    asked += u32::from(like == donor);
                 }
             }
-            owns.push(own);
         }
-        Self { swaps, first, rows, donors, asks, own: owns, variants }
+        asks.truncate(asked as usize);
+        Self { swaps, numbers, rows, donors, starts, asks, own, variants }
     }
 
     /// Writes the rows to ask for, from number `first` on.
@@ -87,9 +82,10 @@ impl<'a> Plan<'a> {
         for (cells, ask) in cells.chunks_exact_mut(self.rows.width()).zip(&self.asks[first..]) {
             cells.copy_from_slice(self.rows.row(ask.row as usize));
             if let Some((player, donor)) = ask.swap {
-                let donor =
-                    self.donors.row(ask.row as usize * self.swaps.donors + usize::from(donor));
-                self.swaps.players[usize::from(player)].iter().for_each(|&c| cells[c] = donor[c]);
+                let (player, donor) = (usize::from(player), usize::from(donor));
+                let donor = self.donors.row(ask.row as usize * self.swaps.donors + donor);
+                let values = self.swaps.players[player].iter().zip(&donor[self.starts[player]..]);
+                values.for_each(|(&column, &value)| cells[column] = value);
             }
         }
     }
@@ -112,7 +108,27 @@ impl<'a> Plan<'a> {
                 }
             }
         }
-        Swapped { first: self.first, own, variants }
+        Swapped { rows: self.numbers.clone(), own, variants }
+    }
+}
+
+/// For each donor, [`OWN`] if its cells from `start` on are the row's in some columns, and otherwise
+/// the first donor with the same cells.
+#[inline]
+fn first_alike(row: &[f64], columns: &[usize], donors: Rows<'_>, start: usize, likes: &mut [u8]) {
+    let mut alike = [u32::MAX; MOST_DONORS];
+    for (&column, place) in columns.iter().zip(start..) {
+        let mut earlier = [0; MOST_DONORS];
+        for (donor, (value, alike)) in donors.column(place).zip(&mut alike).enumerate() {
+            earlier[donor] = value.to_bits();
+            let twins = earlier[..=donor].iter().rev();
+            let twins =
+                twins.fold(0, |twins, &other| twins << 1 | u32::from(other == earlier[donor]));
+            *alike &= twins << 1 | u32::from(earlier[donor] == row[column].to_bits());
+        }
+    }
+    for (like, alike) in likes.iter_mut().zip(alike) {
+        *like = (alike.trailing_zeros() as u8).wrapping_sub(1).min(OWN);
     }
 }
 
@@ -125,7 +141,7 @@ pub fn run(
     take: &mut dyn FnMut(&Swapped),
 ) -> Result<()> {
     let outputs = model.outputs();
-    let cells = swaps.donors * swaps.rows.width().max(swaps.players.len() * outputs);
+    let cells = swaps.donors * swaps.donor_width().max(swaps.players.len() * outputs);
     let size = (BLOCK_CELLS / cells).max(1);
     for first in (0..swaps.rows.len()).step_by(size) {
         let plan = Plan::new(swaps, first..swaps.rows.len().min(first + size));
@@ -135,17 +151,4 @@ pub fn run(
         take(&plan.answered(Rows::new(&answers, outputs)));
     }
     Ok(())
-}
-
-/// The outputs of a block of rows from the trees' predictor, for use inside workers.
-pub fn predicted(swaps: &Swaps, rows: Range<usize>, model: &TreeModel, simd: Level) -> Swapped {
-    let (plan, width, outputs) = (Plan::new(swaps, rows), model.inputs(), model.outputs());
-    let mut answers = vec![0.0; plan.asks.len() * outputs];
-    let mut cells = vec![0.0; plan.asks.len().min(TILE) * width];
-    for (answers, first) in answers.chunks_mut(TILE * outputs).zip((0..).step_by(TILE)) {
-        let cells = &mut cells[..answers.len() / outputs * width];
-        plan.write(first, cells);
-        model.predict_into(Rows::new(cells, width), simd, answers);
-    }
-    plan.answered(Rows::new(&answers, outputs))
 }

@@ -1,4 +1,4 @@
-//! Swaps followed through trees.
+//! Swaps followed through large trees.
 //!
 //! A variant goes down a tree with its row until a split on its player sends the donor the other
 //! way. So each row descends once, and at each split one vector comparison finds the donors that
@@ -7,22 +7,25 @@
 //! nothing. A row costs about depth² / 2 steps in a tree, for all players and donors.
 
 use std::hint::select_unpredictable as select;
-use std::ops::Range;
 
 use fearless_simd::{Level, dispatch, f64x4, f64x8, i64x4, i64x8, mask64x4, mask64x8, prelude::*};
+use rayon::prelude::*;
 
+use super::Swaps;
 use super::walkers::{Walker, Walkers};
-use super::{Swapped, Swaps};
 use crate::effects::margins::add_leaves;
 use crate::job::Watch;
+use crate::matrix::Matrix;
 use crate::trees::keys::{Check, KeyBlock};
 use crate::trees::routes::{Routes, Step, Target};
-use crate::trees::{Tree, TreeModel};
+use crate::trees::{Node, Tree, TreeModel};
 
 /// The cells of donors and of margins in a block that fit the second-level cache.
 const CACHED_CELLS: usize = 1 << 16;
 /// The most of those cells: for large trees, which more rows use better once they are cached.
 const MOST_CELLS: usize = 1 << 20;
+/// The splits that stay in the second-level cache from one block to the next.
+const CACHED_SPLITS: usize = 1 << 15;
 
 /// What all blocks share.
 pub struct Detours<'a> {
@@ -67,8 +70,22 @@ impl<'a> Detours<'a> {
         Self { swaps, model, owners: routes.keys.features().map(|c| owners[c]).collect(), size }
     }
 
+    /// Orders the numbers of the rows by their paths through the largest tree.
+    ///
+    /// Rows that are near each other in one tree are so in the others, and a block of them needs few
+    /// nodes from memory. That halves the time for trees that do not fit the cache.
+    pub fn bring_together(&self, rows: &mut [usize], watch: &Watch) {
+        let largest = self.model.ensemble().trees().iter().max_by_key(|tree| tree.nodes.len());
+        if let Some(tree) = largest.filter(|_| self.model.routes().splits() > CACHED_SPLITS) {
+            let turns = |&row: &usize| {
+                if watch.stopped() { 0 } else { turns(tree, self.swaps.rows.row(row)) }
+            };
+            rows.par_sort_by_cached_key(turns);
+        }
+    }
+
     /// The margins of a block's rows and variants.
-    pub fn margins(&self, rows: Range<usize>, simd: Level, watch: &Watch) -> Swapped {
+    pub fn margins(&self, rows: &[usize], simd: Level, watch: &Watch) -> [Vec<f64>; 2] {
         match lanes(self.swaps) {
             4 => self.in_lanes::<4>(rows, simd, watch),
             8 => self.in_lanes::<8>(rows, simd, watch),
@@ -76,15 +93,20 @@ impl<'a> Detours<'a> {
         }
     }
 
-    fn in_lanes<const L: usize>(&self, rows: Range<usize>, simd: Level, watch: &Watch) -> Swapped {
+    fn in_lanes<const L: usize>(
+        &self,
+        rows: &[usize],
+        simd: Level,
+        watch: &Watch,
+    ) -> [Vec<f64>; 2] {
         let (swaps, ensemble, routes) = (self.swaps, self.model.ensemble(), self.model.routes());
         let (slots, width) = (swaps.players.len() * self.size, ensemble.outputs());
         let mut block = Block::<L> {
             routes,
             owners: &self.owners,
             row_mask: (self.size - 1) as u16,
-            keys: routes.keys.of(swaps.rows.slice(rows.clone())),
-            donor_keys: routes.keys.of(swaps.donors_of(rows.clone(), L).view()),
+            keys: routes.keys.of(swaps.rows.select(rows.iter().copied()).view()),
+            donor_keys: routes.keys.of(as_rows(swaps, rows, L).view()),
             departed: vec![0; slots],
             leaves: vec![0; rows.len()],
             rows: Walkers::default(),
@@ -110,8 +132,30 @@ impl<'a> Detours<'a> {
                 }
             }
         }
-        Swapped { first: rows.start, own, variants }
+        [own, variants]
     }
+}
+
+/// A bit for each of the first turns of a row's path, from the highest on.
+fn turns(tree: &Tree, row: &[f64]) -> u32 {
+    let (mut node, mut turns) = (0, 0);
+    for bit in (0..u32::BITS).rev() {
+        let Node::Branch { split, children } = &tree.nodes[node] else { break };
+        let goes_right = !split.goes_left(row[split.feature as usize]);
+        (node, turns) =
+            (children[usize::from(goes_right)] as usize, turns | u32::from(goes_right) << bit);
+    }
+    turns
+}
+
+/// The donors of some rows with their cells in the rows' columns, and `lanes` of them for each row.
+fn as_rows(swaps: &Swaps, rows: &[usize], lanes: usize) -> Matrix {
+    let mut whole = Matrix::zeros(rows.len() * lanes, swaps.rows.width());
+    for (number, donor) in swaps.donors_of(rows, 0).view().iter().enumerate() {
+        let row = whole.row_mut(number / swaps.donors * lanes + number % swaps.donors);
+        swaps.players.iter().flatten().zip(donor).for_each(|(&column, &value)| row[column] = value);
+    }
+    whole
 }
 
 fn lanes(swaps: &Swaps) -> usize {

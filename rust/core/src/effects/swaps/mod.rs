@@ -1,11 +1,12 @@
 //! The outputs of rows in which one player at a time takes its values from a donor.
 //!
 //! Each row has a few donors of its own, so it has players × donors variants. Any model is
-//! [asked](asking) for the distinct ones. Trees are [read](reading).
+//! [asked](asking) for the distinct ones. Trees and linear models are [read](reading).
 
 mod asking;
 mod detours;
 mod reading;
+mod rescan;
 mod walkers;
 
 use crate::job::Job;
@@ -26,7 +27,7 @@ pub struct Swaps<'a> {
     pub players: &'a [Vec<usize>],
     /// The number of donors of each row.
     pub donors: usize,
-    /// Writes the donors of the row with this number. Only the players' columns matter.
+    /// Writes the donors of the row with this number. Each has the players' columns, in turn.
     pub write_donors: &'a (dyn Fn(usize, &mut [f64]) + Sync),
     /// Whether the outputs of the unchanged rows are wanted too.
     pub wants_own: bool,
@@ -35,10 +36,10 @@ pub struct Swaps<'a> {
     pub keeps_ties: bool,
 }
 
-/// The outputs of a run of rows.
+/// The outputs of some rows.
 pub struct Swapped {
-    /// The number of its first row.
-    pub first: usize,
+    /// Their numbers.
+    pub rows: Vec<usize>,
     /// Rows × outputs, unchanged. They mean nothing unless they were wanted.
     pub own: Vec<f64>,
     /// Rows × players × donors × outputs.
@@ -46,7 +47,8 @@ pub struct Swapped {
 }
 
 impl Swaps<'_> {
-    /// Hands all outputs to `take`, in the order of the rows, and reports `units` of progress.
+    /// Hands all outputs to `take`, in an order of the rows that does not depend on the threads,
+    /// and reports `units` of progress.
     pub fn run(
         &self,
         model: &dyn Model,
@@ -60,19 +62,32 @@ impl Swaps<'_> {
                 && (1..=MOST_PLAYERS).contains(&self.players.len()),
             "A run takes 1 to {MOST_DONORS} donors and 1 to {MOST_PLAYERS} players."
         );
+        require!(self.players.iter().all(|own| !own.is_empty()), "Each player needs a column.");
         let units_per_row = units / self.rows.len().max(1) as f64;
-        match model.trees() {
-            Some(trees) => reading::run(self, trees, units_per_row, job, take),
+        match reading::Reader::of(self, model, job) {
+            Some(reader) => reader.run(units_per_row, job, take),
             None => asking::run(self, model, units_per_row, job, take),
         }
     }
 
-    /// The donors of some rows, with room for `stride` of them after each other for each row.
-    fn donors_of(&self, rows: std::ops::Range<usize>, stride: usize) -> Matrix {
-        let width = self.rows.width();
-        let mut donors = Matrix::zeros(rows.len() * stride, width);
-        for (row, cells) in rows.zip(donors.cells_mut().chunks_exact_mut(stride * width)) {
-            (self.write_donors)(row, &mut cells[..self.donors * width]);
+    /// The cells of a donor, each as its player and its column.
+    fn columns(&self) -> impl Iterator<Item = (usize, usize)> {
+        let players = self.players.iter().enumerate();
+        players.flat_map(|(player, columns)| columns.iter().map(move |&column| (player, column)))
+    }
+
+    fn donor_width(&self) -> usize {
+        self.players.iter().map(Vec::len).sum()
+    }
+
+    /// The donors of some rows, row after row, and then zeros for those of `spare` more.
+    fn donors_of(&self, rows: &[usize], spare: usize) -> Matrix {
+        let width = self.donor_width();
+        let mut donors = Matrix::zeros((rows.len() + spare) * self.donors, width);
+        for (&row, cells) in
+            rows.iter().zip(donors.cells_mut().chunks_exact_mut(self.donors * width))
+        {
+            (self.write_donors)(row, cells);
         }
         donors
     }

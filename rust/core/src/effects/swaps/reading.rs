@@ -1,78 +1,117 @@
-//! Swaps read from trees, in blocks of rows on the workers.
+//! Swaps read from a model's structure, in blocks of rows on the workers.
 //!
-//! Small trees predict so fast that few variants are best simply [predicted](asking::predicted).
-//! Otherwise they are followed along their [`Detours`].
+//! Small trees are [scanned again](Rescan) for each donor. In large ones, variants are followed
+//! along their [`Detours`]. In a linear model, a donor replaces its player's terms.
 
 use rayon::prelude::*;
 
 use super::detours::Detours;
-use super::{Swapped, Swaps, asking};
+use super::rescan::Rescan;
+use super::{Swapped, Swaps};
 use crate::Result;
 use crate::effects::margins::outputs_of;
 use crate::job::Job;
+use crate::linear::{Terms, finite};
 use crate::link::Head;
-use crate::trees::TreeModel;
+use crate::model::Model;
 
 /// The most outputs that wait to be taken.
 const WAVE_CELLS: usize = 1 << 20;
-/// The variants in a block that is predicted.
-const PREDICTED_VARIANTS: usize = 1 << 12;
-/// The most nodes of a tree that the predictor puts whole vectors of rows to.
-const SMALL_NODES: usize = 511;
+/// The most margins in a block of small trees, and in one of a linear model.
+const BLOCK_CELLS: [usize; 2] = [1 << 21, 1 << 15];
 /// Adding this and taking it away again rounds a margin to 2⁻³².
 const COARSE: f64 = (3 << 19) as f64;
 
-pub fn run(
-    swaps: &Swaps,
-    model: &TreeModel,
-    units_per_row: f64,
-    job: &Job,
-    take: &mut dyn FnMut(&Swapped),
-) -> Result<()> {
-    let (ensemble, count, simd) = (model.ensemble(), swaps.rows.len(), job.simd());
-    let variants = swaps.players.len() * swaps.donors;
-    let detours = (!is_best_predicted(swaps, model))
-        .then(|| Detours::new(swaps, model, count / job.threads()));
-    let size = detours.as_ref().map_or(PREDICTED_VARIANTS.div_ceil(variants), |own| own.size);
-    let of_margins = match model.head().is_identity() {
-        true => model.clone(),
-        false => TreeModel::new(ensemble.clone(), Head::identity(ensemble.outputs()))?,
-    };
-    let outputs = |mut margins: Vec<f64>| {
-        if swaps.keeps_ties {
-            margins.iter_mut().for_each(|margin| *margin = (*margin + COARSE) - COARSE);
-        }
-        outputs_of(model.head(), margins)
-    };
-
-    let wave = (WAVE_CELLS / (size * variants * ensemble.outputs())).max(4 * job.threads());
-    let firsts: Vec<_> = (0..count).step_by(size).collect();
-    for firsts in firsts.chunks(wave) {
-        let blocks: Vec<_> = job.watched(|watch| {
-            let read = |&first: &usize| {
-                let rows = first..count.min(first + size);
-                let Swapped { own, variants, .. } = match &detours {
-                    Some(detours) => detours.margins(rows.clone(), simd, watch),
-                    None => asking::predicted(swaps, rows.clone(), &of_margins, simd),
-                };
-                watch.advance(units_per_row * rows.len() as f64);
-                Swapped { first, own: outputs(own), variants: outputs(variants) }
-            };
-            firsts.par_iter().with_max_len(1).filter(|_| !watch.stopped()).map(read).collect()
-        })?;
-        blocks.iter().for_each(&mut *take);
-    }
-    Ok(())
+/// A model whose variants can be read.
+pub struct Reader<'a> {
+    swaps: &'a Swaps<'a>,
+    head: &'a Head,
+    way: Way<'a>,
 }
 
-/// Whether predicting each variant costs less than detours, by times measured in nanoseconds.
-fn is_best_predicted(swaps: &Swaps, model: &TreeModel) -> bool {
-    let trees = model.ensemble().trees();
-    let (count, splits) = (trees.len() as f64, model.routes().splits() as f64);
-    let depth = (splits / count.max(1.0) + 1.0).log2();
-    // About a third of the variants repeat another.
-    let variants = 0.7 * (swaps.players.len() * swaps.donors) as f64;
-    let predicting = variants * (0.3 * count + 0.009 * splits + 2.0 * swaps.rows.width() as f64);
-    let following = count * depth * depth * (1.1 + 0.16 * swaps.donors as f64);
-    predicting < following && trees.iter().all(|tree| tree.nodes.len() <= SMALL_NODES)
+enum Way<'a> {
+    SmallTrees(Box<Rescan<'a>>),
+    LargeTrees(Detours<'a>),
+    Linear(Terms<'a>),
+}
+
+impl<'a> Reader<'a> {
+    /// Prepares a model, unless it must be asked.
+    pub fn of(swaps: &'a Swaps<'a>, model: &'a dyn Model, job: &Job) -> Option<Self> {
+        let Some(trees) = model.trees() else {
+            let terms = Terms::of(model)?;
+            return Some(Self { swaps, head: terms.head(), way: Way::Linear(terms) });
+        };
+        let way = match Rescan::new(swaps, trees.ensemble()) {
+            Some(rescan) => Way::SmallTrees(Box::new(rescan)),
+            None => Way::LargeTrees(Detours::new(swaps, trees, swaps.rows.len() / job.threads())),
+        };
+        Some(Self { swaps, head: trees.head(), way })
+    }
+
+    /// Hands the outputs of all rows to `take`.
+    pub fn run(&self, units_per_row: f64, job: &Job, take: &mut dyn FnMut(&Swapped)) -> Result<()> {
+        let (swaps, simd) = (self.swaps, job.simd());
+        let cells = swaps.players.len() * swaps.donors * self.head.margins();
+        let mut order: Vec<_> = (0..swaps.rows.len()).collect();
+        let size = match &self.way {
+            Way::SmallTrees(_) => (BLOCK_CELLS[0] / cells).clamp(1, Rescan::ROWS),
+            Way::Linear(_) => (BLOCK_CELLS[1] / cells).max(1),
+            Way::LargeTrees(detours) => {
+                job.watched(|watch| detours.bring_together(&mut order, watch))?;
+                detours.size
+            }
+        };
+        let wave = (WAVE_CELLS / (size * cells)).max(2 * job.threads());
+        for rows in order.chunks(wave * size) {
+            let blocks: Vec<_> = job.watched(|watch| {
+                let read = |rows: &[usize]| {
+                    let [own, variants] = match &self.way {
+                        Way::SmallTrees(rescan) => rescan.margins(rows, simd, watch),
+                        Way::LargeTrees(detours) => detours.margins(rows, simd, watch),
+                        Way::Linear(terms) => linear_margins(swaps, terms, rows),
+                    };
+                    watch.advance(units_per_row * rows.len() as f64);
+                    let (own, variants) = (self.outputs(own)?, self.outputs(variants)?);
+                    Ok(Swapped { rows: rows.to_vec(), own, variants })
+                };
+                let blocks = rows.par_chunks(size).with_max_len(1);
+                blocks.filter(|_| !watch.stopped()).map(read).collect::<Result<_>>()
+            })??;
+            blocks.iter().for_each(&mut *take);
+        }
+        Ok(())
+    }
+
+    fn outputs(&self, mut margins: Vec<f64>) -> Result<Vec<f64>> {
+        if let Way::Linear(_) = self.way {
+            return finite(outputs_of(self.head, finite(margins)?));
+        }
+        if self.swaps.keeps_ties {
+            margins.iter_mut().for_each(|margin| *margin = (*margin + COARSE) - COARSE);
+        }
+        Ok(outputs_of(self.head, margins))
+    }
+}
+
+/// The margins of some rows, and of their variants.
+fn linear_margins(swaps: &Swaps, terms: &Terms, numbers: &[usize]) -> [Vec<f64>; 2] {
+    let (rows, donors) = (swaps.rows.select(numbers.iter().copied()), swaps.donors_of(numbers, 0));
+    let (own, width) = (terms.margins(rows.view()), terms.head().margins());
+    let cells = swaps.donors * width;
+    let mut variants = vec![0.0; numbers.len() * swaps.players.len() * cells];
+    for (at, variants) in variants.chunks_exact_mut(swaps.players.len() * cells).enumerate() {
+        let donors = donors.view().slice(at * swaps.donors..(at + 1) * swaps.donors);
+        for (k, &margin) in own[at * width..][..width].iter().enumerate() {
+            variants[k..].iter_mut().step_by(width).for_each(|variant| *variant = margin);
+            for (place, (player, column)) in swaps.columns().enumerate() {
+                let old = terms.term(column, rows.row(at)[column], k);
+                for (donor, value) in donors.column(place).enumerate() {
+                    variants[player * cells + donor * width + k] +=
+                        terms.term(column, value, k) - old;
+                }
+            }
+        }
+    }
+    [own, variants]
 }

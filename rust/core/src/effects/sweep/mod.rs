@@ -2,17 +2,20 @@
 //!
 //! That is a table of rows × points. Its mean over the rows is partial dependence, its mean over
 //! the points is what deleting the columns leaves, and its rows are individual curves. Any model is
-//! asked for every cell. Trees are [read](reading) for sweeps of one or two columns.
+//! asked for every cell. Trees are [read](reading) for sweeps of one or two columns, unless the
+//! points are so few that asking is faster. A linear model gives its [terms].
 
 mod axis;
 mod reading;
 mod staircase;
+mod terms;
 mod visits;
 mod walk;
 
 use super::{require_columns, rounding_of};
 use crate::edited::{predict, predict_edited};
 use crate::job::Job;
+use crate::linear::Terms;
 use crate::matrix::Rows;
 use crate::model::Model;
 use crate::{Result, require};
@@ -80,7 +83,11 @@ impl<'a> Subjects<'a> {
             let sound = points.width() == columns.len() && !points.is_empty();
             require!(sound && fits(*weights, *points), "The points do not fit their columns.");
         }
-        let trees = model.trees();
+        if let Some(terms) = Terms::of(model) {
+            return terms::run(self, &terms, sweeps, job);
+        }
+        let points: usize = sweeps.iter().map(|sweep| sweep.points.len()).sum();
+        let trees = model.trees().filter(|trees| points > reading::worth_in_points(trees));
         let is_read = |sweep: &Sweep| trees.is_some() && sweep.columns.len() <= 2;
         let readable: Vec<_> = sweeps.iter().copied().filter(is_read).collect();
         let read = trees.map(|trees| reading::run(self, trees, &readable, job)).transpose()?;

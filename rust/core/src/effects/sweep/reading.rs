@@ -28,6 +28,17 @@ const WAVE_CELLS: usize = 1 << 22;
 /// Beyond this many nodes, looking for points that no split tells apart takes longer than it saves.
 const FEW_NODES: usize = 1 << 18;
 
+/// How many points can be predicted for a row in the time that reading the trees takes for it.
+pub fn worth_in_points(model: &TreeModel) -> usize {
+    let trees = model.ensemble().trees();
+    let splits = trees.iter().map(|tree| tree.nodes.len() / 2).sum::<usize>() as f64;
+    let (count, width) = (trees.len() as f64, model.inputs() as f64);
+    let steps = count * (splits / count.max(1.0) + 1.0).log2();
+    // Measured in nanoseconds. Small trees are scanned, and large ones descended.
+    let predicting = (0.3 * count + 0.009 * splits).min(1.5 * steps) + 3.0 * width;
+    ((2.0 * count + 2.5 * steps + width) / predicting) as usize
+}
+
 pub fn run(
     subjects: &Subjects,
     model: &TreeModel,

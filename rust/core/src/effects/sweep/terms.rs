@@ -1,0 +1,94 @@
+//! Sweeps read from a linear model, in which a point replaces the terms of its columns.
+//!
+//! The mean of outputs that are the margins costs rows plus points. Anything else costs rows times
+//! points. Neither grows with the columns that are not swept.
+
+use rayon::prelude::*;
+
+use super::{Block, Subjects, Sweep, Swept};
+use crate::Result;
+use crate::effects::margins::outputs_of;
+use crate::job::Job;
+use crate::linear::{Terms, finite};
+
+/// The margins that a block aims at.
+const BLOCK_CELLS: usize = 1 << 15;
+
+pub fn run(subjects: &Subjects, terms: &Terms, sweeps: &[Sweep], job: &Job) -> Result<Vec<Swept>> {
+    let (head, count) = (terms.head(), subjects.rows.len());
+    let (width, adds_up) = (head.margins(), head.is_identity());
+    let margins = finite(terms.margins(subjects.rows))?;
+    let each = |sweep: &Sweep| {
+        let at_points = sweep.points.iter().flat_map(|point| {
+            (0..width).map(move |k| {
+                sweep.columns.iter().zip(point).map(|(&c, &v)| terms.term(c, v, k)).sum()
+            })
+        });
+        let reader =
+            Reader { terms, sweep, at_points: finite(at_points.collect())?, margins: &margins };
+        let pooled = adds_up && !subjects.individual && sweep.weights.is_none();
+        let size = if pooled { count } else { BLOCK_CELLS / reader.at_points.len() }.max(1);
+        let mut swept = Swept::empty(subjects, sweep, head.outputs());
+        let firsts: Vec<_> = (0..count).step_by(size).collect();
+        for firsts in firsts.chunks(8 * job.threads()) {
+            let read = |&first: &usize| match subjects.block(first, size) {
+                block if pooled => reader.pooled(&block),
+                block => reader.row_by_row(&block),
+            };
+            let blocks: Vec<_> = job.parallel(|| firsts.par_iter().map(read).collect());
+            blocks.into_iter().for_each(|block| swept.append(block));
+            job.advance(firsts.len() as f64 / count.div_ceil(size) as f64)?;
+        }
+        swept.means = finite(swept.means)?;
+        Ok(swept)
+    };
+    sweeps.iter().map(each).collect()
+}
+
+/// What the blocks of one sweep share.
+struct Reader<'a> {
+    terms: &'a Terms<'a>,
+    sweep: &'a Sweep<'a>,
+    /// Points × margins: the swept columns' terms.
+    at_points: Vec<f64>,
+    /// Rows × margins, for all the subjects as they are.
+    margins: &'a [f64],
+}
+
+impl Reader<'_> {
+    /// A block's margins, and the swept columns' terms in them.
+    fn own(&self, block: &Block) -> (&[f64], Vec<f64>) {
+        let width = self.terms.head().margins();
+        let terms = block.rows.iter().flat_map(|row| {
+            (0..width)
+                .map(|k| self.sweep.columns.iter().map(|&c| self.terms.term(c, row[c], k)).sum())
+        });
+        (&self.margins[block.first * width..][..block.rows.len() * width], terms.collect())
+    }
+
+    fn pooled(&self, block: &Block) -> Swept {
+        let ((margins, own), width) = (self.own(block), self.terms.head().margins());
+        let mean = |cells: &[f64], k: usize| -> f64 {
+            cells[k..].iter().step_by(width).zip(&block.weights).map(|(cell, w)| cell * w).sum()
+        };
+        let of_rows: Vec<_> = (0..width).map(|k| (mean(margins, k), mean(&own, k))).collect();
+        let means = self.at_points.iter().zip(of_rows.iter().cycle());
+        let means = means.map(|(new, (margin, old))| margin + (new - old)).collect();
+        Swept { means, ..Swept::default() }
+    }
+
+    fn row_by_row(&self, block: &Block) -> Swept {
+        let ((margins, own), head) = (self.own(block), self.terms.head());
+        let (width, outputs, points) = (head.margins(), head.outputs(), self.sweep.points.len());
+        let mut cells = self.at_points.repeat(block.rows.len());
+        for (row, cells) in cells.chunks_exact_mut(points * width).enumerate() {
+            for (k, at) in (row * width..).take(width).enumerate() {
+                let column = cells[k..].iter_mut().step_by(width);
+                column.for_each(|cell| *cell = margins[at] + (*cell - own[at]));
+            }
+        }
+        let cells = outputs_of(head, cells);
+        let cell = |row, point, k| cells[(row * points + point) * outputs + k];
+        Swept::of_cells(block, self.sweep, &outputs_of(head, margins.to_vec()), outputs, cell)
+    }
+}
