@@ -20,7 +20,7 @@ from whyfast.methods.survey import Survey, averaged_model, check_cost, check_siz
 from whyfast.models import Model, read_rows
 from whyfast.options import whole
 from whyfast.results.decomposition import Decomposition, InteractionStrength
-from whyfast.tables import Schema, find_column
+from whyfast.tables import Schema, find_columns
 from whyfast.typing import Data, Floats, Integers
 
 Pair = tuple[int, int]
@@ -175,7 +175,7 @@ class _Wanted:
 
 
 def _pair(schema: Schema, pair: Any) -> Pair:
-    columns = sorted({find_column(schema, column, "pairs") for column in listing("pairs", pair)})
+    columns = sorted(set(find_columns(schema, pair, "pairs")))
     if len(columns) != 2:
         raise InputError(f"Each of pairs must be two different columns, not {pair!r}.")
     return columns[0], columns[1]

@@ -14,7 +14,7 @@ import numpy as np
 
 from whyfast.errors import InputError, InputTypeError
 from whyfast.results.effects import Axis, Effect, Effects
-from whyfast.tables import Column, Schema, Table, find_column
+from whyfast.tables import Column, Schema, Table, find_column, find_columns
 from whyfast.tables.values import read_values
 from whyfast.tables.widening import widened
 from whyfast.typing import Floats, Integers
@@ -37,7 +37,7 @@ def chosen_features(schema: Schema, features: Any) -> list[tuple[int, ...]]:
         return [(at,) for at in range(len(schema.columns))]
     chosen: dict[tuple[int, ...], None] = {}
     for item in listing("features", features):
-        columns = tuple(find_column(schema, part, "features") for part in listing("features", item))
+        columns = tuple(find_columns(schema, item, "features"))
         if len(columns) not in (1, 2) or len(set(columns)) < len(columns):
             raise InputError(f"Each of features is a column or a pair of different ones: {item!r}.")
         chosen[columns] = None
@@ -48,8 +48,7 @@ def chosen_features(schema: Schema, features: Any) -> list[tuple[int, ...]]:
 
 def categorical_columns(schema: Schema, categorical: Any) -> set[int]:
     """The columns of labels, with those of numbers that the user declares to be codes."""
-    named = [] if categorical is None else listing("categorical", categorical)
-    declared = {find_column(schema, column, "categorical") for column in named}
+    declared = set(find_columns(schema, categorical, "categorical"))
     return declared | {at for at, column in enumerate(schema.columns) if column.is_categorical}
 
 

@@ -11,7 +11,7 @@ from whyfast.job import running
 from whyfast.options import between, checked_seed, whole
 from whyfast.results.decision_set import Decision, DecisionSet, first_covering
 from whyfast.results.rules import Condition
-from whyfast.tables import Schema, find_column
+from whyfast.tables import Schema, find_columns
 from whyfast.typing import Booleans, Data
 
 
@@ -63,8 +63,7 @@ def muse(
         "max_subspaces": whole("max_subspaces", max_subspaces, 1, 64),
         "max_rules": whole("max_rules", max_rules, 1, 256),
         "max_conditions": whole("max_conditions", max_conditions, 1, 8),
-        # At 1, an error would cost infinitely much.
-        "precision": min(between("precision", precision, 0.5, 1), 1 - 1e-9),
+        "precision": between("precision", precision, 0.5, 1),
     }
     with running("muse", 2, threads=threads, progress=progress) as job:
         lesson = Lesson.of(model, X, job, holdout=holdout, seed=seed, output="label")
@@ -92,8 +91,7 @@ def muse(
 def _positions(schema: Schema, features: Any) -> list[int]:
     if features is None:
         return list(range(len(schema.columns)))
-    named = [features] if np.ndim(features) == 0 else features
-    return sorted({find_column(schema, feature, "features") for feature in named})
+    return sorted(set(find_columns(schema, features, "features")))
 
 
 def _ranked(lesson: Lesson, plain: Any) -> tuple[list[Decision], list[Booleans], list[int]]:

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from whyfast.errors import InputError
+from whyfast.imitation import MOST_UNDECLARED_CLASSES
 from whyfast.models import Model
 from whyfast.models.estimator import Function
 from whyfast.models.recognition import recognise
@@ -17,7 +18,6 @@ from whyfast.typing import Floats
 
 _WIDEST_BEAM = 64
 _LEAST_BUDGET = 1000
-_MOST_UNDECLARED_CLASSES = 20
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ class Goal:
 
     def _refuse_amounts(self, outputs: Floats) -> None:
         is_whole = (outputs == outputs.round()).all()
-        many = len(np.unique(outputs)) > _MOST_UNDECLARED_CLASSES
+        many = len(np.unique(outputs)) > MOST_UNDECLARED_CLASSES
         if not is_whole or (many and (self._is_regressor or np.ptp(outputs) >= 1000)):
             raise InputError(
                 "The model gives amounts, so say which count as the same answer: "

@@ -70,12 +70,10 @@ def anchors(
     demands = Demands.of(precision, confidence, beam, max_conditions, budget, seed)
     goal, (table, reference) = Goal(model, target, within), read_inputs(model, X, background)
     schema, found = table.schema, []
-    columns, parts = (
-        with_levels([table, reference], categorical),
-        bins_by_column(schema, bins, None),
-    )
+    columns = with_levels([table, reference], categorical)
+    parts = bins_by_column(schema, bins, None)
     with running("Anchors", len(table), threads=threads, progress=progress) as job:
-        adapted = adapt(model, [table, reference], job, output=goal.output)
+        adapted = adapt(model, [table, reference], job, output=goal.output, presumed=target is None)
         core, population = adapted.core, reference.matrix()
         others = core.predict(population[:: -(-len(population) // _PROBED_ROWS)].copy(), job)
         for _, rows in table.chunks():

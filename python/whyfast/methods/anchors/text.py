@@ -55,18 +55,13 @@ def anchors_text(  # noqa: D417
         ('good',)
     """
     demands = Demands.of(precision, confidence, beam, max_conditions, budget, seed)
-    goal, size, listed = (
-        Goal(model, target, within),
-        whole("batch_size", batch_size),
-        read_texts(texts),
-    )
+    goal, size = Goal(model, target, within), whole("batch_size", batch_size)
+    listed = read_texts(texts)
     found, output = [], goal.output or "raw"
     with running("Anchors", len(listed), threads=threads, progress=progress) as job:
         for words in (Words.of(text, tokens, mask=mask) for text in listed):
-            adapted, names = (
-                words.adapt(model, job, batch_size=size, output=goal.output),
-                words.names,
-            )
+            adapted = words.adapt(model, job, batch_size=size, output=goal.output)
+            names = words.names
             outputs = adapted.core.predict(np.repeat([[1.0], [0.0]], len(names) or 1, axis=1), job)
             ((answer, own),) = goal.answers(adapted, outputs[:1], outputs)
             conditions, path, bound, draws = _core.anchors.explain_masks(

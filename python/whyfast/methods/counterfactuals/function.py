@@ -12,11 +12,11 @@ import numpy as np
 from whyfast import _core
 from whyfast.job import running
 from whyfast.methods.counterfactuals.aim import Aim, aim_at
-from whyfast.methods.counterfactuals.rules import ByColumn, Columns, Constraints
+from whyfast.methods.counterfactuals.rules import ByColumn, Constraints
 from whyfast.models import read_inputs, read_rows
 from whyfast.options import between, checked_seed, whole
 from whyfast.results.counterfactuals import Counterfactuals
-from whyfast.tables import Table
+from whyfast.tables import Columns, Table
 from whyfast.typing import Data, Floats
 
 _MOST_ANSWERS = 100

@@ -4,18 +4,14 @@ import datetime as dt
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from whyfast.errors import InputError, InputTypeError
 from whyfast.options import between, listed, one_of
-from whyfast.tables import Column, Schema, find_column
+from whyfast.tables import Column, Columns, Schema, find_column, find_columns
 from whyfast.tables.column import MICROSECONDS
-
-Columns: TypeAlias = Collection[str | int] | str | int
-"""Columns by name or position."""
 
 ByColumn: TypeAlias = Mapping[Any, Any] | None
 """A setting for each of some columns, by name or position."""
@@ -54,13 +50,13 @@ class Constraints:
     def rules(self, schema: Schema) -> list[Rules]:
         """The rules of each column."""
         every = [_defaults(column) for column in schema.columns]
-        for at in _positions(schema, self.categorical, "categorical"):
+        for at in find_columns(schema, self.categorical, "categorical"):
             every[at].categorical = True
         for name, apply in _SETTERS.items():
             for at, setting in _settings(schema, getattr(self, name), name):
                 column = schema.columns[at]
                 apply(every[at], column, setting, f"{name}[{column.name!r}]")
-        for at in _positions(schema, self.fixed, "fixed"):
+        for at in find_columns(schema, self.fixed, "fixed"):
             every[at].rises = every[at].falls = False
         return every
 
@@ -73,13 +69,6 @@ def _defaults(column: Column) -> Rules:
     elif column.ordered:
         rules.order = [*map(float, range(column.settled))]
     return rules
-
-
-def _positions(schema: Schema, columns: Columns | None, role: str) -> list[int]:
-    names = [columns] if isinstance(columns, str | Integral) else columns
-    if names is not None and not isinstance(names, Collection):
-        raise InputTypeError(f"{role} must be a list of columns, not {columns!r}.")
-    return [find_column(schema, name, role) for name in (() if names is None else names)]
 
 
 def _settings(schema: Schema, settings: ByColumn, role: str) -> Iterator[tuple[int, Any]]:

@@ -87,7 +87,9 @@ def _native(name: str, metric: str, outcomes: Outcomes) -> Metric | None:
         # scikit-learn ranks by the margin, except for the ROC area of several classes.
         has_margin = hasattr(outcomes.model, "decision_function")
         prefers_margin = kernel != "roc_auc" or len(outcomes.classes) == 2
-        has_probability = is_classifier and outcomes.estimator.predictor("probability") is not None
+        has_probability = outcomes.has_logits or (
+            is_classifier and outcomes.estimator.predictor("probability") is not None
+        )
         scale = "probability" if has_probability and not (has_margin and prefers_margin) else "raw"
     direction = -1.0 if kernel in _LOSSES.values() else 1.0
     return Metric(name, scale, kernel, direction, -1.0 if negated else 1.0)

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from whyfast import _core
 from whyfast.errors import InputError
 from whyfast.methods.survey import Survey
-from whyfast.models import Model
+from whyfast.models import Model, adapt, is_module
 from whyfast.models.estimator import Estimator, Function
 from whyfast.models.recognition import recognise
 from whyfast.options import listed
@@ -26,16 +27,19 @@ class Outcomes:
         estimator: What is known of it.
         values: The outcomes, (n,) or (n, k).
         series: The same as the user gave them, if that was a pandas object.
+        has_logits: Whether the model is a PyTorch module with an output for each class.
     """
 
     model: Any
     estimator: Estimator
     values: NDArray[Any]
     series: Any = None
+    has_logits: bool = False
 
     @classmethod
     def of(cls, model: Any, y: Any, survey: Survey) -> "Outcomes":
         """Read the user's outcomes."""
+        y = y.detach().cpu() if hasattr(y, "detach") else y
         try:
             values = np.asarray(y.toarray() if hasattr(y, "toarray") else y)
         except ValueError as error:
@@ -45,7 +49,9 @@ class Outcomes:
         rows: Any = slice(None) if survey.chosen is None else survey.chosen
         values = values[rows, 0] if values.shape[1:] == (1,) else values[rows]
         series = y.iloc[rows] if hasattr(y, "iloc") else None
-        return cls(model, recognise(model)[0], values, series)
+        # A module does not say what it is, but several outputs for one outcome score classes.
+        has_logits = is_module(model) and values.ndim == 1 and _outputs(model, survey) > 1
+        return cls(model, recognise(model)[0], values, series, has_logits)
 
     def given(self, rows: Any) -> Any:
         """The outcomes of some rows, for the user's own metric."""
@@ -61,7 +67,7 @@ class Outcomes:
         """Whether they are classes, as far as the model or their type tells."""
         if self.is_function:
             labels = self.values.dtype.kind == "O" and isinstance(self.values.flat[0], str)
-            return labels or self.values.dtype.kind in "USb"
+            return self.has_logits or labels or self.values.dtype.kind in "USb"
         return self.estimator.is_classifier()
 
     @cached_property
@@ -137,3 +143,7 @@ class Outcomes:
         if codes.max() >= len(self.classes):
             raise InputError("The model predicts a label that it does not declare and y lacks.")
         return np.array(self.classes)[codes[:, 0].astype(np.intp)]
+
+
+def _outputs(module: Any, survey: Survey) -> int:
+    return adapt(module, [survey.table], _core.Job(1), output="raw").core.outputs

@@ -34,11 +34,11 @@ impl Column {
     fn new(values: impl Iterator<Item = f64>, kind: Kind, bins: Option<&Bins>) -> Self {
         // NaN sorts last if it has no sign.
         let unsigned = |value: f64| if value.is_nan() { f64::NAN } else { value };
-        let mut order: Vec<(f64, u32)> = values.map(unsigned).zip(0..).collect();
-        order.sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
+        let mut order: Vec<(i64, u32)> = values.map(unsigned).map(cuts::rank_of).zip(0..).collect();
+        order.sort_by_key(|&(rank, _)| rank);
         let mut places = vec![0; order.len()];
         order.iter().zip(0..).for_each(|(&(_, row), place)| places[row as usize] = place);
-        let sorted: Vec<f64> = order.into_iter().map(|(value, _)| value).collect();
+        let sorted: Vec<f64> = order.into_iter().map(|(rank, _)| cuts::ranked(rank)).collect();
         let present = &sorted[..sorted.partition_point(|value| !value.is_nan())];
         let (kind, is_open) = (cuts::narrowed(kind, present), bins.is_none());
         let cuts = match bins {

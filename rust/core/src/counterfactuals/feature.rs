@@ -2,11 +2,9 @@
 
 use super::axis::{Axis, Grid};
 use crate::rule::Kind;
-use crate::rule::cuts::sorted;
+use crate::rule::cuts::{TIME_STEPS, sorted};
 use crate::trees::Interval;
 
-/// A day, an hour, a minute, a second, a millisecond and a microsecond, in microseconds.
-const TIME_STEPS: [f64; 6] = [8.64e10, 3.6e9, 6e7, 1e6, 1e3, 1.0];
 /// An infinite limit stands for this many times the background's extent.
 const OPEN_END: f64 = 1e4;
 

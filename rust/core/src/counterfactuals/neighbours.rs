@@ -4,6 +4,7 @@
 //! nearest neighbour. Distances are those of the cost, without weights. A row costs one pass over
 //! a bounded, evenly spread part of the background.
 
+use fearless_simd::{Level, dispatch};
 use rayon::prelude::*;
 
 use super::feature::Feature;
@@ -25,6 +26,7 @@ pub(super) struct Neighbours {
     metric: Vec<(f64, f64)>,
     /// The ascending distances from background rows to their nearest other one.
     yardstick: Vec<f64>,
+    simd: Level,
 }
 
 impl Neighbours {
@@ -36,7 +38,8 @@ impl Neighbours {
             false => (1.0 / feature.scale, f64::INFINITY),
         });
         let columns = rows.view().by_column();
-        let mut this = Self { rows, columns, metric: metric.collect(), yardstick: Vec::new() };
+        let (metric, simd) = (metric.collect(), job.simd());
+        let mut this = Self { rows, columns, metric, yardstick: Vec::new(), simd };
         let measured: Vec<_> = spread(this.rows.view().len(), YARDSTICK).collect();
         let own = |&at: &usize| {
             let mut distances = this.distances(this.rows.row(at));
@@ -57,6 +60,11 @@ impl Neighbours {
 
     /// The distance from a row to each neighbour. A value is 1 away from a missing one.
     pub fn distances(&self, row: &[f64]) -> Vec<f64> {
+        dispatch!(self.simd, _ => self.summed(row))
+    }
+
+    #[inline(always)]
+    fn summed(&self, row: &[f64]) -> Vec<f64> {
         let count = self.rows.view().len();
         let mut sums = vec![0.0; count];
         let columns = self.columns.chunks_exact(count).zip(&self.metric);

@@ -5,8 +5,8 @@
 
 use super::{Kind, STORED_ZERO, amount};
 
-/// A day, an hour, a minute, a second and a millisecond, in microseconds.
-const TIME_STEPS: [f64; 5] = [8.64e10, 3.6e9, 6e7, 1e6, 1e3];
+/// A day, an hour, a minute, a second, a millisecond and a microsecond, in microseconds.
+pub const TIME_STEPS: [f64; 6] = [8.64e10, 3.6e9, 6e7, 1e6, 1e3, 1.0];
 
 /// A round cut between two neighbouring values: at least `low`, and below `high`.
 ///
@@ -85,9 +85,26 @@ pub fn narrowed(kind: Kind, values: &[f64]) -> Kind {
 
 /// The present values of a column, ascending.
 pub fn sorted(values: impl Iterator<Item = f64>) -> Vec<f64> {
-    let mut present: Vec<f64> = values.filter(|value| !value.is_nan()).collect();
-    present.sort_unstable_by(f64::total_cmp);
-    present
+    let mut ranks: Vec<_> = values.filter(|value| !value.is_nan()).map(rank_of).collect();
+    ranks.sort_unstable();
+    ranks.into_iter().map(ranked).collect()
+}
+
+/// An integer that orders as [`f64::total_cmp`] does, and is quicker to compare.
+#[inline]
+pub fn rank_of(value: f64) -> i64 {
+    mirrored(value.to_bits().cast_signed())
+}
+
+/// The value of such a rank.
+#[inline]
+pub fn ranked(rank: i64) -> f64 {
+    f64::from_bits(mirrored(rank).cast_unsigned())
+}
+
+#[inline]
+fn mirrored(bits: i64) -> i64 {
+    bits ^ (bits >> 63 & i64::MAX)
 }
 
 /// A round cut of ascending values, with the one at `low` at most it and that at `high` above it.
@@ -104,8 +121,7 @@ fn roundest(kind: Kind, low: f64, high: f64) -> Option<f64> {
     let middle = low / 2.0 + high / 2.0;
     let inside = |cut: &f64| (low..=high).contains(cut);
     if kind == Kind::Date {
-        let steps = TIME_STEPS.into_iter().chain([1.0]);
-        return steps.map(|step| (middle / step).round() * step).find(inside);
+        return TIME_STEPS.into_iter().map(|step| (middle / step).round() * step).find(inside);
     }
     // Two steps above the width's own, at most one point of the grid lies inside.
     let coarsest = (high - low).max(middle.abs() * 1e-16).log10().clamp(-320.0, 306.0) as i32 + 2;

@@ -32,7 +32,7 @@ pub struct Limits {
     pub max_rules: usize,
     /// The most conditions of a subspace, and of a rule inside one.
     pub max_conditions: usize,
-    /// The least share of a rule's rows that must have its class; below 1.
+    /// The least share of a rule's rows that must have its class.
     pub precision: f64,
 }
 

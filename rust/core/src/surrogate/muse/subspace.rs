@@ -51,7 +51,9 @@ impl<'a> Scene<'a> {
     ) -> Self {
         let mut counts = vec![0.0; data.classes.len()];
         chosen.iter().for_each(|&row| counts[labels[row as usize] as usize] += 1.0);
-        let (all, odds) = (chosen.len() as f64, limits.precision / (1.0 - limits.precision));
+        // At a precision of 1, an error would cost infinitely much.
+        let precision = limits.precision.min(1.0 - 1e-9);
+        let (all, odds) = (chosen.len() as f64, precision / (1.0 - precision));
         // Rare classes weigh more, or one rule for the commonest would be hard to beat.
         let weight = |count: f64| (all / count.max(1.0) / counts.len() as f64).sqrt();
         let weighted: f64 = counts.iter().map(|&count| count * weight(count)).sum();
