@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import logit
+from sklearn.base import clone, is_classifier
 from sklearn.utils.estimator_checks import check_estimator
 
 import whyfast as wf
@@ -14,6 +15,7 @@ from whyfast.glassbox import (
     SparseLinearRegression,
     SparseLogisticRegression,
 )
+from whyfast.regression import newton
 
 
 def houses(rows=200, seed=0):
@@ -42,6 +44,72 @@ def houses(rows=200, seed=0):
 )
 def test_scikit_learns_checks_pass(model):
     check_estimator(model)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        LinearRegression(),
+        LogisticRegression(),
+        SparseLinearRegression(alpha=0.1),
+        SparseLogisticRegression(alpha=0.02),
+        NaiveBayes(),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_whole_weights_give_the_fit_of_repeated_rows(model):
+    X, y = houses()
+    y, counts = y > 4 if is_classifier(model) else y, np.random.default_rng(1).integers(0, 4, 200)
+    rows = np.repeat(np.arange(200), counts)
+    fits = clone(model).fit(X, y, sample_weight=counts), clone(model).fit(X.iloc[rows], y[rows])
+    method = "predict_proba" if is_classifier(model) else "predict"
+    assert_allclose(*(getattr(fit, method)(X) for fit in fits), atol=1e-5)
+    if isinstance(model, LogisticRegression):
+        assert_allclose(*(fit.summary_.standard_errors for fit in fits))
+
+
+def test_weighted_least_squares_equal_statsmodels():
+    sm = pytest.importorskip("statsmodels.api")
+    (X, y), weights = houses(), np.random.default_rng(1).gamma(1, 0.01, 200)
+    model = LinearRegression().fit(X[["area", "age"]], y, sample_weight=weights)
+    peer = sm.WLS(y, sm.add_constant(X[["area", "age"]]), weights).fit()
+    assert_allclose(model.summary_.p_values, peer.pvalues, rtol=1e-6)
+    assert_allclose([model.r2_, model.adjusted_r2_], [peer.rsquared, peer.rsquared_adj])
+
+
+def test_three_classes_equal_statsmodels_and_their_effects_add_up():
+    sm = pytest.importorskip("statsmodels.api")
+    X, y = houses()
+    X, codes = X[["area", "age"]], np.digitize(y, [3, 5])
+    model = LogisticRegression().fit(X, np.array(["a", "b", "c"])[codes])
+    peer = sm.MNLogit(codes, sm.add_constant(X)).fit(disp=0)
+    for at, summary in enumerate(model.summaries_.values()):
+        expected = peer.params[at], peer.bse[at]
+        assert_allclose([summary.values, summary.standard_errors], expected, rtol=1e-6)
+    assert_allclose([model.r2_, model.log_likelihood_], [peer.prsquared, peer.llf])
+    assert_allclose(model.predict_proba(X), peer.predict(), atol=1e-8)
+    assert_allclose(model.effects(X).predictions, model.decision_function(X))
+    explained = wf.shapley(model, X[:3], background=X[:9], output="raw")
+    assert_allclose(explained.predictions, model.decision_function(X[:3]), atol=1e-9)
+    assert all(words in str(model) for words in ("of 'b'", "of 'c'", "against 'a'"))
+
+
+def test_separation_of_three_classes_gives_half_a_row_more_to_each_cell():
+    X, y = pd.DataFrame({"treated": [0] * 9 + [1] * 4}), [0, 0, 1, 1, 1, 2, 2, 2, 2] + [2] * 4
+    with pytest.warns(UserWarning, match="Perfect separation by 'treated'"):
+        model = LogisticRegression().fit(X, y)
+    counts = np.array([[2, 3, 4], [0, 0, 4]]) + 0.5
+    assert_allclose(model.predict_proba(X[8:10]), counts / counts.sum(axis=1)[:, None], rtol=1e-6)
+
+
+def test_many_rare_levels_take_firths_estimates_few_steps(monkeypatch):
+    rng, steps = np.random.default_rng(0), []
+    X = pd.DataFrame({"x": rng.normal(size=400), "shop": rng.integers(60, size=400).astype(str)})
+    whitener = newton.whitener
+    monkeypatch.setattr(newton, "whitener", lambda hessian: steps.append(1) or whitener(hessian))
+    with pytest.warns(UserWarning, match="Perfect separation"):
+        LogisticRegression().fit(X, 3 * X.x + rng.logistic(size=400) > 0)
+    assert len(steps) < 60
 
 
 def test_sales_on_advertising_give_the_textbook_line():
@@ -157,7 +225,7 @@ def test_separation_is_found_just_when_a_linear_program_finds_it(recwarn):
     ("model", "change", "message"),
     [
         (LogisticRegression, lambda X, y: (X, y * 0), "only one class"),
-        (LogisticRegression, lambda X, y: (X, X.zone), "Only binary"),
+        (SparseLogisticRegression, lambda X, y: (X, X.zone), "Only binary"),
         (LinearRegression, lambda X, y: (X[:4], y[:4]), "Use SparseLinearRegression"),
         (LinearRegression, lambda X, y: (X.assign(id=y.astype(str)), y), "'id' alone gives 199"),
         (LinearRegression, lambda X, y: (X.assign(age=np.nan), y), "'age' has missing"),

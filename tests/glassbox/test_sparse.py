@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import Lasso
-from sklearn.model_selection import KFold, cross_val_score
+from sklearn.model_selection import KFold, PredefinedSplit, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -46,6 +46,15 @@ def test_the_cross_validated_loss_is_that_of_a_pipeline():
     assert path.chosen == np.flatnonzero(close)[0]
     assert path.sizes[0] == 0
     assert path.to_frame()["chosen"].sum() == repr(path).count("chosen") == 1
+
+
+def test_weights_count_in_the_users_own_folds_as_repeated_rows_do():
+    (X, y), counts = planted(), np.random.default_rng(1).integers(0, 3, 150)
+    rows, thirds = np.repeat(np.arange(150), counts), np.arange(150) % 3
+    weighted = SparseLinearRegression(cv=PredefinedSplit(thirds), path_length=6).fit(X, y, counts)
+    repeated = SparseLinearRegression(cv=PredefinedSplit(thirds[rows]), path_length=6)
+    assert_allclose(weighted.path_.losses, repeated.fit(X[rows], y[rows]).path_.losses, rtol=1e-6)
+    assert weighted.stability(X, y, sample_weight=counts, resamples=4).values[0] == 1
 
 
 @pytest.mark.parametrize("logistic", [False, True])

@@ -47,6 +47,20 @@ def test_raw_frames_give_the_same_model_in_any_library_and_on_any_threads(kind):
     assert_array_equal(numbers(other, fresh[fresh.columns[::-1]]), numbers(model, fresh))
 
 
+def test_rulefit_gives_each_of_three_classes_its_terms_at_the_penalised_optimum():
+    X, _ = loans()
+    y = np.select([X["home"] == "own", X["age"] > 50], ["owner", "elder"], "other")
+    model = rules.RuleFitClassifier(max_terms=7, linear=False).fit(X, y)
+    assert model.score(X, y) > 0.98
+    assert {term.target for term in model.terms_} == {"owner", "elder", "other"}
+    assert len(model.terms_) <= 7
+    assert "owner: if home" in str(model)
+    residuals = pd.get_dummies(y) - model.predict_proba(X)
+    for term in model.terms_:
+        pull = residuals[term.target][term.basis.covers(X)].sum()
+        assert pull == pytest.approx(term.weight, abs=1e-2)
+
+
 @every_model
 def test_unseen_levels_and_new_gaps_get_an_answer(kind):
     X, y = loans()

@@ -6,7 +6,7 @@ Some messages hold the very words that scikit-learn's estimator checks look for.
 import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +16,18 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from whyfast.errors import InputError, InputTypeError
-from whyfast.options import listed
+from whyfast.options import listed, row_weights
 from whyfast.tables import Table, read_like, read_table
 from whyfast.tables.column import is_missing
-from whyfast.typing import Data, Floats, Integers
+from whyfast.typing import Data, Floats
+
+
+class Training(NamedTuple):
+    """Rows to fit, with their (n,) targets and their (n,) weights, all above zero."""
+
+    table: Table
+    targets: NDArray[Any]
+    weights: Floats
 
 
 class GlassBox(BaseEstimator, ABC):  # type: ignore[misc]
@@ -73,8 +81,8 @@ class GlassBox(BaseEstimator, ABC):  # type: ignore[misc]
         tags.input_tags.allow_nan = self._takes_missing
         return tags
 
-    def _read_first(self, X: Data, y: Any) -> tuple[Table, NDArray[Any]]:
-        """Forget any earlier fit, and read the training rows and their (n,) targets."""
+    def _read_training(self, X: Data, y: Any, sample_weight: Any = None) -> Training:
+        """Forget any earlier fit, and read the training rows, but for those of no weight."""
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
         if y is None:
@@ -82,7 +90,7 @@ class GlassBox(BaseEstimator, ABC):  # type: ignore[misc]
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         table = self._checked(read_table(_tabular(X)))
-        targets = column_or_1d(y, warn=True)
+        targets = y if _is_plain(y, axes=1) else column_or_1d(y, warn=True)
         if len(targets) != len(table):
             raise InputError(f"X has {len(table):,} rows, but y has {len(targets):,}.")
         if targets.dtype == object and any(map(is_missing, targets)):
@@ -92,7 +100,11 @@ class GlassBox(BaseEstimator, ABC):  # type: ignore[misc]
         self.schema_, self.n_features_in_ = table.schema, table.width
         if table.schema.named and all(isinstance(label, str) for label in table.schema.labels):
             self.feature_names_in_ = np.array(table.schema.names, dtype=object)
-        return table, targets
+        weights = row_weights("sample_weight", sample_weight, len(table))
+        if weights is None or weights.all():
+            return Training(table, targets, np.ones(len(table)) if weights is None else weights)
+        counted = np.flatnonzero(weights)
+        return Training(table.take(counted), targets[counted], weights[counted])
 
     def _read(self, X: Data) -> Table:
         """Read rows to predict. A level that fitting never saw gets a code after the known ones."""
@@ -128,11 +140,11 @@ class GlassBox(BaseEstimator, ABC):  # type: ignore[misc]
 class GlassBoxRegressor(RegressorMixin, GlassBox):  # type: ignore[misc]
     """A glass-box model of one number."""
 
-    def _read_training(self, X: Data, y: Any) -> tuple[Table, Floats]:
-        """The training rows and their (n,) targets."""
-        table, targets = self._read_first(X, y)
+    def _read_training(self, X: Data, y: Any, sample_weight: Any = None) -> Training:
+        """The training rows, with numbers as their targets."""
+        table, targets, weights = super()._read_training(X, y, sample_weight)
         try:
-            return table, targets.astype(np.float64, casting=_casting(targets))
+            return Training(table, targets.astype(np.float64, casting=_casting(targets)), weights)
         except (TypeError, ValueError) as error:
             raise InputTypeError("y must hold numbers. For labels, use a classifier.") from error
 
@@ -162,21 +174,24 @@ class GlassBoxClassifier(ClassifierMixin, GlassBox):  # type: ignore[misc]
         tags.classifier_tags.multi_class = not self._is_binary
         return tags
 
-    def _read_training(self, X: Data, y: Any) -> tuple[Table, Integers]:
-        """The training rows, and the (n,) positions of their labels in `classes_`."""
-        table, targets = self._read_first(X, y)
+    def _read_training(self, X: Data, y: Any, sample_weight: Any = None) -> Training:
+        """The training rows, with the positions of their labels in `classes_` as their targets."""
+        table, targets, weights = super()._read_training(X, y, sample_weight)
         if targets.dtype.kind not in "biuU":  # Those are always labels, and the check is slow.
             check_classification_targets(targets)
         self.classes_ = np.unique(targets)
         found = listed(self.classes_.tolist())
         if len(self.classes_) == 1:
-            raise InputError(f"y has only one class, {found}, so there is nothing to tell apart.")
+            where = "" if sample_weight is None else " where sample_weight is above 0"
+            raise InputError(
+                f"y has only one class{where}, {found}, so there is nothing to tell apart."
+            )
         if self._is_binary and len(self.classes_) > 2:
             raise InputError(
                 f"Only binary classification is supported by {type(self).__name__}, but y has "
-                f"{found}. Fit one class against the rest, as with y == label."
+                f"{found}. Wrap it in scikit-learn's OneVsRestClassifier."
             )
-        return table, self.classes_.searchsorted(targets)
+        return Training(table, self.classes_.searchsorted(targets), weights)
 
 
 def _casting(targets: NDArray[Any]) -> Any:
@@ -184,9 +199,15 @@ def _casting(targets: NDArray[Any]) -> Any:
     return "unsafe" if targets.dtype == object else "same_kind"
 
 
+def _is_plain(data: Any, axes: int) -> bool:
+    """Whether scikit-learn's checks, which take as long as a small fit, have nothing to find."""
+    is_array = type(data) is np.ndarray
+    return is_array and data.ndim == axes and data.size > 0 and data.dtype.kind in "fiub"
+
+
 def _tabular(X: Data) -> Data:
     """A frame as it is, and anything else as a matrix that meets scikit-learn's demands."""
-    if hasattr(X, "columns"):
+    if hasattr(X, "columns") or _is_plain(X, axes=2):
         return X
     data = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
     if isinstance(X, list | tuple) and data.dtype.kind in "SU":

@@ -13,7 +13,7 @@ from whyfast.options import between, listed
 from whyfast.results.attribution import Attribution
 from whyfast.results.coefficients import LOG_ODDS
 from whyfast.results.likelihoods import Bells, Likelihoods, Shares
-from whyfast.tables import Table, find_column
+from whyfast.tables import Table, find_columns
 from whyfast.tables.column import STORED_ZERO
 from whyfast.typing import Data, Floats, Integers
 
@@ -40,22 +40,21 @@ class NaiveBayes(GlassBoxClassifier):
         self.smoothing = smoothing
         self.categorical = categorical
 
-    def fit(self, X: Data, y: Any) -> Self:
-        """Fit to a table and its (n,) labels."""
+    def fit(self, X: Data, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to a table and its (n,) labels. A row of weight 2 counts as two."""
         smoothing = between("smoothing", self.smoothing, 0)
-        table, codes = self._read_training(X, y)
-        given = [self.categorical] if isinstance(self.categorical, str) else self.categorical
-        named = {find_column(table.schema, column, "categorical") for column in given}
+        table, codes, weights = self._read_training(X, y, sample_weight)
+        named = find_columns(table.schema, self.categorical, "categorical")
         distributions: list[Shares | Bells] = []
         for at, column in enumerate(table.schema.columns):
             values = table.column(at)
             present = ~np.isnan(values)
-            seen = _cleaned(values[present]), codes[present], len(self.classes_)
+            seen = _cleaned(values[present]), codes[present], weights[present], len(self.classes_)
             is_flag = ((seen[0] == 0) | (seen[0] == 1)).all()
             counts = column.is_categorical or at in named or is_flag or not np.ptp(seen[0])
             distributions.append(_shares(*seen, smoothing) if counts else _bells(*seen))
         self.summary_ = Likelihoods(
-            priors=np.bincount(codes) / len(codes),
+            priors=np.bincount(codes, weights) / weights.sum(),
             columns=table.schema.columns,
             distributions=tuple(distributions),
             rows=len(table),
@@ -149,18 +148,25 @@ def _cleaned(values: Floats) -> Floats:
     return np.where(values == STORED_ZERO, 0.0, values)
 
 
-def _shares(values: Floats, codes: Integers, classes: int, smoothing: float) -> Shares:
+def _shares(
+    values: Floats, codes: Integers, weights: Floats, classes: int, smoothing: float
+) -> Shares:
     numbers, places = np.unique(values, return_inverse=True)
-    cells = np.bincount(places * classes + codes, minlength=len(numbers) * classes)
+    cells = np.bincount(places * classes + codes, weights, len(numbers) * classes)
     counts = cells.reshape(-1, classes) + smoothing
     # A class in which the column is always missing is taken to be like all the rows.
     counts = np.where(np.bincount(codes, minlength=classes), counts, counts.sum(1, keepdims=True))
     return Shares(numbers, counts / counts.sum(axis=0))
 
 
-def _bells(values: Floats, codes: Integers, classes: int) -> Bells:
-    groups = [values[codes == code] for code in range(classes)]
-    means = np.array([(own if len(own) else values).mean() for own in groups])
+def _bells(values: Floats, codes: Integers, weights: Floats, classes: int) -> Bells:
+    def moments(rows: Any) -> tuple[float, float]:
+        own, shares = values[rows], weights[rows] / weights[rows].sum()
+        mean = shares @ own
+        return mean, shares @ np.square(own - mean)
+
+    overall, groups = moments(slice(None)), [np.flatnonzero(codes == at) for at in range(classes)]
+    means, variances = np.array([moments(rows) if len(rows) else overall for rows in groups]).T
     # One value says nothing of a class's spread.
-    variances = np.array([(own if len(own) > 1 else values).var() for own in groups])
-    return Bells(means, np.sqrt(variances + _LEAST_VARIANCE * values.var()))
+    variances[[len(rows) == 1 and weights[rows[0]] <= 1 for rows in groups]] = overall[1]
+    return Bells(means, np.sqrt(variances + _LEAST_VARIANCE * overall[1]))

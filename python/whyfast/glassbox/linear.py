@@ -2,20 +2,33 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import Any, Self
+from functools import partial
+from typing import Any, Self, TypedDict, Unpack
 
 import numpy as np
-from scipy.special import xlogy
+from scipy.special import softmax, xlogy
 
-from whyfast.errors import InputError
+from whyfast.errors import CostError, InputError
 from whyfast.glassbox.weighted import Weighted, WeightedClassifier, WeightedRegressor
 from whyfast.options import listed
 from whyfast.regression import newton
 from whyfast.regression.design import Design
-from whyfast.regression.span import Span
+from whyfast.regression.likelihood import Likelihood, information
+from whyfast.regression.span import MOST_TERMS, Span
+from whyfast.results.coefficients import Coefficients
 from whyfast.results.result import counted
 from whyfast.tables import Table
 from whyfast.typing import Data, Floats
+
+
+class _Weighting(TypedDict, total=False):
+    """The keywords of `fit`.
+
+    If its signature names `sample_weight`, scikit-learn's checks fit more columns than rows, which
+    has no inference and is refused.
+    """
+
+    sample_weight: Any
 
 
 class _Unpenalised(Weighted):
@@ -35,40 +48,33 @@ class _Unpenalised(Weighted):
         return design, Span.of(design.matrix(table))
 
     def _infer(
-        self,
-        method: str,
-        table: Table,
-        design: Design,
-        span: Span,
-        coordinates: Floats,
-        root: Floats,
-        notes: list[str],
-        **inference: Any,
-    ) -> None:
-        """Store a fit whose coordinates have the covariance `root @ root.T`."""
-        names, parameters = design.names, span.parameters
-        errors = np.linalg.norm(parameters @ root, axis=1)
-        errors[[1 + at for at in span.collinear]] = np.nan
+        self, table: Table, design: Design, span: Span, coordinates: Floats, root: Floats
+    ) -> list[partial[Coefficients]]:
+        """Store a fit whose coordinates have the covariance `root @ root.T`.
+
+        It returns each class's summary, which still takes its labels and notes.
+        """
+        names, parameters, width = design.names, span.parameters, span.basis.shape[1]
+        weights = coordinates.reshape(-1, width) @ parameters.T
+        errors = np.linalg.norm(parameters @ root.reshape(len(weights), width, -1), axis=2)
+        errors[:, [1 + at for at in span.collinear]] = np.nan
+        self._keep(design, weights[0] if len(weights) == 1 else np.pad(weights, [(1, 0), (0, 0)]))
         self.collinear_ = {names[at]: [names[o] for o in span.sources(at)] for at in span.collinear}
-        collinear = [
+        if self.collinear_:
+            warnings.warn(" ".join(self._collinear_notes()[:5]), stacklevel=3)
+        spreads, shown = span.spreads / np.sqrt(len(table)), np.arange(len(names))
+        return [
+            partial(self._summary, table, own, spreads, shown, standard_errors=own_errors)
+            for own, own_errors in zip(weights, errors, strict=True)
+        ]
+
+    def _collinear_notes(self) -> list[str]:
+        return [
             f"{name!r} is collinear with {listed(sources)}, whose weights include its effect."
             if sources
             else f"{name!r} is constant, so it has no weight."
             for name, sources in self.collinear_.items()
         ]
-        if collinear:
-            warnings.warn(" ".join(collinear[:5]), stacklevel=3)
-        self._keep(
-            method,
-            table,
-            design,
-            parameters @ coordinates,
-            span.spreads / np.sqrt(len(table)),
-            np.arange(len(names)),
-            standard_errors=errors,
-            notes=(*notes, *collinear),
-            **inference,
-        )
 
 
 class LinearRegression(WeightedRegressor, _Unpenalised):
@@ -85,43 +91,51 @@ class LinearRegression(WeightedRegressor, _Unpenalised):
         collinear_: For each term that earlier ones determine, their names. Its weight is zero.
     """
 
-    def fit(self, X: Data, y: Any) -> Self:
-        """Fit to a table and its (n,) numbers."""
-        table, targets = self._read_training(X, y)
+    def fit(self, X: Data, y: Any, **options: Unpack[_Weighting]) -> Self:
+        """Fit to a table and its (n,) numbers. A `sample_weight` of 2 halves a row's variance."""
+        table, targets, weights = self._read_training(X, y, **options)
         design, span = self._factored(table)
-        (rows, rank), centred = span.basis.shape, targets - targets.mean()
-        coordinates = centred @ span.basis
+        (rows, rank), mean = span.basis.shape, np.average(targets, weights=weights)
+        # The basis is orthonormal under equal weights.
+        gram = information(span.basis, weights) if np.ptp(weights) else weights[0] * np.eye(rank)
+        root, centred, coordinates = newton.whitener(gram), targets - mean, np.zeros(rank)
+        residuals = centred
         # A second pass restores the digits that the factoring lost.
-        coordinates += (centred - span.basis @ coordinates) @ span.basis
-        left = float(np.square(centred - span.basis @ coordinates).sum())
-        coordinates[0] += targets.mean() * np.sqrt(rows)
-        self.r2_ = 1 - left / float(centred @ centred) if np.ptp(targets) else np.nan
+        for _ in range(2):
+            coordinates += root @ ((weights * residuals) @ span.basis @ root)
+            residuals = centred - span.basis @ coordinates
+        left = float(weights @ np.square(residuals))
+        coordinates[0] += mean * np.sqrt(rows)
+        self.r2_ = 1 - left / float(weights @ np.square(centred)) if np.ptp(targets) else np.nan
         self.adjusted_r2_ = 1 - (1 - self.r2_) * (rows - 1) / (rows - rank)
         self.residual_error_ = float(np.sqrt(left / (rows - rank)))
         fit = (
             f"R² {self.r2_:.4f}, adjusted R² {self.adjusted_r2_:.4f}, "
             f"residual standard error {self.residual_error_:.4g}"
         )
-        notes = [fit if np.ptp(targets) else "y is constant, so there is no variance to explain."]
-        root = self.residual_error_ * np.eye(rank)
-        method, freedom = "linear regression", rows - rank
-        self._infer(
-            method, table, design, span, coordinates, root, notes, degrees_of_freedom=freedom
+        note = fit if np.ptp(targets) else "y is constant, so there is no variance to explain."
+        [summary] = self._infer(table, design, span, coordinates, self.residual_error_ * root)
+        self.summary_ = summary(
+            notes=(note, *self._collinear_notes()),
+            degrees_of_freedom=rows - rank,
+            **self._labels("linear regression"),
         )
         return self
 
 
 class LogisticRegression(WeightedClassifier, _Unpenalised):
-    """Maximum likelihood for two classes, with z statistics and odds ratios in `summary_`.
+    """Maximum likelihood, with z statistics and odds ratios in `summary_`.
 
-    If some terms separate the classes, the most likely weights are infinite. It then warns, names
-    those terms, and gives Firth's finite estimates.
+    Each class after the first has its own weights, for its log-odds against the first. If some
+    terms separate the classes, the most likely weights are infinite. It then warns, names those
+    terms, and gives Firth's finite estimates.
 
     Args:
         reference: For some categories, the level that the others are compared with. By default it
             is the first.
 
     Attributes:
+        summaries_: For each class after the first, its `Coefficients`. `summary_` is the last.
         log_likelihood_: That of the training rows.
         r2_: McFadden's pseudo-R².
         adjusted_r2_: The same, corrected for the number of terms.
@@ -129,29 +143,52 @@ class LogisticRegression(WeightedClassifier, _Unpenalised):
         separating_: The terms that do most to separate the classes; empty if they overlap.
     """
 
-    def fit(self, X: Data, y: Any) -> Self:
-        """Fit to a table and its (n,) labels."""
-        table, codes = self._read_training(X, y)
+    def fit(self, X: Data, y: Any, **options: Unpack[_Weighting]) -> Self:
+        """Fit to a table and its (n,) labels. A `sample_weight` of 2 counts a row twice."""
+        table, codes, weights = self._read_training(X, y, **options)
         design, span = self._factored(table)
-        targets, notes, separating = codes.astype(np.float64), [], []
-        coordinates, separated = newton.most_likely(span.basis, targets)
+        rows, (first, *others) = (
+            Likelihood(span.basis, 1.0 * codes, weights),
+            self.classes_.tolist(),
+        )
+        if rows.size > MOST_TERMS + 1:
+            raise CostError(
+                f"{len(self.classes_):,} classes would have {rows.size:,} weights, and the most is "
+                f"{MOST_TERMS:,}. Merge classes, or use a regressor if y holds amounts."
+            )
+        coordinates, separated = newton.most_likely(span.basis, rows.y, weights)
+        notes = [f"The log-odds are against {first!r}."] * (len(others) > 1)
+        separating = _separating(design, span, coordinates) if separated else []
         if separated:
-            sizes, names = np.abs(span.slopes @ coordinates) * span.spreads, design.names
-            separating = [names[at] for at in np.argsort(-sizes) if sizes[at] > sizes.max() / 10]
             notes.append(
                 f"Perfect separation by {listed(separating)}: the data set no bound on some "
                 "weights, so these are Firth's estimates, and their intervals are rough."
             )
-            warnings.warn(notes[0], stacklevel=2)
-            coordinates = newton.firth(span.basis, targets)
-        margins, counts = span.basis @ coordinates, np.bincount(codes)
-        self.separating_ = separating
-        self.log_likelihood_ = -float(newton.log_losses(margins, targets).sum())
-        without_terms = float(xlogy(counts, counts / len(codes)).sum())
+            warnings.warn(notes[-1], stacklevel=2)
+            coordinates = newton.firth(rows)
+        margins, counts = rows.margins(coordinates), np.bincount(codes, weights)
+        self.separating_, self.log_likelihood_ = separating, -rows.loss(margins)
+        without_terms = float(xlogy(counts, counts / counts.sum()).sum())
         self.r2_ = 1 - self.log_likelihood_ / without_terms
-        self.adjusted_r2_ = 1 - (self.log_likelihood_ - len(coordinates) + 1) / without_terms
+        self.adjusted_r2_ = 1 - (self.log_likelihood_ - rows.size + len(others)) / without_terms
         fit = f"Log-likelihood {self.log_likelihood_:.6g}, McFadden's R² {self.r2_:.4f}"
-        variances = newton.residuals_and_variances(margins, targets)[1]
-        root = newton.whitener(newton.information(span.basis, variances))
-        self._infer("logistic regression", table, design, span, coordinates, root, [fit, *notes])
+        root = newton.whitener(rows.information(softmax(margins, axis=0)))
+        summaries = self._infer(table, design, span, coordinates, root)
+        fields = self._labels("logistic regression")
+        fields["notes"] = (fit, *notes, *self._collinear_notes())
+        self.summaries_ = {
+            label: summary(**fields | {"output_names": (label,)})
+            for label, summary in zip(others, summaries, strict=True)
+        }
+        self.summary_ = self.summaries_[others[-1]]
         return self
+
+    def _text(self) -> str:
+        return "\n\n".join(map(repr, self.summaries_.values()))
+
+
+def _separating(design: Design, span: Span, direction: Floats) -> list[str]:
+    """The terms that do most in a direction that separates the classes."""
+    weights = direction.reshape(-1, span.basis.shape[1]) @ span.slopes.T
+    sizes, names = np.abs(weights).max(axis=0) * span.spreads, design.names
+    return [names[at] for at in np.argsort(-sizes) if sizes[at] > sizes.max() / 10]

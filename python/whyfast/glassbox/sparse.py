@@ -49,19 +49,19 @@ class _Sparse(Weighted):
         self.path_length = path_length
         self.seed = seed
 
-    def fit(self, X: Data, y: Any) -> Self:
-        """Fit to a table and its (n,) targets."""
+    def fit(self, X: Data, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to a table and its (n,) targets. Weights count in the fit and in held-out losses."""
         one_of("choose", self.choose, ("simplest", "best"))
-        table, targets = self._read_training(X, y)
+        table, targets, weights = self._read_training(X, y, sample_weight)
         design = Design.of(table, every_level=True)
         terms = design.matrix(table)
-        lasso = self._lasso(terms, targets)
+        lasso = self._lasso(terms, targets, weights)
         if self.alpha is None:
             # With more terms than rows, weak penalties only interpolate, and slowly.
             weakest = 1e-3 if len(terms) > terms.shape[1] else 1e-2
             length = whole("path_length", self.path_length, 2, 10_000)
             alphas = lasso.strongest * np.geomspace(1, weakest, length)
-            losses, errors = self._cross_validated(terms, lasso.y, alphas)
+            losses, errors = self._cross_validated(terms, lasso, alphas, sample_weight)
         elif self.max_terms is not None:
             raise InputError("alpha and max_terms both set the penalty. Pass only one.")
         else:
@@ -87,23 +87,31 @@ class _Sparse(Weighted):
         note = f"{len(shown):,} of {len(sizes):,} terms selected at alpha {self.alpha_:.3g}"
         if self.alpha is None:
             note += f"; cross-validated {self.path_.loss} {losses[chosen]:.4g}"
-        weights = lasso.in_units(fits[[chosen]])[0]
-        facts = {"standard_errors": None, "notes": (note,)}
-        self._keep(self._name, table, design, weights, lasso.spreads, shown, **facts)
+        best, labels = lasso.in_units(fits[[chosen]])[0], self._labels(self._name)
+        self._keep(design, best)
+        self.summary_ = self._summary(
+            table, best, lasso.spreads, shown, standard_errors=None, notes=(note,), **labels
+        )
         return self
 
-    def stability(self, X: Data, y: Any, *, resamples: int = 50, share: float = 0.5) -> Stability:
+    def stability(
+        self, X: Data, y: Any, *, sample_weight: Any = None, resamples: int = 50, share: float = 0.5
+    ) -> Stability:
         """How often each term is selected when the model is fitted again at its own penalty.
 
         Args:
             X: The training rows.
             y: Their (n,) targets.
+            sample_weight: Their (n,) weights.
             resamples: The number of fits.
             share: The share of the rows, and of each class, that each draws without replacement.
         """
         check_is_fitted(self)
         resamples, share = whole("resamples", resamples, 2), between("share", share, 0.01, 0.99)
-        terms, targets = self._design.matrix(self._read(X)), clone(self)._read_training(X, y)[1]
+        _, targets, weights = clone(self)._read_training(X, y, sample_weight)
+        terms = self._design.matrix(self._read(X))
+        if len(terms) > len(targets):
+            terms = terms[np.flatnonzero(sample_weight)]
         strata = targets if self._is_logistic else np.zeros(len(targets))
         pools = [np.flatnonzero(strata == stratum) for stratum in np.unique(strata)]
         rng = np.random.default_rng(self._seed)
@@ -112,7 +120,7 @@ class _Sparse(Weighted):
             drawn = [rng.permutation(pool)[: int(np.ceil(share * len(pool)))] for pool in pools]
             # Coordinate descent favours the first of two equal terms, which would look stable.
             rows, order = np.concatenate(drawn), rng.permutation(terms.shape[1])
-            lasso = self._lasso(terms[np.ix_(rows, order)], targets[rows])
+            lasso = self._lasso(terms[np.ix_(rows, order)], targets[rows], weights[rows])
             selection[order] = lasso.path(lasso.down_to(self.alpha_))[-1, 1:] != 0
         return Stability(
             terms=self.terms_,
@@ -128,24 +136,32 @@ class _Sparse(Weighted):
     def _seed(self) -> int:
         return whole("seed", self.seed, 0, 2**32 - 1)
 
-    def _lasso(self, terms: Floats, targets: Any) -> Lasso:
+    def _lasso(self, terms: Floats, targets: Any, weights: Floats) -> Lasso:
         ratio = between("l1_ratio", self.l1_ratio, 0.001, 1)
-        return Lasso.of(terms, targets.astype(np.float64), self._is_logistic, ratio)
+        return Lasso.of(terms, targets.astype(np.float64), weights, self._is_logistic, ratio)
 
-    def _cross_validated(self, terms: Floats, y: Floats, alphas: Floats) -> tuple[Floats, Floats]:
+    def _cross_validated(
+        self, terms: Floats, all_rows: Lasso, alphas: Floats, sample_weight: Any
+    ) -> tuple[Floats, Floats]:
         """The mean held-out loss at each penalty, and its standard error."""
-        losses = []
-        for train, test in self._folds(y):
+        y, weights, losses = all_rows.y, all_rows.shares, []
+        for train, test in self._folds(y, sample_weight):
             if self._is_logistic and not np.ptp(y[train]):
                 raise InputError("A fold of cv trains on one class only. Use stratified folds.")
-            lasso = self._lasso(terms[train], y[train])
-            losses.append(lasso.losses(lasso.path(alphas), terms[test], y[test]))
+            lasso = self._lasso(terms[train], y[train], weights[train])
+            losses.append(lasso.losses(lasso.path(alphas), terms[test], y[test], weights[test]))
         spread = np.std(losses, axis=0) / np.sqrt(max(len(losses) - 1, 1))
         return np.mean(losses, axis=0), spread
 
-    def _folds(self, y: Floats) -> list[tuple[Integers, Integers]]:
+    def _folds(self, y: Floats, sample_weight: Any) -> list[tuple[Integers, Integers]]:
         if not isinstance(self.cv, Integral):
-            return list(check_cv(self.cv, y, classifier=self._is_logistic).split(y[:, None], y))
+            # The user's splits number all rows, those of no weight too.
+            counts = (
+                np.ones(len(y), bool) if sample_weight is None else np.asarray(sample_weight) > 0
+            )
+            places, every = counts.cumsum() - 1, y[counts.cumsum() - 1]
+            splits = check_cv(self.cv, y, classifier=self._is_logistic).split(every[:, None], every)
+            return [(places[a][counts[a]], places[b][counts[b]]) for a, b in splits]
         fewest = int(min(y.sum(), len(y) - y.sum())) if self._is_logistic else len(y)
         if fewest < 2:
             owner = "a class" if self._is_logistic else "X"
@@ -195,6 +211,7 @@ class SparseLogisticRegression(WeightedClassifier, _Sparse):
     """
 
     _name, _is_logistic = "sparse logistic regression", True
+    _is_binary = True
 
 
 def _rivals(names: list[str], terms: Floats, selections: Booleans) -> tuple[Rivals, ...]:

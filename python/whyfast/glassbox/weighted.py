@@ -4,7 +4,7 @@ import importlib
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from whyfast.glassbox.base import GlassBox, GlassBoxClassifier, GlassBoxRegressor
 from whyfast.regression.design import Design
@@ -20,64 +20,68 @@ class Weighted(GlassBox):
 
     Attributes:
         terms_: The terms' names: a column's, or `column = level`.
-        coef_: Their weights, in the columns' own units, (p,).
-        intercept_: The output where every term is zero.
+        coef_: Their weights, in the columns' own units, (p,); (k, p) for k > 2 classes.
+        intercept_: The output where every term is zero; (k,) for k > 2 classes.
         summary_: The `Coefficients`: the table that `print` shows and `plot` draws.
     """
 
     summary_: Coefficients
 
     def effects(self, X: Data) -> Attribution:
-        """Each feature's weight times its value, (n, features). With the intercept they add up."""
-        table = self._read(X)
-        products = self._design.matrix(table) * self.coef_
-        values = np.zeros((len(table), table.width))
-        for term, own in zip(self._design.terms, products.T, strict=True):
-            values[:, term.column] += own
-        start = np.full((len(table), 1), self.intercept_)
-        return sums(table, values[..., None], start, self.summary_.labels())
+        """Each feature's weight times its value, (n, features). With the intercept they add up.
+
+        Among k > 2 classes, there is a last axis k.
+        """
+        table, weights = self._read(X), np.atleast_2d(self.coef_).T
+        values = np.zeros((len(table), table.width, weights.shape[1]))
+        columns = self._design.matrix(table).T
+        for term, column, own in zip(self._design.terms, columns, weights, strict=True):
+            values[:, term.column] += np.outer(column, own)
+        start, labels = np.tile(self.intercept_, (len(table), 1)), self.summary_.labels()
+        if self.coef_.ndim > 1:
+            labels["output_names"] = tuple(self.classes_.tolist())
+        return sums(table, values, start, labels)
 
     def plot_effects(self, X: Data, row: int | None = None, **options: Any) -> Any:
-        """Draw the spread of each feature's effect over X, with the row at a position marked."""
-        plots = importlib.import_module("whyfast.plot")
-        return plots.effect_boxes(self.effects(X), row=row, **options)
+        """Draw the spread of each feature's effect over X, with the row at a position marked.
+
+        Among more than two classes it is the last one's, as in `summary_`.
+        """
+        plots, effects = importlib.import_module("whyfast.plot"), self.effects(X)
+        shown = effects[:, :, -1] if self.coef_.ndim > 1 else effects
+        return plots.effect_boxes(shown, row=row, **options)
 
     def _margins(self, X: Data) -> Floats:
         table = self._read(X)
-        size = max(CHUNK_CELLS // max(len(self.coef_), 1), 1)
+        size = max(CHUNK_CELLS // max(len(self.terms_), 1), 1)
         parts = (table.take(slice(at, at + size)) for at in range(0, len(table), size))
-        totals = np.concatenate([self._design.matrix(part) @ self.coef_ for part in parts])
+        totals = np.concatenate([self._design.matrix(part) @ self.coef_.T for part in parts])
         return np.asarray(totals + self.intercept_)
 
     def _labels(self, method: str) -> dict[str, Any]:
         """How results name this model and its output."""
         if isinstance(self, GlassBoxClassifier):
-            positive = self.classes_.tolist()[1]
+            positive = self.classes_.tolist()[-1]
             return {"method": method, "output": LOG_ODDS, "output_names": (positive,)}
         return {"method": method, "output": "prediction"}
 
-    def _keep(
-        self,
-        method: str,
-        table: Table,
-        design: Design,
-        weights: Floats,
-        spreads: Floats,
-        shown: Integers,
-        **inference: Any,
-    ) -> None:
-        """Store a fit. The intercept leads `weights`, and the summary lists the `shown` terms."""
-        self._design = design
-        self.terms_, self.intercept_, self.coef_ = design.names, float(weights[0]), weights[1:]
-        self.summary_ = Coefficients(
+    def _keep(self, design: Design, weights: Floats) -> None:
+        """Store the weights, led by the intercept: (1 + p,), or (k, 1 + p) for k > 2 classes."""
+        self._design, self.terms_, self.coef_ = design, design.names, weights[..., 1:]
+        self.intercept_ = weights[:, 0] if weights.ndim > 1 else float(weights[0])
+
+    def _summary(
+        self, table: Table, weights: Floats, spreads: Floats, shown: Integers, **fields: Any
+    ) -> Coefficients:
+        """The table of the intercept and the `shown` terms, from (1 + p,) weights."""
+        return Coefficients(
             terms=["intercept", *(self.terms_[at] for at in shown)],
-            values=np.append(weights[0], self.coef_[shown]),
+            values=np.append(weights[0], weights[1:][shown]),
             spreads=np.append(0.0, spreads[shown]),
             rows=len(table),
-            references=design.reference_levels,
+            references=self._design.reference_levels,
             container=table.origin,
-            **self._labels(method),
-            **inference,
+            **fields,
         )
 
     def _size(self) -> dict[str, float]:
@@ -99,17 +103,22 @@ class WeightedRegressor(GlassBoxRegressor, Weighted):
 
 
 class WeightedClassifier(GlassBoxClassifier, Weighted):
-    """A model whose log-odds of the second class are a sum of weighted terms."""
-
-    _is_binary = True
+    """A model whose log-odds against the first class are a sum of weighted terms."""
 
     def decision_function(self, X: Data) -> Floats:
-        """The (n,) log-odds of the second class."""
+        """The (n,) log-odds of the second class; or those of each of k > 2 classes, (n, k)."""
         return self._margins(X)
 
     def predict_proba(self, X: Data) -> Floats:
-        """The (n, 2) probabilities."""
-        return np.asarray(expit(np.outer(self._margins(X), [-1, 1])))
+        """The (n, classes) probabilities."""
+        return chances(self._margins(X))
+
+
+def chances(margins: Floats) -> Floats:
+    """The (n, k) probabilities, from (n, k) scores or the (n,) log-odds of the second of two."""
+    return np.asarray(
+        softmax(margins, 1) if margins.ndim > 1 else expit(np.outer(margins, [-1, 1]))
+    )
 
 
 def sums(table: Table, values: Floats, start: Floats, labels: dict[str, Any]) -> Attribution:

@@ -66,16 +66,19 @@ class Term:
         basis: A rule, which is 1 where it holds and 0 elsewhere, or a linear term.
         weight: What one unit of it adds to the prediction or the log-odds.
         importance: The standard deviation of what it adds, over the training rows.
+        target: Among more than two classes, the one to whose score it adds.
     """
 
     basis: Rule | Slope
     weight: float
     importance: float
+    target: Any = None
 
     @property
     def name(self) -> str:
-        """The basis in words."""
-        return f"if {self.basis.premise}" if isinstance(self.basis, Rule) else f"× {self.basis}"
+        """The basis in words, after the class if it has one."""
+        words = f"if {self.basis.premise}" if isinstance(self.basis, Rule) else f"× {self.basis}"
+        return words if self.target is None else f"{self.target}: {words}"
 
 
 class RuleEnsemble(NamedTuple):

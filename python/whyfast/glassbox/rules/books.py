@@ -35,7 +35,7 @@ class _RuleBookClassifier(GlassBoxClassifier):
 
     def fit(self, X: Data, y: Any) -> Self:
         """Find the rules from n rows and their (n,) labels."""
-        table, codes = self._read_training(X, y)
+        table, codes, _ = self._read_training(X, y)
         with running(type(self).__name__, 1, threads=self.threads, progress=False) as job:
             found = self._search(table, codes, job)
         counts = np.array([own for _, own in found], np.float64)
@@ -223,7 +223,7 @@ class RuleSetClassifier(_RuleBookClassifier):
             max_subspaces=1,
             max_rules=whole("max_rules", self.max_rules, 1, 256),
             max_conditions=whole("max_conditions", self.max_conditions, 1, 8),
-            precision=min(between("precision", self.precision, 0.5, 1), 1 - 1e-9),
+            precision=between("precision", self.precision, 0.5, 1),
         )
         found: _Found = []
         left = np.ones(len(table), np.bool_)

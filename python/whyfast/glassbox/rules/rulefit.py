@@ -2,22 +2,26 @@
 
 The nodes of small boosted trees are the candidate rules. Terms are chosen by squared error, for
 classes too, from sums of products that the core counts on bits. Only the chosen few are ever
-written out for all rows, and their weights are then fitted afresh.
+written out for all rows, and their weights are then fitted afresh. Of more than two classes, each
+chooses its own terms against the rest, and all are weighed together.
 """
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from functools import partial
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit
+from scipy.optimize import minimize
+from scipy.special import log_softmax
 from sklearn.linear_model import LogisticRegression
 
 from whyfast.glassbox.base import GlassBox, GlassBoxClassifier, GlassBoxRegressor
 from whyfast.glassbox.rules.lessons import lesson_of
 from whyfast.glassbox.rules.selection import chosen_terms
+from whyfast.glassbox.weighted import chances
 from whyfast.job import running
 from whyfast.options import between, checked_seed, whole
 from whyfast.results.result import counted, text_table
@@ -25,12 +29,15 @@ from whyfast.results.rule_models import RuleEnsemble, Slope, Term
 from whyfast.results.rules import Rule
 from whyfast.tables import Table
 from whyfast.tables.table import CHUNK_CELLS
-from whyfast.typing import Data, Floats
+from whyfast.typing import Data, Floats, Integers
 
 _RULE_SPREAD = 0.4
 """The standard deviation of a typical rule. Linear terms are scaled to it, to compete evenly."""
 
 _MOST_SLOPES = 500
+
+_Weigh: TypeAlias = Callable[[Floats], tuple[Any, Floats]]
+"""From centred terms, if any, to the intercept and their weights; or to those of each class."""
 
 
 class _RuleFit(GlassBox):
@@ -64,19 +71,12 @@ class _RuleFit(GlassBox):
         design *= [term.weight for term in self.terms_]
         return design
 
-    def _margin(self, X: Data) -> Floats:
-        return np.asarray(self.contributions(X).sum(axis=1) + self.intercept_)
-
-    @abstractmethod
-    def _weigh(self, design: Floats, outcomes: NDArray[Any]) -> tuple[float, Floats]:
-        """The intercept and the weights of centred terms, of which there may be none."""
-
     @abstractmethod
     def _output(self) -> str:
         """What the terms add up to."""
 
-    def _learn(self, table: Table, outcomes: NDArray[Any], classes: int) -> Self:
-        bases = self._choose(table, outcomes, classes)
+    def _learn(self, table: Table, bases: list[Rule | Slope], weigh: _Weigh) -> list[Term]:
+        """Weigh the terms, and set the intercept."""
         design = _design(bases, table)
         means, ranges = design.mean(axis=0), np.ptp(design, axis=0)
         design -= means
@@ -85,29 +85,38 @@ class _RuleFit(GlassBox):
         spreads = design.std(axis=0)
         units = np.where([isinstance(basis, Rule) for basis in bases], 1.0, spreads / _RULE_SPREAD)
         design /= units
-        centre, weights = self._weigh(design, outcomes)
-        importances, weights = np.abs(weights * spreads / units), weights / units / ranges
-        terms = map(Term, bases, weights.tolist(), importances.tolist())
+        centre, by_output = weigh(design)
+        by_output = by_output / units / ranges
+        self.intercept_ = centre - by_output @ means
+        weights = np.atleast_2d(by_output).sum(axis=0)
+        importances = np.abs(weights * spreads * ranges)
+        return list(map(Term, bases, weights.tolist(), importances.tolist()))
+
+    def _keep(self, terms: list[Term]) -> Self:
         self.terms_ = tuple(sorted(terms, key=lambda term: -term.importance))
         self.rules_ = tuple(term.basis for term in self.terms_ if isinstance(term.basis, Rule))
-        self.intercept_ = float(centre - weights @ means)
-        self.feature_importances_ = np.zeros(table.width)
+        self.feature_importances_ = np.zeros(self.n_features_in_)
         for term in self.terms_:
             parts = term.basis.conditions if isinstance(term.basis, Rule) else [term.basis]
-            self.feature_importances_[[part.position for part in parts]] += term.importance / len(
-                parts
-            )
+            share = term.importance / len(parts)
+            self.feature_importances_[[part.position for part in parts]] += share
         return self
 
-    def _choose(self, table: Table, outcomes: NDArray[Any], classes: int) -> list[Rule | Slope]:
-        most, trim = whole("max_terms", self.max_terms, 1, 500), between("trim", self.trim, 0, 0.25)
+    @property
+    def _most_terms(self) -> int:
+        return whole("max_terms", self.max_terms, 1, 500)
+
+    def _choose(
+        self, table: Table, outcomes: NDArray[Any], classes: int, most: int
+    ) -> list[Rule | Slope]:
+        trim = between("trim", self.trim, 0, 0.25)
         options = {
             "trees": whole("trees", self.trees, 1, 500),
             "max_conditions": whole("max_conditions", self.max_conditions, 1, 8),
             "min_rows": whole("min_rows", self.min_rows),
             "seed": checked_seed(self.seed),
         }
-        if np.ptp(outcomes) == 0:
+        if np.ptp(outcomes) == 0 or not most:
             return []
         rows, scores = len(table), _standardised(outcomes)
         slopes, amounts = _slopes(table, scores, trim) if self.linear else ([], [])
@@ -137,7 +146,9 @@ class _RuleFit(GlassBox):
 
     def _text(self) -> str:
         lines = [("weight", "importance", "coverage", "term")]
-        lines.append((f"{self.intercept_:+.4g}", "", "", "intercept"))
+        owners = [f"{label}: " for label in self.classes_] if np.ndim(self.intercept_) else [""]
+        for owner, intercept in zip(owners, np.atleast_1d(self.intercept_), strict=True):
+            lines.append((f"{intercept:+.4g}", "", "", f"{owner}intercept"))
         for term in self.terms_:
             coverage = f"{term.basis.coverage:.1%}" if isinstance(term.basis, Rule) else ""
             lines.append((f"{term.weight:+.4g}", f"{term.importance:.3g}", coverage, term.name))
@@ -172,49 +183,90 @@ class RuleFitRegressor(_RuleFit, GlassBoxRegressor):
 
     def fit(self, X: Data, y: Any) -> Self:
         """Choose and weigh the terms, from n rows and their (n,) amounts."""
-        return self._learn(*self._read_training(X, y), 0)
+        table, amounts, _ = self._read_training(X, y)
+        bases = self._choose(table, amounts, 0, self._most_terms)
+        return self._keep(self._learn(table, bases, partial(_least_squares, amounts)))
 
     def predict(self, X: Data) -> Floats:
         """The sum of the terms for each row, (n,)."""
-        return self._margin(X)
-
-    def _weigh(self, design: Floats, outcomes: NDArray[Any]) -> tuple[float, Floats]:
-        mean = outcomes.mean()
-        return mean, np.linalg.lstsq(design.T @ design, (outcomes - mean) @ design)[0]
+        return np.asarray(self.contributions(X).sum(axis=1) + self.intercept_)
 
     def _output(self) -> str:
         return "prediction"
 
 
 class RuleFitClassifier(_RuleFit, GlassBoxClassifier):
-    """RuleFit for two classes: the terms add up to the log-odds of the second.
+    """RuleFit whose terms add up to the log-odds of the second of two classes.
+
+    Of more classes, each gets its share of `max_terms`. A term adds to the score of its `target`,
+    `intercept_` has a number for each class, and the probabilities are the softmax of the scores.
 
     Its options and attributes are those of `RuleFitRegressor`. A ridge penalty of 1 keeps the
     weights finite where a rule separates the classes.
     """
 
-    _is_binary = True
-
     def fit(self, X: Data, y: Any) -> Self:
         """Choose and weigh the terms, from n rows and their (n,) labels."""
-        return self._learn(*self._read_training(X, y), 2)
+        table, codes, _ = self._read_training(X, y)
+        classes = self.classes_.tolist()
+        if len(classes) == 2:
+            bases = self._choose(table, codes, 2, self._most_terms)
+            return self._keep(self._learn(table, bases, partial(_logistic, codes)))
+        bases, owners = [], list[int]()
+        # What the rarer classes leave of their share goes to the commoner ones.
+        for done, code in enumerate(np.argsort(np.bincount(codes), kind="stable").tolist()):
+            share = (self._most_terms - len(bases)) // (len(classes) - done)
+            bases += self._choose(table, 1 * (codes == code), 2, share)
+            owners += [code] * (len(bases) - len(owners))
+        terms = self._learn(table, bases, partial(_multinomial, codes, owners))
+        return self._keep(
+            [replace(term, target=classes[code]) for term, code in zip(terms, owners, strict=True)]
+        )
 
     def decision_function(self, X: Data) -> Floats:
-        """The log-odds of the second class, (n,)."""
-        return self._margin(X)
+        """The log-odds of the second class, (n,); or the score of each of k > 2 classes, (n, k)."""
+        contributions, classes = self.contributions(X), self.classes_.tolist()
+        if len(classes) == 2:
+            return np.asarray(contributions.sum(axis=1) + self.intercept_)
+        owners = np.eye(len(classes))[[classes.index(term.target) for term in self.terms_]]
+        return np.asarray(contributions @ owners + self.intercept_)
 
     def predict_proba(self, X: Data) -> Floats:
-        """The probabilities of both classes, (n, 2)."""
-        return np.asarray(expit(np.outer(self._margin(X), [-1, 1])))
-
-    def _weigh(self, design: Floats, outcomes: NDArray[Any]) -> tuple[float, Floats]:
-        if not design.size:
-            return np.log(outcomes.mean() / (1 - outcomes.mean())), np.empty(0)
-        fitted = LogisticRegression(solver="newton-cholesky").fit(design, outcomes)
-        return fitted.intercept_[0], fitted.coef_[0]
+        """The probabilities, (n, classes)."""
+        return chances(self.decision_function(X))
 
     def _output(self) -> str:
-        return f"log-odds of {self.classes_.tolist()[1]!r}"
+        classes = self.classes_.tolist()
+        return f"log-odds of {classes[1]!r}" if len(classes) == 2 else "score of each class"
+
+
+def _least_squares(amounts: Floats, design: Floats) -> tuple[float, Floats]:
+    mean = amounts.mean()
+    return mean, np.linalg.lstsq(design.T @ design, (amounts - mean) @ design)[0]
+
+
+def _logistic(codes: Integers, design: Floats) -> tuple[float, Floats]:
+    if not design.size:
+        return np.log(codes.mean() / (1 - codes.mean())), np.empty(0)
+    fitted = LogisticRegression(solver="newton-cholesky").fit(design, codes)
+    return fitted.intercept_[0], fitted.coef_[0]
+
+
+def _multinomial(codes: Integers, owners: list[int], design: Floats) -> tuple[Floats, Floats]:
+    """The (k,) intercepts and (k, terms) weights, in which a term counts only for its owner."""
+    classes, totals = np.arange(codes.max() + 1)[:, None], np.bincount(codes)
+    is_own, owns = classes == codes, classes == owners
+
+    def loss(point: Floats) -> tuple[float, Floats]:
+        intercepts, weights = np.split(point, [len(classes)])
+        logs = log_softmax((owns * weights) @ design.T + intercepts[:, None], axis=0)
+        errors = np.exp(logs) - is_own
+        slopes = np.append(errors.sum(axis=1), (owns * (errors @ design)).sum(axis=0) + weights)
+        return (weights @ weights / 2 - logs[is_own].sum()) / len(codes), slopes / len(codes)
+
+    start = np.append(np.log(totals / totals.mean()), np.zeros(len(owners)))
+    best = minimize(loss, start, method="L-BFGS-B", jac=True, tol=1e-12).x
+    return best[: len(classes)], owns * best[len(classes) :]
 
 
 def _slopes(table: Table, scores: Floats, trim: float) -> tuple[list[Slope], list[Floats]]:

@@ -92,7 +92,7 @@ class DecisionTreeClassifier(_DecisionTree, GlassBoxClassifier):
 
     def fit(self, X: Data, y: Any, sample_weight: Any = None) -> Self:
         """Grow the tree on n rows, their (n,) labels, and perhaps their (n,) weights."""
-        table, codes = self._read_training(X, y)
+        table, codes, _ = self._read_training(X, y)
         return self._grow(table, codes, self.classes_.tolist(), sample_weight)
 
     def predict_proba(self, X: Data) -> Floats:
@@ -109,7 +109,8 @@ class DecisionTreeRegressor(_DecisionTree, GlassBoxRegressor):
 
     def fit(self, X: Data, y: Any, sample_weight: Any = None) -> Self:
         """Grow the tree on n rows, their (n,) amounts, and perhaps their (n,) weights."""
-        return self._grow(*self._read_training(X, y), [], sample_weight)
+        table, amounts, _ = self._read_training(X, y)
+        return self._grow(table, amounts, [], sample_weight)
 
     def predict(self, X: Data) -> Floats:
         """The mean of each row's leaf, (n,)."""
