@@ -65,6 +65,13 @@ def test_values_add_up_on_any_scale(scale):
     assert_allclose(found.gaps, 0, atol=1e-4)
 
 
+def test_a_reference_without_spread_does_not_blow_up_a_stack_of_norms():
+    layers = [own for _ in range(6) for own in (nn.Linear(8, 8, bias=False), nn.LayerNorm(8))]
+    found = wf.nn.deeplift(nn.Sequential(*layers), torch.randn(5, 8))
+    assert np.abs(found.values).max() < 20 * found.predictions.max()
+    assert_allclose(found.gaps, 0, atol=1e-4)
+
+
 def test_a_product_gives_shapley_values():
     found = wf.nn.deeplift(lambda x: x[:, 0] * x[:, 1], [[3.0, 5.0]], baseline=[1.0, 2.0])
     assert_allclose(found.values, [[2 * 3.5, 3 * 2]])
@@ -85,6 +92,12 @@ def test_deep_shap_is_the_mean_over_every_reference(count, references, batch_siz
     found = wf.nn.deep_shap(model, x, background=background, target=targets, batch_size=batch_size)
     each = [wf.nn.deeplift(model, x, baseline=own, target=targets).values for own in background]
     assert_allclose(found.values, np.mean(each, axis=0), atol=1e-12)
+
+
+def test_a_model_that_squeezes_away_a_lone_inputs_axis_gets_batches():
+    model, x = small(), rows(4, 5)
+    found = wf.nn.deeplift(lambda x: model(x).squeeze().softmax(dim=1), x)
+    assert_allclose(found.values, wf.nn.deeplift(model, x, output="probability").values)
 
 
 def test_a_reference_runs_once_for_all_inputs():

@@ -202,6 +202,7 @@ SPELLINGS = {
     "norm": [
         lambda x: F.layer_norm(x, (6,)),
         lambda x: (x - x.mean(2, True)) / (x.var(2, correction=0, keepdim=True) + 1e-5).sqrt(),
+        lambda x: (x.var(2, correction=0, keepdim=True) + 1e-5) ** -0.5 * (x - x.mean(2, True)),
     ],
     "attention": [partial(attention, is_causal=True), causal_by_hand],
 }

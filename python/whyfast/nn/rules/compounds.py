@@ -40,7 +40,7 @@ def _glu(x: Tensor, dim: int = -1) -> Tensor:
 
 def _maximum(left: Tensor, right: Tensor) -> Tensor:
     if is_live(left) and is_live(right):
-        return torch.stack(torch.broadcast_tensors(left, right), dim=-1).max(dim=-1).values  # type: ignore[no-untyped-call]
+        return torch.stack(torch.broadcast_tensors(left, right), dim=-1).max(dim=-1).values
     return left.clamp(min=right.to(left)) if is_live(left) else right.clamp(min=left.to(right))
 
 

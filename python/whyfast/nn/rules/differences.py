@@ -5,19 +5,22 @@ at a time and broadcast against a batch. A pair of an input and a reference then
 pass, a quarter of what it costs to run both of them forth and back.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from whyfast.errors import InputError, ModelError
-from whyfast.nn.inputs import Rows, as_array
+from whyfast.nn.inputs import Rows
 from whyfast.nn.layers import LayerLike
 from whyfast.nn.question import Question, asking, gradient
+from whyfast.nn.rules.graph import tracked
 from whyfast.nn.rules.rescale import Rescale
-from whyfast.nn.rules.tape import check_readable, tracked
+from whyfast.nn.rules.tape import eagerly
 from whyfast.results.nn.attribution import TensorAttribution
 
 _MOST_GAP = 0.01
@@ -137,7 +140,6 @@ class Differences:
         *,
         is_paired: bool = False,
     ) -> None:
-        check_readable(question.network.model)
         is_one = is_paired and references.stride(0) == 0
         self._question, self._is_paired = question, is_paired and not is_one
         self._references = references[:1] if is_one else references
@@ -160,17 +162,21 @@ class Differences:
             shape = question.folded(question.points(slice(1))).shape[1:]
         values = torch.zeros(count, width, *shape, dtype=self.predictions.dtype, device="cpu")
         is_few = count < self._count
-        for rows, inputs, references in self._by_reference() if is_few else self._by_input():
-            wide, narrow = (references, inputs) if is_few else (inputs, references)
-            wide.tape.pair(narrow.tape, is_reused=width > 1)
-            moves = inputs.points.detach() - references.points.detach()
-            targets = self._targets[rows].expand(len(moves), -1)
-            starts = references.outputs.detach().expand(len(moves), -1).gather(1, targets)
-            self.base_values[rows] += starts.sum(0, dtype=values.dtype) if is_few else starts
-            for at in range(width):
-                found = question.folded(_multipliers(wide, targets[:, at, None]) * moves)
-                values[rows, at] += (found.sum(0, dtype=values.dtype) if is_few else found).cpu()
-            question.advance(len(moves) / self._count)
+        with eagerly(question.network.model):
+            for rows, inputs, references in self._by_reference() if is_few else self._by_input():
+                wide, narrow = (references, inputs) if is_few else (inputs, references)
+                wide.tape.pair(narrow.tape, is_reused=width > 1)
+                moves = inputs.points.detach() - references.points.detach()
+                pairs = moves.shape[0]
+                targets = self._targets[rows].expand(pairs, -1)
+                starts = references.outputs.detach().expand(pairs, -1).gather(1, targets)
+                self.base_values[rows].add_(starts.sum(0, dtype=values.dtype) if is_few else starts)
+                for at, own in enumerate(targets.split(1, dim=1) if width > 1 else [targets]):
+                    slopes = gradient(wide.outputs.gather(1, own), wide.points, keep=True)
+                    found = question.folded(slopes * moves)
+                    found = found.sum(0, dtype=values.dtype) if is_few else found
+                    values[rows, at].add_(found.cpu())
+                question.advance(pairs / self._count)
         if self._count > 1:
             values /= self._count
             self.base_values /= self._count
@@ -186,8 +192,10 @@ class Differences:
             for at in range(self._count):
                 own = self._references[rows if self._is_paired else slice(at, at + 1)]
                 found = None
-                if self._spreads and self._is_shared and not self._is_paired:
-                    found = self._fitting(inputs, self._record(question.points(rows, own), rows))
+                if self._is_shared and not self._is_paired:
+                    found = self._lone(
+                        inputs, partial(self._record, question.points(rows, own), rows)
+                    )
                 if found is None:
                     own = own.expand(len(inputs.points), *own.shape[1:])
                     found = self._record(question.points(rows, own), rows)
@@ -203,7 +211,7 @@ class Differences:
                 if references is None or not self._is_shared:
                     points = question.points(copies, self._references[run])
                     references = self._audited(self._record(points, copies))
-                found = self._fitting(references, self._inputs(row, row)) if self._spreads else None
+                found = self._lone(references, partial(self._inputs, row, row))
                 yield row, found or self._inputs(row, copies), references
 
     def _inputs(self, rows: slice, copies: Rows) -> _Record:
@@ -216,36 +224,39 @@ class Differences:
 
     def _record(self, points: Tensor, rows: Rows) -> _Record:
         points = tracked(points)
-        with Rescale() as tape:  # type: ignore[no-untyped-call]
+        with Rescale() as tape:
             return _Record(tape, points, self._question.outputs(points, rows))
 
     def _audited(self, record: _Record) -> _Record:
-        if not record.outputs.requires_grad:
-            gradient(record.outputs, record.points)
         record.tape.audit(record.outputs)
         return record
 
-    def _fitting(self, wide: _Record, narrow: _Record) -> _Record | None:
-        """A lone pass, unless the model merges its inputs' axis with another, as heads are."""
-        self._spreads = wide.tape.fits(narrow.tape)
-        return narrow if self._spreads else None
+    def _lone(self, wide: _Record, record: Callable[[], _Record]) -> _Record | None:
+        """The pass of one point, if it broadcasts against a batch's.
+
+        It does not if the model merges its inputs' axis with another, as heads are, or squeezes it.
+        """
+        if self._spreads:
+            with suppress(RuntimeError, IndexError):
+                if wide.tape.fits((narrow := record()).tape):
+                    return narrow
+        self._spreads = False
+        return None
 
     def _check(self, values: Tensor) -> None:
-        ends, starts = as_array(self.predictions), as_array(self.base_values)
-        gaps = abs(as_array(values.sum(dim=2)) - (ends - starts))
-        sizes = abs(ends) + abs(starts) + as_array(torch.linalg.vector_norm(values, dim=2))
+        ends, starts = self.predictions.cpu().numpy(), self.base_values.cpu().numpy()
+        gaps = abs(values.sum(dim=2).numpy() - (ends - starts))
+        sizes, terms = abs(ends) + abs(starts), torch.linalg.vector_norm(values, dim=2).numpy()
+        # Outputs near zero keep the rounding of the terms that cancel in them, but terms that dwarf
+        # every output are no excuse.
+        sizes += terms.clip(max=10 * sizes.max())
         share = max(_MOST_GAP, 16 * torch.finfo(self._question.inputs.dtype).eps)
-        # Outputs near zero are differences of larger numbers, whose rounding they keep.
         missed = ~(gaps <= share * sizes + 1e-5).all(axis=1)
         if missed.any():
             at = int(missed.argmax())
             raise ModelError(
                 f"DeepLIFT's values for x[{at}] miss their sum by {gaps[at].max():.3g}. The input "
                 "and the model's output must be finite, and the model must not draw random "
-                "numbers, mix its inputs, or detach, round or index by what it computes from them."
+                "numbers, mix its inputs, or detach, round or index by what it computes from them. "
+                "If rounding is the cause, another reference or float64 helps."
             )
-
-
-def _multipliers(record: _Record, targets: Tensor) -> Tensor:
-    chosen = torch.zeros_like(record.outputs).scatter_(1, targets, 1)
-    return torch.autograd.grad(record.outputs, record.points, chosen, retain_graph=True)[0]

@@ -52,7 +52,7 @@ def _sweep(
     """One layer in one direction, over packed steps of which each has the first `sizes` rows."""
     projection = weights[-1] if len(weights) % 2 else None
     weights = weights[: len(weights) // 2 * 2]
-    steps, outputs = linear(data, *weights[0::2]).split(sizes), []  # type: ignore[no-untyped-call]
+    steps, outputs = linear(data, *weights[0::2]).split(sizes), []
     for given in reversed(steps) if back else steps:
         count = len(given)
         is_full = count == len(state[0])

@@ -12,8 +12,9 @@ from whyfast.errors import InputError, InputTypeError
 from whyfast.nn.inputs import as_tensor
 from whyfast.nn.layers import Layer, LayerLike
 from whyfast.nn.question import Question, asking, gradient
+from whyfast.nn.rules.graph import tracked
 from whyfast.nn.rules.shares import Rule, Shares
-from whyfast.nn.rules.tape import check_readable, tracked
+from whyfast.nn.rules.tape import eagerly
 from whyfast.options import between, one_of
 from whyfast.results.nn.attribution import TensorAttribution
 
@@ -75,9 +76,9 @@ def lrp(
     gamma = (1 if rule == "composite" else 0.25) if gamma is None else gamma
     constants = {"epsilon": between("epsilon", epsilon, 0), "gamma": between("gamma", gamma, 0)}
     is_bounded = bounds is not None or rule == "deep_taylor"
-    check_readable(model)
     choice = _Choice(rule, constants, is_bounded, _by_layer(model, rules, constants))
     with (
+        eagerly(model),
         asking(
             "LRP", model, x, target=target, layer=layer, batch_size=batch_size, progress=progress
         ) as question,
@@ -97,8 +98,6 @@ def lrp(
             limits = _limits(points.detach(), bounds) if is_bounded else ()
             found = question.folded(tape.relevance(scores, points, limits))
             predictions[rows] = scores.detach()
-            # The rules drop what they cannot divide, so a broken score has to show here.
-            found[~scores.isfinite()] = torch.nan
             values.append(found.cpu())
             question.advance(len(points))
         result = question.attribution("lrp", values, predictions, base_values=question.tally())
@@ -114,18 +113,16 @@ class _Choice:
         self._rule, self._constants, self._is_bounded = rule, constants, is_bounded
         self._named, self._unused = named, dict.fromkeys(named)
         self._running: list[Layer] = []
-        self._last = "epsilon"
 
     def __call__(self, operation: str, is_first: bool) -> Rule:
         for layer in self._running:
             self._unused.pop(layer, None)
-        if operation != "add":
-            self._last = "gamma" if operation.startswith("conv") else "epsilon"
         if self._running:
             return self._named[self._running[-1]]
         if is_first and self._is_bounded:
             return Rule("box")
-        name = {"composite": self._last, "deep_taylor": "z_plus"}.get(self._rule, self._rule)
+        mixed = "gamma" if operation.startswith("conv") else "epsilon"
+        name = {"composite": mixed, "deep_taylor": "z_plus"}.get(self._rule, self._rule)
         return Rule(name, self._constants.get(name, 0))
 
     @contextmanager

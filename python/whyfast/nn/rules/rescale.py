@@ -12,9 +12,12 @@ from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from whyfast.errors import ModelError
-from whyfast.nn.rules.tape import Backward, Pair, Tape, ruled
+from whyfast.nn.rules.graph import Backward, ruled
+from whyfast.nn.rules.tape import Curve, Pair, Tape
+from whyfast.nn.rules.vocabulary import LINEAR
 
 Seen: TypeAlias = tuple[Tensor, ...]
 
@@ -40,6 +43,7 @@ class Rescale(Tape):
     """The record of one pass."""
 
     method = "DeepLIFT"
+    plain = frozenset({functional.linear, torch.conv2d, Tensor.clone, Tensor.flatten})
 
     def __init__(self) -> None:
         super().__init__()
@@ -73,7 +77,9 @@ class Rescale(Tape):
         output = output.detach()
         rounding = output.abs().mul_(2 * torch.finfo(output.dtype).eps)
         seen = (own.detach(), output.clone(), slopes, rounding)
-        return self._noted(name, output, (x,), seen, _secant)
+        answer = self._noted(name, output, (x,), seen, _secant)
+        self.marks[answer.grad_fn] = Curve(name, len(self._steps))
+        return answer
 
     def masked(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         """The rescale rule, so that `x * (x > 0)` is a ReLU."""
@@ -81,8 +87,13 @@ class Rescale(Tape):
 
     def product(self, function: Pair, left: Tensor, right: Tensor) -> Tensor:
         """Each factor's Δ times the other's midpoint, which are the two's Shapley values."""
+        rule: Callable[[Seen, Seen], Backward] = partial(_midpoints, function)
+        if function is torch.mul:
+            curves = [self.source(own, LINEAR) for own in (left, right)]
+            divides = [own is not None and own.name == "reciprocal" for own in curves]
+            left, right = (right, left) if divides[0] else (left, right)
+            rule = _quotient if sum(divides) == 1 else rule
         seen = (left.detach().clone(), right.detach().clone())
-        rule = partial(_midpoints, function)
         return self._noted("product", function(*seen), (left, right), seen, rule)
 
     def softmax(self, name: str, x: Tensor, dim: int) -> Tensor:
@@ -106,8 +117,9 @@ class Rescale(Tape):
 
 
 def _spreads(wide: Tensor, narrow: Tensor) -> bool:
-    sizes = zip(wide.shape, narrow.shape, strict=True)
-    return wide.ndim == narrow.ndim and all(own in (size, 1) for size, own in sizes)
+    if wide.ndim != narrow.ndim or wide.shape == narrow.shape:
+        return wide.ndim == narrow.ndim
+    return all(own in (size, 1) for size, own in zip(wide.shape, narrow.shape, strict=True))
 
 
 def _rectifier(mine: Seen, theirs: Seen) -> Backward:
@@ -133,6 +145,15 @@ def _midpoints(function: Pair, mine: Seen, theirs: Seen) -> Backward:
     with torch.enable_grad():
         output = function(left.requires_grad_(), right.requires_grad_())
     return lambda arriving: torch.autograd.grad(output, (left, right), arriving, retain_graph=True)
+
+
+def _quotient(mine: Seen, theirs: Seen) -> Backward:
+    # Δ(a r) = r Δa + a' Δr = r' Δa + a Δr, and any mixture of the two. A reference without spread
+    # gives a norm a huge r, which half and half would pass on, and each further norm multiply.
+    # So each form counts by the square of its divisor.
+    share = (mine[1] / theirs[1]).square_().add_(1).reciprocal_().nan_to_num_(0.5)
+    left, right = mine[0].lerp(theirs[0], share), theirs[1].lerp(mine[1], share)
+    return lambda arriving: (arriving * right, arriving * left)
 
 
 def _shares(name: str, dim: int, mine: Seen, theirs: Seen) -> Backward:

@@ -12,13 +12,15 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from whyfast.errors import ModelError
-from whyfast.nn.rules.tape import Call, Pair, Tape, ruled, upstream
-from whyfast.nn.rules.vocabulary import LINEAR, RESHAPING, node_name
+from whyfast.nn.rules.graph import ruled, upstream
+from whyfast.nn.rules.tape import Call, Curve, Pair, Tape
+from whyfast.nn.rules.vocabulary import LINEAR, RESHAPING
 
 _SQUASHING = ("sigmoid", "softmax", "log_softmax")
-_GATES = ("sigmoid", "hardsigmoid", "softmax", "reciprocal", "rsqrt")
+_GATES = ("sigmoid", "hardsigmoid", "softmax", "reciprocal")
 
 
 class Rule(NamedTuple):
@@ -41,13 +43,6 @@ class _Layer:
     shift: Any
 
 
-class _Curve(NamedTuple):
-    """A function that is not linear, and its number among those of the pass."""
-
-    name: str
-    number: int
-
-
 class Shares(Tape):
     """One pass under LRP's rules.
 
@@ -57,6 +52,7 @@ class Shares(Tape):
     """
 
     method = "LRP"
+    plain = frozenset({functional.relu, Tensor.clone, Tensor.flatten, Tensor.gather})
     native = LINEAR | {
         *("Relu", "Max", "MaxPool2DWithIndices", "MaxPool3DWithIndices"),
         *("AdaptiveMaxPool2D", "AdaptiveMaxPool3D", "MaxUnpool2D", "MaxUnpool3D"),
@@ -65,31 +61,35 @@ class Shares(Tape):
     def __init__(self, choose: Callable[[str, bool], Rule], skipped: int | None) -> None:
         super().__init__()
         self._choose, self._skipped, self._curves = choose, skipped, 0
+        self._last = "linear"
         self._boxed: list[tuple[_Layer, Tensor]] = []
 
-    def audit(self, scores: Tensor) -> None:
+    def audit(self, scores: Tensor) -> list[str]:
         """Also refuse weights that pass for live, and so would take a share."""
-        super().audit(scores)
-        if sum(hasattr(node, "variable") for node in upstream(scores)) > 1:
+        names = super().audit(scores)
+        if names.count("AccumulateGrad") > 1:
             raise ModelError(
                 "The model uses a tensor that was computed from weights before it ran, and that "
                 "still requires gradients. Detach that tensor."
             )
+        return names
 
     def last_squashing(self, scores: Tensor) -> int | None:
         """The number of the sigmoid or softmax that the scores come straight from, if any."""
-        curve = self._source(scores, RESHAPING)
+        curve = self.source(scores, RESHAPING)
         return curve.number if curve and curve.name in _SQUASHING else None
 
     def relevance(self, scores: Tensor, points: Tensor, bounds: tuple[Tensor, ...]) -> Tensor:
         """The scores, shared among the cells of the points. The box rule uses the bounds."""
+        # The rules drop what they cannot divide, so a score that is not finite has to show here.
+        broken = (scores.detach() * 0).view(-1, *[1] * (points.ndim - 1))
         (rates,) = torch.autograd.grad(
-            scores.sum(), points, retain_graph=bool(bounds), materialize_grads=True
+            scores.sum(), points, retain_graph=bool(bounds), allow_unused=True
         )
-        found = points.detach() * rates
+        found = broken if rates is None else torch.addcmul(broken, points.detach(), rates)
         for layer, relevance in self._boxed:
-            found += _box(layer, relevance, points, bounds)
-        return found
+            found = found + _box(layer, relevance, points, bounds)
+        return found.expand_as(points)
 
     def cellwise(self, name: str, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor | None:
         """A cell keeps its relevance."""
@@ -110,7 +110,7 @@ class Shares(Tape):
 
     def product(self, function: Pair, left: Tensor, right: Tensor) -> Tensor:
         """A signal takes all and its gate nothing (Arras et al. 2017); equals take half each."""
-        curves = (self._source(own, LINEAR) for own in (left, right))
+        curves = (self.source(own, LINEAR) for own in (left, right))
         is_left_gate, is_right_gate = (own is not None and own.name in _GATES for own in curves)
         left, right = left.clone(), right.clone()
         if is_left_gate == is_right_gate:
@@ -120,7 +120,7 @@ class Shares(Tape):
     def weighted(self, call: Call, function: Pair, x: Tensor, weight: Tensor, bias: Any) -> Tensor:
         """The rule that was chosen for this layer."""
         is_first = not any(isinstance(self.marks.get(node), _Layer) for node in upstream(x))
-        rule = self._choose(call.name, is_first)
+        rule, self._last = self._choose(call.name, is_first), call.name
         if rule.name == "epsilon":
             return self._layer_output(_Layer(rule, function, x, weight, call(x), 1, bias))
         output = call(x.detach())
@@ -136,8 +136,8 @@ class Shares(Tape):
         return self._layer_output(replace(layer, output=output, **folded))
 
     def sum(self, left: Tensor, right: Tensor, factor: float) -> Tensor | None:
-        """A residual connection is a layer with weights of one."""
-        rule = self._choose("add", False)
+        """A residual connection is a layer with weights of one, of the kind of the last."""
+        rule = self._choose(self._last, False)
         if rule.name == "epsilon":
             return None
         terms = (left.detach(), right.detach() * factor)
@@ -172,20 +172,8 @@ class Shares(Tape):
         if self._curves == self._skipped:
             return x.clone()
         answer = ruled(output, (x,), backward)
-        self.marks[answer.grad_fn] = _Curve(name, self._curves)
+        self.marks[answer.grad_fn] = Curve(name, self._curves)
         return answer
-
-    def _source(self, tensor: Tensor, through: frozenset[str]) -> _Curve | None:
-        """The curve that a tensor comes from by a chain of these operations, without a fork."""
-        node: Any = tensor.grad_fn
-        while node is not None and node not in self.marks:
-            before = [own for own, _ in node.next_functions if own is not None]
-            name = node_name(type(node).__name__)
-            if name in ("Overwrite", "Copy"):
-                before = before[-1:]
-            node = before[0] if len(before) == 1 and name in through else None
-        found = self.marks.get(node)
-        return found if isinstance(found, _Curve) else None
 
 
 def _ratio(numerator: Tensor, denominator: Tensor) -> Tensor:
@@ -234,7 +222,7 @@ def _spread(layer: _Layer, relevance: Tensor, parts: dict[int, Tensor]) -> list[
     a pass forth and back; after a ReLU and before another, there is one.
     """
     is_gamma, gamma = layer.rule.name == "gamma", layer.rule.constant
-    scale = torch.as_tensor(layer.scale).to(relevance)
+    scale = torch.as_tensor(layer.scale, dtype=relevance.dtype, device=relevance.device)
     is_scaled = isinstance(layer.scale, Tensor) or layer.scale != 1
     shift, sides = layer.shift, scale
     if is_gamma:
@@ -256,7 +244,7 @@ def _spread(layer: _Layer, relevance: Tensor, parts: dict[int, Tensor]) -> list[
         totals = totals * scale if is_scaled else totals
     denominator = totals.detach()
     if is_gamma and (isinstance(shift, Tensor) or shift):
-        shift = torch.as_tensor(shift).to(relevance)
+        shift = torch.as_tensor(shift, dtype=relevance.dtype, device=relevance.device)
         if is_one_sided and not is_scaled:
             denominator = denominator + (shift + gamma * shift.clamp(min=0))
         else:

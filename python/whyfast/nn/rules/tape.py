@@ -8,11 +8,13 @@ neither, so that no operation falls back to its gradient unnoticed.
 A tensor is *live* if it depends on the explained point, which is to say that it requires gradients.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from types import FunctionType
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -22,13 +24,13 @@ from torch.overrides import TorchFunctionMode
 from whyfast.errors import ModelError
 from whyfast.modules import module_of
 from whyfast.nn.rules.compounds import COMPOUNDS, is_live
+from whyfast.nn.rules.graph import has_one_factor, overwrite, upstream
 from whyfast.nn.rules.vocabulary import KINDS, LINEAR, OPENED, PRODUCTS, node_name, plain_name
-
-Backward: TypeAlias = Callable[[Tensor], Sequence[Tensor | None]]
-"""From what arrives at an operation's output, what goes on to each of its live operands."""
 
 Pair: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 
+_QUERIES = {Tensor.shape.__get__, Tensor.ndim.__get__, Tensor.__len__, Tensor.size, Tensor.dim}  # type: ignore[attr-defined]
+_CLOSED = (torch.jit.ScriptModule, torch.jit.ScriptFunction)
 _OPERANDS = (("input",), ("other", "weight", "mat2", "exponent"))
 
 
@@ -46,17 +48,28 @@ class Call:
         return self.function(*first, *self.args[len(first) :], **self.kwargs)
 
 
+class Curve(NamedTuple):
+    """A function that is not linear, and its number among those of the pass."""
+
+    name: str
+    number: int
+
+
 class Tape(TorchFunctionMode):
     """One forward pass under a method's rules.
 
     Each kind of operation has a method, which returns its answer, or None to leave it to autograd.
 
     Attributes:
+        method: The method's name.
+        native: The nodes of the graph whose gradient is their rule.
+        plain: A short cut: frequent functions that need no rule while only their input is live.
         marks: What the rules have noted of some nodes of the graph.
     """
 
     method: ClassVar[str]
     native: ClassVar[frozenset[str]] = LINEAR
+    plain: ClassVar[frozenset[Any]]
 
     def __init__(self) -> None:
         self.marks: dict[Any, Any] = {}
@@ -66,10 +79,13 @@ class Tape(TorchFunctionMode):
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         """Run one of the model's operations."""
+        if function in _QUERIES:
+            return function(*args, **(kwargs or {}))
         live: list[Tensor] = []
         args = _frozen(args, live)
-        kwargs = {key: _frozen(own, live) for key, own in kwargs.items()} if kwargs else {}
-        if live and torch.is_grad_enabled():
+        kwargs = dict(zip(kwargs, _frozen(kwargs.values(), live), strict=True)) if kwargs else {}
+        is_plain = function in self.plain and len(live) == 1 and args and live[0] is args[0]
+        if live and not is_plain and torch.is_grad_enabled():
             answer = self._run(function, args, kwargs)
         else:
             answer = function(*args, **kwargs)
@@ -82,12 +98,27 @@ class Tape(TorchFunctionMode):
         """Whether a tensor depends on the point without being live, as `x > 0` does."""
         return id(operand) in self._derived
 
-    def audit(self, scores: Tensor) -> None:
-        """Refuse the first operation on the way to the scores that has no rule."""
+    def audit(self, scores: Tensor) -> list[str]:
+        """The operations on the way to the scores. The first without a rule is refused."""
+        names = []
         for node in upstream(scores):
             name = node_name(type(node).__name__)
-            if name not in self.native or (name in PRODUCTS and not _has_one_factor(name, node)):
+            if name not in self.native or (name in PRODUCTS and not has_one_factor(name, node)):
                 raise self.refusal(name)
+            names.append(name)
+        return names
+
+    def source(self, tensor: Tensor, through: frozenset[str]) -> Curve | None:
+        """The curve that a tensor comes from by a chain of these operations, without a fork."""
+        node: Any = tensor.grad_fn
+        while node is not None and node not in self.marks:
+            before = [own for own, _ in node.next_functions if own is not None]
+            name = node_name(type(node).__name__)
+            if name in ("Overwrite", "Copy"):
+                before = before[-1:]
+            node = before[0] if len(before) == 1 and name in through else None
+        found = self.marks.get(node)
+        return found if isinstance(found, Curve) else None
 
     def refusal(self, operation: str) -> ModelError:
         """The error for an operation without a rule."""
@@ -97,7 +128,7 @@ class Tape(TorchFunctionMode):
         )
 
     def cellwise(self, name: str, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor | None:
-        """A function of each cell alone."""
+        """A function of each cell alone. Every negative power is named "reciprocal"."""
         raise NotImplementedError
 
     def product(self, function: Pair, left: Tensor, right: Tensor) -> Tensor | None:
@@ -164,7 +195,7 @@ class Tape(TorchFunctionMode):
     def _overwritten(self, tensor: Tensor, answer: Tensor) -> Tensor:
         if tensor._base is not None:
             return tensor.copy_(answer)
-        _Overwrite.apply(tensor, answer)  # type: ignore[no-untyped-call]
+        overwrite(tensor, answer)
         if answer.grad_fn in self.marks:
             self.marks[tensor.grad_fn] = self.marks[answer.grad_fn]
         return tensor
@@ -174,8 +205,11 @@ class Tape(TorchFunctionMode):
         if not is_live(x) or any(map(is_live, others)):
             return None
         if call.name != "prelu" and (tensors := [own for own in others if isinstance(own, Tensor)]):
-            x = torch.broadcast_tensors(x, *tensors)[0]  # type: ignore[no-untyped-call]
-        return self.cellwise(call.name, call, x)
+            x = torch.broadcast_tensors(x, *tensors)[0]
+        is_divisor = call.name == "pow" and isinstance(others[0], float | int) and others[0] < 0
+        return self.cellwise(
+            "reciprocal" if is_divisor or call.name == "rsqrt" else call.name, call, x
+        )
 
     def _softmax(self, call: Call) -> Tensor | None:
         given = dict(zip(("x", "dim", "dtype"), call.args, strict=False)) | call.kwargs
@@ -213,9 +247,9 @@ class Tape(TorchFunctionMode):
             return None
         if not is_live(chosen):
             mask, chosen, other = ~mask, other, chosen
-        mask, chosen = torch.broadcast_tensors(mask, chosen)  # type: ignore[no-untyped-call]
+        mask, chosen = torch.broadcast_tensors(mask, chosen)
         if is_live(other):
-            return other + self.masked(lambda x: torch.where(mask, x, 0), chosen - other)  # type: ignore[no-any-return]
+            return other + self.masked(lambda x: torch.where(mask, x, 0), chosen - other)
         return self.masked(lambda x: torch.where(mask, x, other), chosen)
 
     def _contract(self, call: Call) -> Tensor | None:
@@ -241,14 +275,14 @@ class Tape(TorchFunctionMode):
         bias = rest[0] if rest else options.pop("bias", None)
 
         def unbiased(x: Tensor, weight: Tensor) -> Tensor:
-            return call.function(x, weight, None, *rest[1:], **options)  # type: ignore[no-any-return]
+            return call.function(x, weight, None, *rest[1:], **options)
 
         shift = 0 if bias is None else bias.view(-1, *[1] * (weight.ndim - 2))
         if not is_live(weight) and not is_live(bias):
             return self.weighted(call, unbiased, x, weight, shift)
         plain = Call(call.name, unbiased, (x, weight), {})
         answer = self._contract(plain) if is_live(x) or is_live(weight) else None
-        return (plain() if answer is None else answer) + shift  # type: ignore[no-any-return]
+        return (plain() if answer is None else answer) + shift
 
     def _batch_norm(self, call: Call) -> Tensor | None:
         x, weight, bias, mean, variance, is_training, _, epsilon, *_ = call.args
@@ -276,85 +310,33 @@ class Tape(TorchFunctionMode):
         given = dict(zip(("x", "dim", "keepdim"), call.args, strict=False)) | call.kwargs
         dim, keeps = given.get("dim", given.get("axis")), given.get("keepdim", False)
         found = self.largest(given["x"].movedim(dim, -1), lambda x: x.max(-1, keepdim=True), 1)
-        each = [own.movedim(-1, dim) if keeps else own.squeeze(-1) for own in found]
-        return torch.return_types.max(each)
+        values, places = (own.movedim(-1, dim) if keeps else own.squeeze(-1) for own in found)
+        return torch.return_types.max((values, places))
 
 
-class _Ruled(torch.autograd.Function):
-    """A value that is already computed, joined to its operands by a rule."""
-
-    @staticmethod
-    def forward(context: Any, made: tuple[Tensor, Backward], *_: Tensor) -> Tensor:
-        context.set_materialize_grads(False)
-        value, context.rule = made
-        return value.detach()
-
-    @staticmethod
-    def backward(context: Any, arriving: Tensor | None) -> Any:
-        if arriving is None:
-            return (None,) * len(context.needs_input_grad)
-        return None, *context.rule(arriving)
-
-
-class _Overwrite(torch.autograd.Function):
-    """`copy_`, without the pass of zeros that it sends back to the old value."""
-
-    @staticmethod
-    def forward(context: Any, old: Tensor, new: Tensor) -> Tensor:
-        context.set_materialize_grads(False)
-        context.mark_dirty(old.copy_(new))
-        return old
-
-    @staticmethod
-    def backward(context: Any, arriving: Tensor | None) -> Any:
-        return None, arriving
-
-
-def ruled(value: Tensor, operands: Sequence[Tensor], backward: Backward) -> Tensor:
-    """`value` as a live tensor, whose backward pass is `backward`. The model may write to it."""
-    return _Ruled.apply((value, backward), *operands)  # type: ignore[no-any-return,no-untyped-call]
-
-
-def upstream(tensor: Tensor) -> Iterator[Any]:
-    """The nodes of the graph that lead to a tensor, the nearest first."""
-    nodes = [tensor.grad_fn] if tensor.grad_fn is not None else []
-    seen = set(nodes)
-    for node in nodes:
-        yield node
-        for before, _ in node.next_functions:
-            if before is not None and before not in seen:
-                seen.add(before)
-                nodes.append(before)
-
-
-def tracked(points: Tensor) -> Tensor:
-    """Points as a live tensor. It is not a leaf, since a tape takes leaves for weights."""
-    return (points.clone() if points.is_inference() else points.detach()).requires_grad_()[...]
-
-
-def check_readable(model: Any) -> None:
-    """Refuse a model whose operations do not pass through Python."""
+def eagerly(model: Any) -> AbstractContextManager[Any]:
+    """A context in which a model's operations pass through Python, even if it is compiled."""
     module = module_of(model)
-    parts = [model] if module is None else module.modules()
-    if any(isinstance(part, torch.jit.ScriptModule | torch.jit.ScriptFunction) for part in parts):
+    if any(isinstance(part, _CLOSED) for part in ([model] if module is None else module.modules())):
         raise ModelError("The operations of a TorchScript model are closed. Pass the original.")
+    # Nothing is compiled before the compiler is imported, which takes seconds.
+    if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
+        return torch.compiler.set_stance("force_eager")
+    return nullcontext()
 
 
-def _has_one_factor(name: str, node: Any) -> bool:
-    lives = [before is not None for before, _ in node.next_functions]
-    return sum(lives) == 1 and (name != "Div" or lives[0])
-
-
-def _frozen(argument: Any, live: list[Tensor]) -> Any:
-    """An argument with its weights detached. Its live tensors are added to `live`."""
-    if isinstance(argument, Tensor):
-        if argument.requires_grad:
-            if argument.is_leaf:
-                return argument.detach()
-            live.append(argument)
-    elif type(argument) in (tuple, list):
-        return type(argument)([_frozen(own, live) for own in argument])
-    return argument
+def _frozen(arguments: Iterable[Any], live: list[Tensor]) -> tuple[Any, ...]:
+    """Arguments with their weights detached. Their live tensors are added to `live`."""
+    found = list(arguments)
+    for at, own in enumerate(found):
+        if isinstance(own, Tensor) and own.requires_grad:
+            if own.is_leaf:
+                found[at] = own.detach()
+            else:
+                live.append(own)
+        elif type(own) in (tuple, list):
+            found[at] = type(own)(_frozen(own, live))
+    return tuple(found)
 
 
 def _swapped(call: Call) -> Call:

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import whyfast as wf
 from whyfast.compat.refusal import UnsupportedError, refuse
 from whyfast.compat.shap._explanation import Explanation
 from whyfast.compat.shap.explainers._explainer import Explainer
+from whyfast.errors import ModelError
 from whyfast.modules import module_of
 from whyfast.options import between, checked_seed, whole
 from whyfast.typing import Floats
@@ -72,12 +72,11 @@ class DeepExplainer(_TorchExplainer):
         check_additivity: bool = True,
     ) -> Any:
         """Values (n, ..., outputs), in a list for several inputs; then any ranks, (n, k)."""
-        from whyfast.nn.question import asking
         from whyfast.nn.rules.differences import Differences
 
         network, x = self._network, self._network.joined(X)
         targets = network.targets(x, len(self.expected_value), ranked_outputs, output_rank_order)
-        with asking("DeepExplainer", network, x, target=0, layer=network.tap) as question:
+        with network.asked("DeepExplainer", x) as question:
             differences = Differences(question, network.background, targets)
             found = differences.summed(check=check_additivity)
         parts = network.parts(found.movedim(1, -1).double().numpy())
@@ -126,8 +125,7 @@ class GradientExplainer(_TorchExplainer):
         targets = network.targets(x, len(self.expected_value), ranked_outputs, output_rank_order)
         samples, seed = whole("nsamples", nsamples), checked_seed(rseed or 0)
         estimate = self._smoothed if self.local_smoothing and len(x) else self._estimated
-        found = zip(*(estimate(x, own, samples, seed) for own in targets.T), strict=True)
-        values, variances = (network.parts(np.stack(own, axis=-1)) for own in found)
+        values, variances = map(network.parts, estimate(x, targets, samples, seed))
         answer: list[Any] = [values if len(values) > 1 else values[0]]
         if return_variances:
             each = [[own[..., at] for own in variances] for at in range(targets.shape[1])]
@@ -137,29 +135,29 @@ class GradientExplainer(_TorchExplainer):
         return tuple(answer) if len(answer) > 1 else answer[0]
 
     def _estimated(
-        self, x: "Tensor", target: "Tensor", samples: int, seed: int
+        self, x: "Tensor", targets: "Tensor", samples: int, seed: int
     ) -> tuple[Floats, Floats]:
-        """The values for one output of each input, and their variances."""
-        found = wf.nn.expected_gradients(
-            self._network,
-            x,
-            background=self._network.background,
-            target=target,
-            samples=samples,
-            layer=self._network.tap,
-            seed=seed,
-            batch_size=self.batch_size,
-        )
-        return found.values, found.standard_errors**2
+        """The (n, ..., k) values of the one tensor, and their variances."""
+        from whyfast.nn.paths import mean_slopes
+
+        with self._network.asked("GradientExplainer", x, self.batch_size) as question:
+            targets = targets.to(question.targets)
+            found = mean_slopes(question, self._network.background, targets, samples, seed)
+        values, errors = (own.movedim(1, -1).double().numpy() for own in found)
+        if not np.isfinite(values).all():
+            raise ModelError("X, data, the model's output and its gradient must be finite.")
+        return values, errors**2
 
     def _smoothed(
-        self, x: "Tensor", target: "Tensor", samples: int, seed: int
+        self, x: "Tensor", targets: "Tensor", samples: int, seed: int
     ) -> tuple[Floats, Floats]:
         """The same, from one sample for each of an input's noisy copies."""
         generator, means, variances = np.random.default_rng(seed), [], []
-        for own, output in zip(x, target, strict=True):
+        for own, outputs in zip(x, targets, strict=True):
             noise = generator.normal(0, self.local_smoothing, (samples, *own.shape))
-            values = self._estimated(own + own.new_tensor(noise), output, 1, seed)[0]
+            values = self._estimated(
+                own + own.new_tensor(noise), outputs.expand(samples, -1), 1, seed
+            )[0]
             means.append(values.mean(axis=0))
             variances.append(values.var(axis=0) / samples)
         return np.stack(means), np.stack(variances)

@@ -1,5 +1,6 @@
 """shap's forms of a torch model, as a module of one tensor that `whyfast.nn` can explain."""
 
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from whyfast.errors import InputError, InputTypeError
 from whyfast.nn.inputs import Inputs
 from whyfast.nn.layers import Layer
 from whyfast.nn.network import opened
+from whyfast.nn.question import Question, asking
 from whyfast.options import one_of, whole
 from whyfast.typing import Floats
 
@@ -56,6 +58,12 @@ class Network(nn.Module):
             return self.model(*_apart(x, self._shapes))
         with self._layer.module.register_forward_pre_hook(self._through_tap):
             return self.model(*_apart(x, self._shapes))
+
+    def asked(
+        self, title: str, x: Tensor, batch_size: int | None = None
+    ) -> AbstractContextManager[Question]:
+        """The network, opened for an attribution of it."""
+        return asking(title, self, x, target=0, layer=self.tap, batch_size=batch_size)
 
     def outputs(self, x: Tensor) -> Tensor:
         """The (n, k) answers to it."""
@@ -119,5 +127,5 @@ def _side_by_side(tensors: list[Tensor]) -> Tensor:
 def _apart(x: Tensor, shapes: list[torch.Size]) -> list[Tensor]:
     if len(shapes) == 1:
         return [x]
-    each = zip(x.split([shape.numel() for shape in shapes], dim=1), shapes, strict=True)  # type: ignore[no-untyped-call]
+    each = zip(x.split([shape.numel() for shape in shapes], dim=1), shapes, strict=True)
     return [own.clone().reshape(len(x), *shape) for own, shape in each]
