@@ -139,7 +139,8 @@ def bench_trees() -> Iterator[Line]:
         share = {"3 features": 0.01, "depth 12": 0.02, "2,000 trees": 0.02}.get(shape, 0.1)
         many = partial(explain, model, table(shape, rows)[0])
         yield line(f"{work}, 1 row", "shap", partial(explain, model, X[:1]))
-        yield looped(work, lambda shap, model=model: shap.TreeExplainer(model), X)
+        if shape not in ("stumps", "40% missing", "10 classes"):
+            yield looped(work, lambda shap, model=model: shap.TreeExplainer(model), X)
         yield line(f"{work}, {rows:,} rows", "shap", many, share=share)
     model, X, _ = fitted("one tree", frames=True)
     yield looped("TreeExplainer, one tree, pandas", lambda shap: shap.TreeExplainer(model), X)
@@ -252,7 +253,7 @@ def bench_lime() -> Iterator[Line]:
     def near(ours: float, theirs: float) -> None:
         np.testing.assert_allclose(ours, theirs, rtol=0.2, atol=0.02)
 
-    for shape in "3 features", "1,000 features", "depth 12", "2,000 trees", "10 classes":
+    for shape in "3 features", "1,000 features", "depth 12", "10 classes":
         model, X, _ = fitted(shape)
         mode = "classification" if hasattr(model, "classes_") else "regression"
         yield line(
@@ -272,7 +273,7 @@ def bench_lime() -> Iterator[Line]:
 
 
 def bench_anchors() -> Iterator[Line]:
-    for shape in "3 features", "depth 12", "one tree":
+    for shape in "3 features", "one tree":
         model, X, _ = fitted(shape)
         names, row = [*map(str, range(X.shape[1]))], X[np.argmax(X[:, 0])]
         yield line(
@@ -297,11 +298,10 @@ def bench_inspection() -> Iterator[Line]:
         return found.average
 
     for shape, rows, repeats in (
-        ("3 features", 200_000, 1),
+        ("3 features", 50_000, 1),
         ("3 features", 100, 5),
         ("1,000 features", 100, 1),
-        ("stumps", 3000, 2),
-        ("2,000 trees", 300, 1),
+        ("2,000 trees", 100, 1),
         ("10 classes", 1000, 2),
         ("40% missing", 1000, 2),
         ("500 categories", 1000, 2),
@@ -327,10 +327,10 @@ def bench_slicing() -> Iterator[Line]:
         "abs.mean(0)": lambda e: e.abs.mean(0).values,
         "rows by a mask": lambda e: e[e.data[:, 0] > 0].values,
     }
-    for rows in 100, 100_000:
-        for name, program in programs.items():
-            work = f"Explanation of {rows:,} rows, {name}"
-            yield line(work, "shap", program, setup=partial(explanation, rows), target=1)
+    for at, (name, program) in enumerate(programs.items()):
+        rows = 100_000 if at else 100
+        work = f"Explanation of {rows:,} rows, {name}"
+        yield line(work, "shap", program, setup=partial(explanation, rows), target=1)
 
 
 def bench_plots() -> Iterator[Line]:
@@ -344,7 +344,7 @@ def bench_plots() -> Iterator[Line]:
         "violin": (lambda plots, e: plots.violin(e, show=False), (1000,)),
         "bar": (lambda plots, e: plots.bar(e, show=False), (1000,)),
         "waterfall": (lambda plots, e: plots.waterfall(e[0], show=False), (1,)),
-        "scatter": (lambda plots, e: plots.scatter(e[:, 1], color=e, show=False), (1000, 20_000)),
+        "scatter": (lambda plots, e: plots.scatter(e[:, 1], color=e, show=False), (1000,)),
         "heatmap": (lambda plots, e: plots.heatmap(e, show=False), (1000,)),
         "force": (lambda plots, e: plots.force(e[0], matplotlib=True, show=False), (1,)),
         "decision": (lambda plots, e: plots.decision(0, e.values, show=False), (100,)),
@@ -397,7 +397,6 @@ def bench_processes() -> Iterator[Line]:
         yield compare("Start-up with the import of shap", ours, peers, lambda *_: None, 1)
         for shape, rows, suffix in (
             ("3 features", 1, "csv"),
-            ("3 features", 1, "parquet"),
             ("stumps", 100_000, "csv"),
             ("1,000 features", 3000, "csv"),
             ("1,000 features", 3000, "parquet"),

@@ -107,6 +107,9 @@ class Inputs:
     def frame(self, columns: Sequence[Any]) -> Any:
         """The same as the model's frame."""
         typed = self.typed(columns, Spelling())
+        if all(own.dtype == pa.float64() and not own.is_category for own in self._inputs):
+            # One block, which pandas and the core both take whole.
+            return pd.DataFrame(np.stack(typed).T, columns=self.names, copy=False)
         return pd.DataFrame(
             {own.name: _series(own, cells) for own, cells in zip(self._inputs, typed, strict=True)},
             copy=False,

@@ -15,6 +15,9 @@ from whyfast.errors import InputError
 
 _BATCH_CELLS = 2**20
 
+_HELD_CELLS = 2**22
+"""A job passes over its rows three times, so files of up to so many cells in all are read once."""
+
 
 class Part(NamedTuple):
     """Consecutive rows: their number among the parts, the kept columns and the model's."""
@@ -51,7 +54,9 @@ class Source:
         self._names = list(names or feature_names(first.header, keep))
         if not self._names:
             raise InputError(f"{first.path} has no columns besides those that are kept.")
-        kept, features = next(self._batches(first))
+        self._held: dict[Path, list[tuple[Any, ...]]] = {}
+        self._room = _HELD_CELLS
+        self._head = kept, features = next(self._batches(first))
         self._kept_types = [cells.type for cells in kept]
         sample = pa.table(features, names=self._names)
         self.inputs = inputs or Inputs(model, self._names, sample, first.spelling)
@@ -95,7 +100,7 @@ class Source:
 
     def _surveyed(self, file: File) -> int:
         if file.rows is not None:
-            kept, features = next(self._batches(file))
+            kept, features = self._head if file is self.files[0] else next(self._batches(file))
             same_types = [cells.type for cells in kept] == self._kept_types
             if same_types and self.inputs.always_takes(features):
                 return file.rows
@@ -112,6 +117,20 @@ class Source:
             raise unreadable(file.path, error) from error
 
     def _typed(self, file: File) -> Iterator[tuple[Any, ...]]:
+        """The same as two tables in the job's types."""
+        if file.path in self._held:
+            yield from self._held[file.path]
+            return
+        runs: list[tuple[Any, ...]] = []
+        cells = 0
+        for kept, features in self._converted(file):
+            cells += len(features) * (kept.num_columns + features.num_columns)
+            runs = [*runs, (kept, features)] if cells <= self._room else []
+            yield kept, features
+        if runs:
+            self._held[file.path], self._room = runs, self._room - cells
+
+    def _converted(self, file: File) -> Iterator[tuple[Any, ...]]:
         first = 0
         for kept, features in self._batches(file):
             for name, cells, dtype in zip(self.keep, kept, self._kept_types, strict=True):
