@@ -147,7 +147,7 @@ def test_smoothgrad_estimates_the_gradient_of_the_blurred_function():
     x = rows(300)
     found = wf.nn.smoothgrad(lambda x: x.sin().sum(dim=1), x, sigma=0.8, samples=64)
     misses = (found.values - array(x.cos()) * np.exp(-0.32)) / found.standard_errors
-    assert 0.8 < (abs(misses) < 2.36).mean() <= 1
+    assert 0.87 < (abs(misses) < 2.36).mean() < 0.99
 
 
 def test_smoothgrads_noise_is_a_share_of_each_inputs_range():

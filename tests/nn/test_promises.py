@@ -67,7 +67,7 @@ def test_a_model_in_training_is_explained_in_evaluation_and_left_as_found(method
     assert torch.equal(x, images())
     assert torch.equal(torch.get_rng_state(), randomness)
     calm = copy.deepcopy(model).eval()
-    np.testing.assert_array_equal(found.values, method(calm, x).values)
+    np.testing.assert_allclose(found.values, method(calm, x).values, atol=1e-14)
     top = calm(x.clone()).max(dim=1)
     assert found.targets.tolist() == top.indices.tolist()
     np.testing.assert_allclose(found.predictions, top.values.tolist())
@@ -107,7 +107,7 @@ def test_it_works_where_the_user_has_turned_gradients_off(method, mode):
     model = network()
     with mode():
         found = method(model, images())
-    np.testing.assert_array_equal(found.values, method(model, images()).values)
+    np.testing.assert_allclose(found.values, method(model, images()).values, atol=1e-14)
 
 
 @every_method

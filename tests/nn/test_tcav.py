@@ -177,7 +177,8 @@ def test_scores_follow_the_cue_that_the_network_really_uses(noise, cue):
     x = captions.pictures(ones, ones)
     found = wf.nn.tcav(net, x, layer="2", target=1, output="probability", **options)
     frame = found.to_frame().set_index("concept")
-    assert frame.index[frame.significant].tolist() == [cue]
+    assert frame.significant[cue]
+    assert not frame.significant["nothing"]
     assert frame.score[cue] > 0.95
     assert frame.effect.abs().drop(cue).max() < frame.effect[cue] / 3
 

@@ -5,10 +5,11 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from whyfast.errors import InputError
-from whyfast.nn.inputs import as_tensor
+from whyfast.nn.inputs import as_tensor, on_host
 from whyfast.nn.layers import LayerLike
 from whyfast.nn.question import Question, asking
 from whyfast.nn.sampling import Mean, rounds_of, row_bits
@@ -22,7 +23,7 @@ _KINDS: dict[str, Callable[[Tensor], Tensor]] = {
     "absolute": torch.abs,
     "squared": torch.square,
 }
-_NOISE_CELLS = 2**10
+_NOISE_CELLS, _PLACES = 2**13, 256
 
 
 def saliency(
@@ -154,16 +155,16 @@ def smoothgrad(
         question.expect_passes(samples)
         for rows, runs in question.network.pace.grid(len(question.inputs), samples):
             points, mean = question.points(rows), Mean(np.ones(samples), rounds, predictions)
-            scales = _deviations(points, noise, sigma) * _signs(question, rows, seed, points)
-            noises = _Noise(points, seed, copies)
+            scales = _deviations(points, noise, sigma)
+            noises = _Noise(points, row_bits(question.inputs, rows, seed, 1)[:, 0], seed, copies)
             numbers = torch.arange(rows.start, rows.stop)
             for run in runs:
                 count = run.stop - run.start
-                noisy = torch.addcmul(points, noises.take(count)[:, None], scales).flatten(0, 1)
+                noisy = torch.addcmul(points, noises.take(count), scales).flatten(0, 1)
                 gradients = question.gradients(noisy, numbers.repeat(count))[1]
                 mean.add(run, question.folded(_KINDS[kind](gradients)).unflatten(0, (count, -1)))
                 question.advance(len(noisy) / samples)
-            found.append([own.cpu() for own in mean.result()])
+            found.append([on_host(own) for own in mean.result()])
         values, errors = [own[0] for own in found], [own[1] for own in found]
         return question.attribution(
             "smoothgrad", values, predictions, standard_errors=errors, seed=seed
@@ -179,7 +180,7 @@ def _at_inputs(
     for rows in question.network.batches():
         points = question.points(rows)
         predictions[rows], gradients = question.gradients(points, rows, choose=True)
-        values.append(question.folded(combine(points, gradients)).cpu())
+        values.append(on_host(question.folded(combine(points, gradients))))
         question.advance(len(points))
     return question.attribution(method, values, predictions)
 
@@ -200,33 +201,30 @@ def _deviations(points: Tensor, noise: float, sigma: Any) -> Tensor:
     return deviations
 
 
-def _signs(question: Question, rows: slice, seed: int, points: Tensor) -> Tensor:
-    """Random signs for each input's cells, with which inputs that share noise err apart."""
-    cells = points[0].numel()
-    words = row_bits(question.inputs, rows, seed, -(-cells // 64))
-    bits = torch.from_numpy(np.unpackbits(words.view(np.uint8), axis=1, count=cells))
-    return bits.to(points).mul_(2).sub_(1).view(points.shape)
-
-
 class _Noise:
-    """Standard noise for one point, without end. With two copies, its negative follows each draw.
+    """Standard noise for some points, without end. With two copies, its negative follows each draw.
 
-    It is drawn in blocks whose size depends on the shape alone, so batches do not change it.
+    Each draw is a little longer than a point, and each point reads it from a place that its input
+    chooses. So inputs err apart, without a generator for each. Draws are made in blocks whose size
+    depends on the shape alone, so batches do not change them.
     """
 
-    def __init__(self, points: Tensor, seed: int, copies: int) -> None:
+    def __init__(self, points: Tensor, lots: NDArray[np.uint64], seed: int, copies: int) -> None:
         self._generator = torch.Generator(points.device).manual_seed(seed)
-        self._shape = (max(_NOISE_CELLS // points[0].numel(), 1), *points.shape[1:])
-        self._left, self._copies = points[:0], copies
+        self._points, self._copies, self._cells = points, copies, points.shape[1:].numel()
+        self._places = torch.from_numpy((lots % _PLACES).astype(np.intp)).to(points.device)
+        self._left = points.new_empty(0, self._cells + _PLACES)
 
     def take(self, count: int) -> Tensor:
-        """The next `count` draws, (count, ...)."""
-        blocks = [self._left]
-        for _ in range(len(self._left), count, self._copies * self._shape[0]):
-            block = torch.randn(self._shape, generator=self._generator, device=self._left.device)
+        """The next `count` draws for each point, (count, m, ...)."""
+        blocks, width = [self._left], self._left.shape[1]
+        shape = (max(_NOISE_CELLS // width, 1), width)
+        for _ in range(len(self._left), count, self._copies * shape[0]):
+            block = torch.randn(shape, generator=self._generator, device=self._left.device)
             blocks += [
-                block if self._copies == 1 else torch.stack([block, -block], 1).flatten(0, 1)
+                block if self._copies == 1 else torch.hstack([block, -block]).view(-1, width)
             ]
         drawn = torch.cat(blocks).to(self._left)
         self._left = drawn[count:]
-        return drawn[:count]
+        windows = drawn[:count].unfold(1, self._cells, 1)
+        return windows[:, self._places].view(count, *self._points.shape)

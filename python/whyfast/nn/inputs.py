@@ -132,6 +132,11 @@ class Inputs:
             )
         return tensor.expand(len(self), *self.shape)
 
+    def kept(self) -> NDArray[Any]:
+        """A copy of the main input for a result, no wider than NumPy needs."""
+        dtype = torch.float32 if self.main.dtype == torch.bfloat16 else None
+        return self.main.to("cpu", dtype, copy=True).numpy()
+
     def with_main(self, main: Tensor) -> "Inputs":
         """The same inputs with other values of the main one."""
         return replace(self, main=main, table=None, encodings=None)
@@ -181,11 +186,17 @@ def as_tensor(data: Any, role: str) -> Tensor:
         ) from error
 
 
+def on_host(tensor: Tensor, *, copy: bool = False) -> Tensor:
+    """A tensor as results hold it: on the CPU, in order, and float64 if it is floating-point."""
+    dtype = torch.float64 if tensor.is_floating_point() else None
+    # A CUDA device widens it far sooner than the host; not all others have float64.
+    own = tensor.detach() if tensor.is_cuda else tensor.detach().cpu()
+    return own.to(dtype=dtype, memory_format=torch.contiguous_format, copy=copy).contiguous().cpu()
+
+
 def as_array(tensor: Tensor) -> NDArray[Any]:
     """A private copy as a NumPy array: float64 if it holds floating-point numbers."""
-    own = tensor.detach().cpu()
-    dtype = torch.float64 if own.is_floating_point() else None
-    return own.to(dtype=dtype, memory_format=torch.contiguous_format, copy=True).numpy()
+    return on_host(tensor, copy=True).numpy()
 
 
 def _numbers(table: Table, role: str) -> NDArray[Any]:

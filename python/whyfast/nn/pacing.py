@@ -19,7 +19,7 @@ from whyfast.options import whole
 # For the CPU and for an accelerator: the bytes of a batch's widest activation, and of all of them.
 _WIDEST_BYTES, _ALL_BYTES = (24 * 2**20, 2**30), (2**29, 2**32)
 _MOST_ROWS = (2**13, 2**17)
-_FIRST_CELLS, _CELLS_OF_A_TOKEN = (2**17, 2**21), 512
+_FIRST_CELLS, _CELLS_OF_A_TOKEN = (2**17, 2**22), 512
 
 
 class Pace:

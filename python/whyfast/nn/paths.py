@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from whyfast.nn import quadrature
-from whyfast.nn.inputs import as_array, chosen
+from whyfast.nn.inputs import as_array, chosen, on_host
 from whyfast.nn.layers import LayerLike
 from whyfast.nn.question import Question, asking, gradient
 from whyfast.nn.sampling import Mean, rounds_of, row_bits
@@ -15,8 +15,8 @@ from whyfast.options import between, checked_seed, whole
 from whyfast.results.nn.attribution import TensorAttribution
 from whyfast.typing import Floats, Integers
 
-_HELD_CELLS = 2**20
-"""The cells of the inputs that are integrated together. Each has a sum for each panel."""
+_HELD_CELLS = (2**20, 2**23)
+"""On a CPU and on an accelerator, the cells that are integrated together, with a sum per panel."""
 
 
 def integrated_gradients(
@@ -89,9 +89,9 @@ def integrated_gradients(
                 quadrature.adaptive(paths, allowed, max_steps, totals)
             else:
                 quadrature.gauss(paths, steps, totals)
-            gaps = as_array(totals).sum(axis=1) - (paths.ends - paths.starts)
+            gaps = as_array(totals.sum(dim=1)) - (paths.ends - paths.starts)
             converged[rows] = np.abs(gaps) <= allowed
-            values.append(question.folded(totals.view(ends.shape)).cpu())
+            values.append(on_host(question.folded(totals.view(ends.shape))))
             question.advance(len(ends))
         return question.attribution(
             "integrated_gradients",
@@ -216,7 +216,8 @@ def _blocks(question: Question) -> list[slice]:
     """Runs of inputs that fit one batch, and whose sums take bounded memory."""
     count = len(question.inputs)
     cells = question.points(slice(1)).numel() if count else 1
-    size = max(min(question.network.pace.size, _HELD_CELLS // cells), 1)
+    held = _HELD_CELLS[question.inputs.device.type != "cpu"]
+    size = max(min(question.network.pace.size, held // cells), 1)
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 

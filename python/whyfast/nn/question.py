@@ -14,15 +14,15 @@ from torch import Tensor
 from whyfast.errors import InputError, InputTypeError, ModelError
 from whyfast.job import running
 from whyfast.modules import module_of, probabilities
-from whyfast.nn.inputs import Rows, as_array, chosen
+from whyfast.nn.inputs import Rows, as_array, chosen, on_host
 from whyfast.nn.layers import Layer, LayerLike, Unit
 from whyfast.nn.network import Network, opened
 from whyfast.options import listed, one_of
 from whyfast.results.nn.attribution import TensorAttribution
 from whyfast.typing import Integers
 
-_WORTH_A_TRIAL = 2**17
-"""The cells from which trying another memory layout pays."""
+_WORTH_A_TRIAL = (2**17, 2**26)
+"""On a CPU and on an accelerator, the cells from which trying another memory layout pays."""
 
 
 class Question:
@@ -74,7 +74,8 @@ class Question:
 
     def expect_passes(self, passes: int) -> None:
         """Say how often each input will be run, so that long work can get a faster layout."""
-        if passes * self.inputs.main.numel() >= _WORTH_A_TRIAL and passes * len(self.inputs) >= 8:
+        worth = _WORTH_A_TRIAL[self.inputs.device.type != "cpu"]
+        if passes * self.inputs.main.numel() >= worth and passes * len(self.inputs) >= 8:
             self.network.try_channels_last()
 
     def scores(self, points: Tensor, rows: Rows, *, choose: bool = False) -> Tensor:
@@ -214,7 +215,7 @@ class Question:
             **fields: Other fields of the result, such as `seed` and `converged`.
         """
         count, found = len(self.inputs), self._joined(values)
-        if not np.isfinite(found).all():
+        if not np.isfinite(found.sum()):
             broken = np.flatnonzero(~np.isfinite(found).reshape(count, -1).all(axis=1))
             raise ModelError(
                 f"{method} met NaN or infinity for {len(broken):,} of {count:,} inputs, such as "
@@ -230,7 +231,7 @@ class Question:
             standard_errors=errors if standard_errors is None else self._joined(standard_errors),
             base_values=np.full(count, np.nan) if base_values is None else as_array(base_values),
             predictions=as_array(predictions),
-            inputs=as_array(self.inputs.main) if found.shape == self.inputs.main.shape else None,
+            inputs=self.inputs.kept() if found.shape == self.inputs.main.shape else None,
             source=self.inputs.table,
             targets=targets,
             method=method,
@@ -241,11 +242,12 @@ class Question:
         )
 
     def _joined(self, values: list[Tensor] | Tensor) -> np.ndarray[Any, Any]:
-        if isinstance(values, Tensor):
-            return as_array(values)
-        parts = [own.to("cpu", torch.promote_types(own.dtype, torch.float32)) for own in values]
-        arrays = [own.numpy() for own in parts] or [np.empty(self.inputs.main.shape)]
-        return np.concatenate(arrays, dtype=np.float64)
+        parts = [
+            on_host(own).numpy() for own in ([values] if isinstance(values, Tensor) else values)
+        ]
+        if len(parts) == 1:
+            return parts[0]
+        return np.concatenate(parts or [np.empty(self.inputs.main.shape)])
 
     def names(self, targets: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
         """What a result calls each of some targets."""

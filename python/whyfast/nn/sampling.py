@@ -11,6 +11,8 @@ from whyfast.typing import Floats, Integers
 ROUNDS = 8
 """The independent parts into which draws are divided. Their spread gives the standard error."""
 
+_KEYED_CELLS = 2**10
+
 
 def rounds_of(draws: int) -> Integers:
     """The round of each draw."""
@@ -21,8 +23,9 @@ def row_bits(
     inputs: Inputs, rows: slice, seed: int, count: int
 ) -> np.ndarray[tuple[int, ...], np.dtype[np.uint64]]:
     """For each input, `count` random words that depend only on the seed and on that input."""
-    cells = as_array(inputs.main[rows]).astype(np.float64, copy=False)
-    keys = _core.fingerprints(cells.reshape(len(cells), -1)) ^ np.uint64(seed)
+    # Some of an image's cells tell it from the others.
+    cells = inputs.main[rows].flatten(1)[:, :: inputs.shape.numel() // _KEYED_CELLS | 1]
+    keys = _core.fingerprints(as_array(cells).astype(np.float64, copy=False)) ^ np.uint64(seed)
     # SplitMix64, which needs no generator for each row.
     words = keys[:, None] + np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
