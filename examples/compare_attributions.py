@@ -72,7 +72,7 @@ def main() -> None:
         if name == "integrated gradients":
             save(check.plot(row=3)[0].figure, "sanity-check.png")
 
-    selector = wf.nn.l2x(model, known, patch=4, k=[2, 4, 6])
+    selector = wf.nn.l2x(model, known, patch=4, k=[4, 6, 8])
     print(selector)
     figure, grid = pyplot.subplots(1, 2, figsize=(8, 3.7), layout="constrained")
     for found, ax in zip((wf.nn.occlusion(model, x), selector(x)), grid, strict=True):

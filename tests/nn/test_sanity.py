@@ -52,6 +52,13 @@ def test_a_method_that_sees_only_the_first_layer_fails_and_noise_is_inconclusive
     assert noise.verdict == "inconclusive"
 
 
+def test_a_fixed_picture_that_takes_the_outputs_sign_fails():
+    def shared_out(model, x, target):
+        return x.abs() * model(x)[range(len(x)), target].view(-1, 1, 1, 1)
+
+    assert wf.nn.sanity_check(Shuffled(), torch.randn(9, 1, 8, 8), shared_out).verdict == "fails"
+
+
 def test_layers_stay_random_from_the_top_down_and_the_target_stays_fixed():
     model, x, calls = Shuffled(), torch.randn(6, 1, 8, 8), []
 

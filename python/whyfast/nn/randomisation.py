@@ -185,7 +185,7 @@ class _Comparison:
         if maps.shape != original.shape:
             raise InputError(f"method returned shape {original.shape}, and then {maps.shape}.")
         measures = [
-            rank_correlations(original, maps, self._counted),
+            rank_correlations(_upright(original), _upright(maps), self._counted),
             rank_correlations(np.abs(original), np.abs(maps), self._counted),
             structural_similarities(original, maps),
         ]
@@ -214,6 +214,15 @@ class _Comparison:
             "inputs": as_array(self._explain.inputs.main[:_PICTURED]),
             "input_count": len(self._original),
         }
+
+
+def _upright(maps: Floats) -> Floats:
+    """Maps without a positive value, negated.
+
+    Some rules only share out the output. Its sign flips under random weights, and theirs with it,
+    but the picture is the same.
+    """
+    return np.where((maps <= 0).all(axis=tuple(range(1, maps.ndim)), keepdims=True), -maps, maps)
 
 
 def _error(samples: Floats) -> Floats:

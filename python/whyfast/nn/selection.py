@@ -61,7 +61,7 @@ def l2x(
         patch: The size of an image's patches, as `window` in `occlusion`. By default, a seventh of
             each side.
         baseline: What the model gets in place of the other parts when fidelity is measured. By
-            default the columns' means, the padding token, or zeros for images.
+            default the mean input, or the padding token.
         output: "probability" to learn a classifier's probabilities, or "raw" for a regression.
         steps: The training steps for each size.
         temperature: How soft the choice is in training.
@@ -131,7 +131,7 @@ def select(selector: Selector, x: Any, batch_size: int | None) -> Selection:
         selected=as_array(patches.spread(selected)),
         coarse=as_array(shares).reshape(len(inputs), *grid) if design.kind == "patches" else None,
         method="l2x",
-        output="prediction of any class",
+        output="model's answer",
         seed=selector.seed,
     )
 
@@ -197,7 +197,7 @@ class _Lesson:
             **_statistics(inputs, self._learned, kind),
         )
         self._is_open = _open_parts(inputs, self.design)
-        if baseline is None and kind == "columns" and not inputs.is_tokens:
+        if baseline is None and not inputs.is_tokens:
             baseline = self.design.centre
         self._filling = question.baseline(baseline)
 
@@ -310,16 +310,18 @@ def _statistics(inputs: Inputs, rows: Tensor, kind: str) -> dict[str, Any]:
     """What a design must know of the inputs to learn from."""
     if kind == "tokens":
         return {"vocabulary": as_array(chosen(inputs.main, rows).unique().long())}
-    width = inputs.shape[0] if kind == "columns" else 1
     blocks = rows.split(max(2**22 // inputs.shape.numel(), 1))
 
     def mean(measure: Callable[[Tensor], Tensor]) -> Tensor:
-        cells = (chosen(inputs.main, own).cpu().double().reshape(-1, width) for own in blocks)
-        sums = torch.stack([measure(own).sum(dim=0) for own in cells]).sum(dim=0)
-        return sums * width / (len(rows) * inputs.shape.numel())
+        total = torch.zeros(inputs.shape, dtype=torch.float64, device="cpu")
+        for own in blocks:
+            total += measure(chosen(inputs.main, own).cpu().double()).sum(dim=0)
+        return total / len(rows)
 
     centre = mean(lambda cells: cells)
-    spread = mean(lambda cells: (cells - centre).square()).sqrt()
+    variances = mean(lambda cells: (cells - centre).square())
+    # Patches share their weights, and so a scale.
+    spread = (variances if kind == "columns" else variances.mean()[None]).sqrt()
     if not bool(spread.isfinite().all()):
         raise InputError("x holds NaN or infinity. Fill those cells first.")
     return {"centre": centre.numpy(), "spread": spread.where(spread > 0, 1).numpy()}

@@ -84,11 +84,11 @@ def sanity_stages(result: SanityCheck, *, row: int = 0, ax: Any = None) -> Any:
     expect(result, SanityCheck, "sanity_stages")
     row = whole("row", row, 0, len(result.maps) - 1)
     if ax is None:
-        heights = (1.5 if result.maps.ndim > 3 else 1.2 + 0.2 * min(len(result.stages), 20), 3)
+        heights = (1.7 if result.maps.ndim > 3 else 1.2 + 0.2 * min(len(result.stages), 20), 3)
         ax = new_figure(10, sum(heights) + 0.8).subplots(2, height_ratios=heights)
     above, below = grid = panels(ax, 2, 1, 0, 0)
     (_map_strip if result.maps.ndim > 3 else _map_rows)(above, result, row)
-    above.set_title(f"{result.method}: {result.verdict}. {result.reason}", **SMALL)
+    above.set_title(f"{result.method}: {result.verdict}\n{result.reason}", **SMALL)
 
     measures = {
         "rank correlation": (result.rank_correlations, result.rank_correlation_errors),

@@ -26,7 +26,8 @@ class SanityCheck(Result):
     Attributes:
         stages: First the unchanged model, explained a second time. Then each layer, randomised
             together with all before it. Last, if there is one, the model of shuffled labels.
-        rank_correlations: Spearman's, of the values with their signs.
+        rank_correlations: Spearman's, of the values with their signs. A map that is nowhere
+            positive is negated first.
         rank_correlation_errors: Their standard errors.
         absolute_rank_correlations: Spearman's, of the magnitudes.
         absolute_rank_correlation_errors: Their standard errors.

@@ -25,8 +25,8 @@ class Design:
         patch: That of a part.
         padding: The token that is never chosen.
         vocabulary: The tokens that it has seen, in order.
-        centre: The mean of each column, or of all cells.
-        spread: Their standard deviation.
+        centre: The mean input.
+        spread: The standard deviation of each column, or of all cells.
     """
 
     kind: Literal["columns", "tokens", "patches"]
