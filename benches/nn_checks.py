@@ -68,9 +68,12 @@ def _same_successes(ours: Any, theirs: Any) -> None:
 
 def _same_examples(ours: Any, theirs: Any) -> None:
     _same_successes(ours, theirs)
-    # Steps follow signs, so a gradient near zero sends some cells the other way.
-    is_same = np.isclose(ours.examples, theirs[0].detach().numpy(), rtol=0, atol=1e-4)
-    assert is_same.mean() > (0.99 if ours.method == "fgsm" else 0.5)
+    examples = theirs[0].detach().numpy()
+    if ours.method == "fgsm":
+        assert np.isclose(ours.examples, examples, rtol=0, atol=1e-4).mean() > 0.99
+    # Steps follow signs, so in float32 the paths of PGD soon part. They must go equally far.
+    own, other = (np.abs(found - ours.inputs).mean() for found in (ours.examples, examples))
+    assert abs(own - other) < 0.02 * other
 
 
 def bench_attacks() -> Iterator[Line]:

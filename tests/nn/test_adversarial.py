@@ -124,7 +124,7 @@ def test_a_frame_keeps_its_index_and_columns_take_their_own_scale():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"bounds": (0, 0.5)}, r"x\[0\] is not finite, or lies outside"),
+        ({"bounds": (0, 0.5)}, r"x\[0\] lies outside"),
         ({"x": torch.full((1, 3, 5, 5), np.nan)}, "not finite"),
         ({"bounds": (1, 0)}, "must not exceed"),
         ({"bounds": 1}, "a pair"),
