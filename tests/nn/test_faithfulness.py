@@ -109,6 +109,14 @@ def test_shapley_and_lime_beat_chance_on_a_pipeline_over_strings(pipeline):
     found.plot()[0].figure.canvas.draw()
 
 
+def test_plain_values_follow_the_columns_of_x(pipeline):
+    model, X = pipeline
+    values, turned = np.tile([4.0, 2, 3, 1], (9, 1)), X[X.columns[::-1]]
+    expected = wf.nn.faithfulness(model, X[:9], values, baseline=X[9:10])
+    found = wf.nn.faithfulness(model, turned[:9], values[:, ::-1], baseline=X[9:10])
+    np.testing.assert_allclose(found.deletion[0], expected.deletion[0])
+
+
 def test_a_group_is_removed_whole(pipeline):
     model, X = pipeline
     groups = {"signal": ["a", "b", "city"]}

@@ -153,10 +153,8 @@ class _Search:
         for restart in range(self._plan.restarts):
             if len(at := np.flatnonzero(~self.success[rows])):
                 noise = _noise(self._network.inputs, rows, self._plan.seed, restart)
-                left = ball.take(torch.from_numpy(at))
-                self._walk(
-                    left, left.drawn(noise[at].to(ball.centre)), numbers[at], found, rows.start
-                )
+                left, noise = ball.take(torch.from_numpy(at)), noise[torch.from_numpy(at)]
+                self._walk(left, left.drawn(noise.to(ball.centre)), numbers[at], found, rows.start)
         return found
 
     def _walk(self, ball: Ball, points: Tensor, rows: Integers, found: Tensor, offset: int) -> None:

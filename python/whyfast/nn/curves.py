@@ -97,6 +97,7 @@ def faithfulness(
                 tables,
                 claims,
                 job,
+                header=getattr(x, "column_names", getattr(x, "columns", None)),
                 targets=_claimed(claims) if target is None else _each(target, count),
                 output=output,
                 batch_size=None if batch_size is None else whole("batch_size", batch_size),
@@ -254,7 +255,7 @@ def _summary(curves: Floats, shares: Floats, *, is_exact: bool) -> dict[str, Any
     samples = inputs if curves.shape[2] > 1 else curves[:, :, 0].copy()
     if curves.shape[2] == 1 and is_exact:
         samples[:, :-1] = inputs[:, :-1]
-    areas, own_areas = np.trapezoid(samples, shares), np.trapezoid(inputs, shares)
+    areas, own_areas = (np.asarray(np.trapezoid(own, shares)) for own in (samples, inputs))
     fields = {"input_gains": own_areas[1] - own_areas[0]}
     measures = {
         ("deletion", "deletion_errors"): samples[0],

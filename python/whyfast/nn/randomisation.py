@@ -111,7 +111,7 @@ def sanity_check(
         **comparison.fields(),
         threshold=threshold,
         tokens=(tokens := inputs.tokens()) and tokens[:_PICTURED],
-        feature_names=inputs.table and tuple(inputs.table.schema.names),
+        feature_names=None if inputs.table is None else tuple(inputs.table.schema.names),
         method=explain.name,
         output="rank correlation",
         seed=seed,
@@ -146,7 +146,8 @@ class _Explaining:
             if module is not None:
                 stack.enter_context(evaluating(module))
             found = self._method(model, self._x, **options)
-        self.name = getattr(found, "method", self.name)
+        if self.name == "<lambda>":
+            self.name = getattr(found, "method", "attribution")
         claim = Claim.of(found, "What method returned").checked(len(self.inputs))
         if self._targets is None:
             self._targets = claim.targets

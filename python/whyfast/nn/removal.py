@@ -15,7 +15,7 @@ from whyfast.nn.claims import Claim
 from whyfast.nn.inputs import as_array, chosen
 from whyfast.nn.patches import Patches, channel_axis, content
 from whyfast.nn.question import Question
-from whyfast.tables import Feature, Table, grouped
+from whyfast.tables import Feature, Table
 from whyfast.typing import Booleans, Floats, Integers
 
 _BATCH_CELLS = 2**21
@@ -79,11 +79,13 @@ class TableRemoval:
         claims: Sequence[Claim],
         job: _core.Job,
         *,
+        header: Any,
         targets: NDArray[Any] | None,
         output: str | None,
         batch_size: int | None,
     ) -> None:
         self._table, self._background = tables
+        self._header = None if header is None else [*map(str, header)]
         self._job, width = job, self._table.width
         features = [self._features(claim) for claim in claims]
         self._order = {own: at for at, own in enumerate(features[0])}
@@ -147,7 +149,10 @@ class TableRemoval:
                     f"{claim.role} has shape {claim.values.shape}, but the model reads "
                     f"{self._table.width} columns."
                 )
-            return [feature.columns for feature in grouped(schema, None)]
+            # Plain values follow the columns of x, which may be in another order than the model's.
+            is_named = self._header is not None and {*self._header} == {*schema.names}
+            order = {name: at for at, name in enumerate(schema.names)}
+            return [(order[name],) for name in (self._header if is_named else None) or order]
         own = claim.tabular.table.schema
         is_named = own.named and schema.named
         if len(own.names) != len(schema.names) or (is_named and {*own.names} != {*schema.names}):

@@ -100,7 +100,7 @@ def l2x(
             held_out=lesson.held_out.numpy(),
             design=lesson.design,
             weights={name: as_array(own) for name, own in kept.scorer.state_dict().items()},
-            schema=table and table.schema,
+            schema=None if table is None else table.schema,
             method="l2x",
             output=output,
             seed=schedule.seed,

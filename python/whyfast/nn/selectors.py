@@ -53,7 +53,7 @@ class Scorer(nn.Module):
     def forward(self, read: Tensor, is_open: Tensor | None) -> Tensor:
         """(m, parts) logits from what `read_parts` gave. Only open parts can be chosen."""
         if self.kind == "columns":
-            return self.layers(read)  # type: ignore[no-any-return]
+            return self.layers(read)
         weights = torch.ones_like(read[..., 0] if read.ndim == 3 else read)
         weights = (weights if is_open is None else is_open).to(self.far.weight)[..., None]
         codes = self.encoder(read) * weights
@@ -79,10 +79,10 @@ class Predictor(nn.Module):
     def forward(self, read: Tensor, chosen: Tensor) -> Tensor:
         """(m, outputs) from the (m, parts) degrees to which parts are chosen."""
         if self.encoder is None:
-            return self.layers(torch.cat([read * chosen, chosen], dim=1))  # type: ignore[no-any-return]
+            return self.layers(torch.cat([read * chosen, chosen], dim=1))
         total = (chosen[:, None] @ self.encoder(read))[:, 0]
         pooled = total / chosen.sum(dim=1, keepdim=True).clamp(min=1).sqrt()
-        return self.layers(pooled)  # type: ignore[no-any-return]
+        return self.layers(pooled)
 
 
 class _Encoder(nn.Module):

@@ -1,5 +1,7 @@
 """How alike two attributions of the same inputs are: by rank correlation, and by SSIM."""
 
+import math
+
 import numpy as np
 from scipy.ndimage import uniform_filter
 from scipy.stats import rankdata
@@ -40,7 +42,7 @@ def structural_similarities(first: Floats, second: Floats) -> Floats:
         return np.asarray(uniform_filter(values, (1, *window))[(slice(None), *whole)])
 
     a, b = _magnitudes(first), _magnitudes(second)
-    mean_a, mean_b, cells = mean(a), mean(b), np.prod(window)
+    mean_a, mean_b, cells = mean(a), mean(b), math.prod(window)
     unbiased, squares = cells / max(cells - 1, 1), mean_a**2 + mean_b**2
     covariance = unbiased * (mean(a * b) - mean_a * mean_b)
     variances = unbiased * (mean(a * a + b * b) - squares)
