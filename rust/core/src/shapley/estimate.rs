@@ -207,7 +207,12 @@ impl BlackBoxExplainer {
         for first in (0..rows.len()).step_by(block) {
             let numbers = first..rows.len().min(first + block);
             let open = |row| {
-                Tally::new(Planner::new(self, row, rows.row(row)), keys[row], cells, &sampling)
+                Tally::new(
+                    Planner::new(self, row, rows.row(row), predictions.row(row)),
+                    keys[row],
+                    cells,
+                    &sampling,
+                )
             };
             let mut tallies = numbers.map(open).collect::<Result<Vec<_>>>()?;
             sample(&mut tallies, first, &waves, model, &sampling, &designs, job)?;

@@ -1,9 +1,9 @@
 //! How one row's budget is spent.
 //!
-//! If it reaches every reference, each gets model rows in proportion to its weight and its players,
-//! and the best scheme for that many. At the least that is one permutation, with a second for some
-//! references, whose disagreement stands for the error of all. With less, references are sampled:
-//! two from each run of similar predictions.
+//! If it reaches every reference, each gets model rows by its weight, its players and the gap
+//! between the two predictions, and the best scheme for that many. At the least that is one
+//! permutation, with a second for some references, whose disagreement stands for the error of all.
+//! With less, references are sampled: two from each run of similar predictions.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -26,6 +26,10 @@ const DESIGN_CELLS: usize = 1 << 18;
 const KEPT_CELLS: usize = 1 << 23;
 /// The most draws in one stratum, whose worths must be held at once.
 const STRATUM_DRAWS: usize = 16;
+
+/// The share of the budget that follows the gaps between the row's outputs and the references'.
+/// A wider gap tends to be harder to divide. A quarter saves about a tenth of the rows; half, none.
+const BY_GAP: f64 = 0.25;
 
 /// The least share, and the least number, of the references whose permutation is repeated.
 const REPEATED_SHARE: f64 = 0.25;
@@ -107,14 +111,26 @@ pub struct Planner<'a> {
     cells: &'a [f64],
     differing: Vec<usize>,
     widest: usize,
+    /// What each reference's share of the budget is multiplied by.
+    stakes: Vec<f64>,
 }
 
 impl<'a> Planner<'a> {
-    /// Compares row number `row`, which is `cells`, with each reference.
-    pub fn new(explainer: &'a BlackBoxExplainer, row: usize, cells: &'a [f64]) -> Self {
+    /// Compares row number `row`, which is `cells` and has these outputs, with each reference.
+    pub fn new(
+        explainer: &'a BlackBoxExplainer,
+        row: usize,
+        cells: &'a [f64],
+        outputs: &[f64],
+    ) -> Self {
         let differing = explainer.differing_counts(cells);
         let widest = differing.iter().copied().max().unwrap_or(0);
-        Self { explainer, row, cells, differing, widest }
+        let gap = |theirs: &[f64]| theirs.iter().zip(outputs).map(|(a, b)| (a - b).abs()).sum();
+        let gaps: Vec<f64> = explainer.outputs.view().iter().map(gap).collect();
+        let mean: f64 = gaps.iter().zip(&explainer.weights).map(|(gap, weight)| gap * weight).sum();
+        let stake =
+            |gap: &f64| 1.0 + if mean.is_normal() { BY_GAP * (gap / mean - 1.0) } else { 0.0 };
+        Self { explainer, row, cells, differing, widest, stakes: gaps.iter().map(stake).collect() }
     }
 
     /// The model rows of the exact values; infinite if a game would not fit in memory.
@@ -214,7 +230,8 @@ impl<'a> Planner<'a> {
 
     fn effort(&self, reference: usize, intensity: f64) -> Effort {
         let players = self.differing[reference];
-        let allowance = intensity * self.explainer.weights[reference] * players as f64;
+        let allowance =
+            intensity * self.explainer.weights[reference] * self.stakes[reference] * players as f64;
         let repeated = (REPEATED_COUNT / self.differing.len() as f64).clamp(REPEATED_SHARE, 1.0);
         let least = (1.0 + repeated) * Scheme::Permutation.rows(players) as f64;
         Effort::within(allowance.clamp(least, 1e18), players, self.explainer.most_enumerable())
