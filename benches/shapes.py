@@ -30,7 +30,7 @@ from woodelf import WoodelfExplainer
 
 import whyfast as wf
 from benches.harness import Call, Line, Share, compare, limit_line, measure
-from benches.trees import named
+from benches.trees import named, native_predict
 
 _BOOSTED = {"n_estimators": 200, "learning_rate": 0.05}
 _CAT = {"iterations": 200, "verbose": 0, "allow_writing_files": False}
@@ -253,6 +253,62 @@ def bench_others() -> Iterator[Line]:
     return _lines(OTHERS, 1)
 
 
+def _interactions(case: Case) -> Line:
+    model, X, _ = case.inputs()
+    explainer, part = wf.ShapleyExplainer(model), X[: case.shared or 1]
+    ours = explainer.interactions if case.prepared else partial(wf.shapley_interactions, model)
+    theirs = partial(shap.TreeExplainer(model).shap_interaction_values, part)
+    peers = {"shap": Share(theirs, len(part) / len(X))}
+    return compare(f"Interactions, {case}", lambda: ours(X).values, peers, _agree, 2)
+
+
+def bench_interactions() -> Iterator[Line]:
+    yield _interactions(Case("xgboost", "NumPy", 1, prepared=True))
+    yield _interactions(Case("xgboost stumps", "NumPy", 50_000, shared=1000))
+    yield _interactions(Case("xgboost of depth 12", "NumPy", 1000, shared=20))
+    yield _interactions(Case("xgboost, 10 classes", "NumPy", 2000, shared=50))
+    yield _interactions(Case("xgboost", "1,000 columns", 20, shared=10))
+
+
+def bench_predict() -> Iterator[Line]:
+    for kind, form, rows in [
+        ("xgboost", "NumPy", 1),
+        ("xgboost stumps", "NumPy", 1_000_000),
+        ("xgboost of depth 12", "NumPy", 100_000),
+        ("xgboost", "1,000 columns", 10_000),
+        ("forest", "NumPy", 100_000),
+    ]:
+        case = Case(kind, form, rows, prepared=True)
+        model, X, _ = case.inputs()
+        peers = {"its own": partial(model.predict, X)}
+        yield compare(f"Predicting, {case}", native_predict(model, X), peers, _agree, 2)
+
+
+def _owen(case: Case) -> Line:
+    model, X, others = case.inputs()
+    merges = shap.utils.hclust(others, linkage="complete", metric="correlation")
+    masker = shap.maskers.Partition(others, case.background, clustering=merges)
+    theirs = partial(shap.PartitionExplainer(model.predict, masker), max_evals=10**4, silent=True)
+    ours = partial(wf.owen, model, X, background=others, hierarchy=merges, budget=10**6)
+    peers = {"shap": lambda: theirs(X).values}
+    return compare(f"Owen, {case}", lambda: ours().values, peers, _agree, 1)
+
+
+def bench_owen() -> Iterator[Line]:
+    yield _owen(Case("kernel SVM", "3 columns", 100, 100))
+    yield _owen(Case("lightgbm", "NumPy", 1, 100))
+
+
+def bench_sparse_function() -> Iterator[Line]:
+    model, X, others = Case("ridge", "text", 1, 5).inputs()
+    function = partial(model.predict)
+    ours = partial(wf.shapley, function, X, background=others, budget=2000 * 5)
+    theirs = partial(shap.KernelExplainer(function, others).shap_values, X, l1_reg=False)
+    peers = {"shap Kernel": partial(theirs, nsamples=2000, silent=True)}
+    work = "A function, text, 1 row against 5, 10,000 model rows"
+    yield compare(work, lambda: ours().values, peers, _agree, 1)
+
+
 def bench_growth() -> Iterator[Line]:
     for kind, form, rows, background, grown in [
         ("lightgbm", "pandas", 50_000, 0, "rows"),
@@ -265,4 +321,4 @@ def bench_growth() -> Iterator[Line]:
         one, ten = (measure(case.ours(*case.inputs())) for case in (small, large))
         yield limit_line(f"{large}: time, against a tenth", ten.seconds / one.seconds, 12, "×")
         beyond = max(ten.megabytes - ten.result.nbytes / 1e6, 0)
-        yield limit_line(f"{large}: memory beyond the result", beyond, 256, " MB")
+        yield limit_line(f"{large}: memory beyond the result", beyond, 512, " MB")

@@ -93,3 +93,32 @@ def test_trees_take_a_sparse_background_that_would_not_fit_in_memory_once_dense(
     found = wf.shapley(model, background[:1], background=background)
     assert found.base_values[0] == pytest.approx(5 / count)
     assert found.values[0, 0] == pytest.approx(5 - 5 / count)
+
+
+@pytest.mark.parametrize(
+    ("filled", "options"),
+    [(4, {"method": "exact"}), (12, {"budget": 3000}), (90, {"budget": 3000})],
+    ids=["enumeration", "regression", "permutations"],
+)
+def test_a_function_of_wide_sparse_rows_has_the_values_that_it_has_on_dense_ones(filled, options):
+    rng = np.random.default_rng(0)
+    rows, weights = np.zeros((5, 600)), rng.normal(size=(600, 2))
+    for row in rows:
+        row[rng.integers(600, size=filled)] = rng.integers(1, 3, filled)
+    rows[:, 7] = 1
+    options |= {"groups": {"some": list(np.flatnonzero(rows[0])[-2:])}}
+
+    def explained(form):
+        def function(X):
+            assert type(X) is type(form(rows))
+            return np.sin(X @ weights)
+
+        return wf.shapley(function, form(rows[:2]), background=form(rows[2:]), **options).values
+
+    np.testing.assert_allclose(explained(sp.csc_matrix), explained(np.array), atol=1e-10)
+
+
+def test_a_wide_sparse_row_on_which_a_function_fails_is_shown():
+    X, background = sp.csr_matrix(np.eye(1, 600, 1)), sp.csr_matrix(np.eye(1, 600))
+    with pytest.raises(wf.ModelError, match="x0=1, x1=1, x2=0"):
+        wf.shapley(lambda S: np.where(S.getnnz(axis=1) == 2, np.nan, 0), X, background=background)

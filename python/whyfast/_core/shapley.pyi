@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import final
 
 import numpy as np
@@ -9,7 +10,13 @@ from whyfast.typing import Booleans, Floats
 @final
 class BlackBoxExplainer:
     def __new__(
-        cls, model: Model, players: list[int], background: Floats, weights: Floats | None, job: Job
+        cls,
+        model: Model,
+        sparse: Callable[..., Floats] | None,
+        players: list[int],
+        background: Floats,
+        weights: Floats | None,
+        job: Job,
     ) -> BlackBoxExplainer: ...
     def check_enumerable(self, table: Floats, budget: int | None, job: Job) -> None: ...
     def explain(

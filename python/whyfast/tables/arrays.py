@@ -39,6 +39,39 @@ class Dense(Container):
 
 
 @dataclass(frozen=True)
+class Entries:
+    """Numeric rows without their zeros, which a sparse table's builder takes for a matrix.
+
+    Attributes:
+        width: The number of columns.
+        values: The value of each entry.
+        columns: Its column.
+        ends: Where each row's entries end.
+    """
+
+    width: int
+    values: Floats
+    columns: NDArray[Any]
+    ends: NDArray[Any]
+
+    @classmethod
+    def of(cls, matrix: Floats) -> "Entries":
+        """The entries of a matrix."""
+        (rows, width), present = matrix.shape, np.flatnonzero(matrix != 0)
+        ends = np.searchsorted(present, np.arange(1, rows + 1) * width)
+        return cls(width, matrix.ravel()[present], present % width, ends)
+
+    def __len__(self) -> int:
+        """The number of rows."""
+        return len(self.ends)
+
+    def __getitem__(self, row: int) -> Floats:
+        """One row, with its zeros."""
+        own = slice(self.ends[row - 1] if row else 0, self.ends[row])
+        return np.asarray(np.bincount(self.columns[own], self.values[own], self.width), float)
+
+
+@dataclass(frozen=True)
 class Sparse(Container):
     """SciPy's sparse matrices and arrays, given back in the format that they came in."""
 
@@ -62,14 +95,11 @@ class Sparse(Container):
 
         storage = np.result_type(*{column.storage for column in columns})
 
-        def build(matrix: Floats) -> Data:
-            rows, width = matrix.shape
-            present = np.flatnonzero(matrix != 0)
-            values = matrix.ravel()[present]
-            values[values == STORED_ZERO] = 0
-            starts = np.searchsorted(present, np.arange(rows + 1) * width)
-            parts = (values.astype(storage), present % width, starts)
-            return self.form(csr_matrix(parts, shape=matrix.shape))
+        def build(matrix: Floats | Entries) -> Data:
+            rows = matrix if isinstance(matrix, Entries) else Entries.of(matrix)
+            rows.values[rows.values == STORED_ZERO] = 0
+            parts = (rows.values.astype(storage), rows.columns, np.insert(rows.ends, 0, 0))
+            return self.form(csr_matrix(parts, shape=(len(rows), rows.width)))
 
         return build
 

@@ -1,5 +1,6 @@
 """The bins that a user asks for, and the columns of numbers that stand for levels."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -55,12 +56,12 @@ def with_levels(tables: Sequence[Table], categorical: Any) -> tuple[Column, ...]
 
 def _cuts(column: Column, edges: Iterable[Any]) -> list[float]:
     try:
-        cuts = np.unique([column.number(edge) for edge in edges])
+        cuts = {column.number(edge) for edge in edges}
     except (TypeError, ValueError):
-        cuts = np.array([np.nan])
-    if np.isnan(cuts).any() or len(cuts) >= _MOST_BINS:
+        cuts = {math.nan}
+    if any(map(math.isnan, cuts)) or len(cuts) >= _MOST_BINS:
         raise InputError(
             f"The cuts for {column.name!r} must be fewer than {_MOST_BINS:,} values of its kind, "
             f"not {edges!r:.80}."
         )
-    return [float(cut) for cut in cuts if np.isfinite(cut)]
+    return sorted(filter(math.isfinite, cuts))

@@ -26,12 +26,12 @@ class Feature(NamedTuple):
 def find_column(schema: Schema, column: Any, role: str) -> int:
     """The position of a column given by name, or by position if no column has that label."""
     if isinstance(column, Integral) and not isinstance(column, bool):
-        if column in schema.labels:
-            return schema.labels.index(column)
+        if column in schema.places:
+            return schema.places[column]
         if -len(schema.columns) <= int(column) < len(schema.columns):
             return int(column) % len(schema.columns)
-    elif str(column) in schema.names:
-        return schema.names.index(str(column))
+    elif str(column) in schema.places:
+        return schema.places[str(column)]
     raise InputError(f"{role} names {column!r}, but the columns are {listed(schema.names)}.")
 
 

@@ -1,6 +1,5 @@
-"""From what the user passed to a `Table`: recognise it, match its columns by name, read them."""
+"""From what the user passed to a `Table`: match its columns by name, and read them."""
 
-import sys
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from whyfast.errors import InputError, InputTypeError
+from whyfast.errors import InputError
 from whyfast.options import listed
-from whyfast.tables.arrays import Dense, Sparse
 from whyfast.tables.column import Cells, Column, Reading
 from whyfast.tables.container import Container
+from whyfast.tables.recognition import recognised
 from whyfast.tables.table import CHUNK_CELLS, Schema, Table
 from whyfast.tables.values import NUMERIC_KINDS
 from whyfast.tables.widening import widened
@@ -31,7 +30,7 @@ def read_table(data: Data, role: str = "X", names: Sequence[str] | None = None) 
         role: What messages call it.
         names: The columns that the model was fitted on. Only they are read, in that order.
     """
-    container, data = _recognised(data, role)
+    container, data = recognised(data, role)
     labels = container.labels(data)
     positions = _positions(labels, data.shape[1], names, role, "the model was fitted on")
     if labels is not None:
@@ -53,7 +52,7 @@ def read_like(schema: Schema, data: Data, role: str = "X") -> Table:
     Columns are matched by name where both sides have names, and otherwise by position. Rows read
     under `schema` stay valid under the result's, which is the same object if nothing widened.
     """
-    container, data = _recognised(data, role)
+    container, data = recognised(data, role)
     labels, width = container.labels(data), len(schema.columns)
     wanted = schema.names if schema.named and labels is not None else None
     positions = _positions(labels, data.shape[1], wanted, role, "the model reads")
@@ -76,57 +75,6 @@ def _merged(schema: Schema, found: list[Reading], role: str) -> tuple[Schema, li
     if any(new is not known for (new, _), known in zip(readings, schema.columns, strict=True)):
         schema = replace(schema, columns=tuple(column for column, _ in readings))
     return schema, [cells for _, cells in readings]
-
-
-def _recognised(data: Data, role: str) -> tuple[Container, Data]:
-    """The kind of table, and the data as a table with two axes. A lone row counts as one."""
-    if type(data) is np.ndarray and data.ndim == 2:
-        return Dense(), data
-    if _is(data, "pandas", "DataFrame", "Series"):
-        from whyfast.tables.pandas_frames import PandasFrames
-
-        return PandasFrames(), data if data.ndim == 2 else data.to_frame().T.infer_objects()
-    if _is(data, "pyarrow", "RecordBatch"):
-        data = sys.modules["pyarrow"].Table.from_batches([data])
-    if (is_polars := _is(data, "polars", "DataFrame")) or _is(data, "pyarrow", "Table"):
-        from whyfast.tables.arrow_frames import ArrowFrames
-
-        return ArrowFrames("polars" if is_polars else "pyarrow"), data
-    if _is(data, "scipy.sparse", "spmatrix", "sparray"):
-        return Sparse(type(data)), data if data.ndim == 2 else data.reshape(1, -1)
-    return Dense(), _array(data, role)
-
-
-def _is(data: Data, library: str, *classes: str) -> bool:
-    """An instance check that imports nothing: a library that is not loaded has no instances."""
-    module = sys.modules.get(library)
-    return module is not None and isinstance(data, tuple(getattr(module, c, ()) for c in classes))
-
-
-def _array(data: Data, role: str) -> Any:
-    if isinstance(data, list | tuple):
-        try:
-            array = np.array(data)
-        except ValueError as error:
-            raise InputError(f"The rows of {role} differ in length.") from error
-        # NumPy would turn the numbers beside text into text.
-        data = np.array(data, dtype=object) if array.dtype.kind in "SU" else array
-    elif _is(data, "torch", "Tensor"):
-        data = data.detach().cpu().to_dense()
-        # NumPy has no bfloat16; float32 holds each of its values.
-        data = data.float() if data.is_floating_point() and data.element_size() < 4 else data
-    elif _is(data, "numpy.ma", "MaskedArray"):
-        data = data.astype(np.result_type(data.dtype, np.float32)).filled(np.nan)
-    elif not hasattr(data, "__array__"):
-        hint = " Call .collect() on it first." if hasattr(data, "collect") else ""
-        raise InputTypeError(
-            f"{role} must be a NumPy array, a tensor, a pandas, polars or pyarrow table, or a "
-            f"SciPy sparse matrix, not {type(data).__name__}.{hint}"
-        )
-    array = np.asarray(data)
-    if array.ndim not in (1, 2):
-        raise InputError(f"{role} must have rows and columns, but its shape is {array.shape}.")
-    return np.atleast_2d(array)
 
 
 def _positions(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,12 @@ class Schema:
     def names(self) -> list[str]:
         """The columns' names."""
         return [column.name for column in self.columns]
+
+    @cached_property
+    def places(self) -> dict[Any, int]:
+        """Each column's position by its name, and by its label if that is a number."""
+        numbered = [(label, at) for at, label in enumerate(self.labels) if isinstance(label, Real)]
+        return dict([*numbered, *zip(self.names, range(len(self.columns)), strict=True)][::-1])
 
     @cached_property
     def storages(self) -> frozenset[np.dtype[Any]] | None:

@@ -84,12 +84,13 @@ pub mod shapley {
     use numpy::prelude::*;
     use numpy::{PyArray1, PyReadonlyArray1};
     use pyo3::prelude::*;
+    use whyfast_core::model::Model;
     use whyfast_core::players::Players;
-    use whyfast_core::shapley::{self, Order, Sampling};
+    use whyfast_core::shapley::{self, Entries, Order, Sampling, Sparsely};
 
     use super::{Explained, Values, explained, order};
     use crate::arrays::{self, Table, Vector, rows};
-    use crate::errors::raise;
+    use crate::errors::{carry, raise};
     use crate::job::PyJob;
     use crate::model::PyModel;
 
@@ -100,13 +101,26 @@ pub mod shapley {
     #[pyclass(module = "whyfast._core.shapley", frozen)]
     struct BlackBoxExplainer {
         model: Py<PyModel>,
+        /// The model as a function of the three arrays of sparse rows.
+        sparse: Option<Py<PyAny>>,
         explainer: shapley::BlackBoxExplainer,
         players: usize,
     }
 
     impl BlackBoxExplainer {
-        fn model(&self) -> &(dyn whyfast_core::model::Model + Send + Sync) {
-            self.model.get().get()
+        fn with_model<T>(&self, work: impl FnOnce(&dyn Model) -> T) -> T {
+            let model = self.model.get().get();
+            let Some(function) = &self.sparse else { return work(model) };
+            let predict = |Entries { values, columns, ends }| {
+                Python::attach(|py| {
+                    let parts =
+                        (values.into_pyarray(py), columns.into_pyarray(py), ends.into_pyarray(py));
+                    let answer: Table<'_> = function.bind(py).call1(parts)?.extract()?;
+                    Ok(rows(&answer)?.cells().to_vec())
+                })
+                .map_err(carry)
+            };
+            work(&Sparsely { model, predict: &predict })
         }
     }
 
@@ -115,6 +129,7 @@ pub mod shapley {
         #[new]
         fn new(
             model: Bound<'_, PyModel>,
+            sparse: Option<Py<PyAny>>,
             players: Vec<usize>,
             background: Table<'_>,
             weights: Option<Vector<'_>>,
@@ -126,7 +141,7 @@ pub mod shapley {
             let explainer = job.run(model.py(), |job| {
                 shapley::BlackBoxExplainer::new(inner, players, &background, job)
             })?;
-            Ok(Self { model: model.unbind(), explainer, players: count })
+            Ok(Self { model: model.unbind(), sparse, explainer, players: count })
         }
 
         fn check_enumerable(
@@ -148,8 +163,9 @@ pub mod shapley {
             interactions: bool,
         ) -> PyResult<Explained<'py>> {
             let (rows, order) = (rows(&table)?, order(interactions));
-            let explanation =
-                job.run(py, |job| self.explainer.explain(self.model(), rows, order, job))?;
+            let explanation = job.run(py, |job| {
+                self.with_model(|model| self.explainer.explain(model, rows, order, job))
+            })?;
             explained(py, explanation, self.players, order)
         }
 
@@ -167,8 +183,9 @@ pub mod shapley {
         ) -> PyResult<Estimated<'py>> {
             let (py, rows, keys) = (table.py(), rows(&table)?, keys.as_slice()?);
             let sampling = Sampling { budget, tolerance, prefer_exact, seed };
-            let estimate = job
-                .run(py, |job| self.explainer.estimate(self.model(), rows, keys, sampling, job))?;
+            let estimate = job.run(py, |job| {
+                self.with_model(|model| self.explainer.estimate(model, rows, keys, sampling, job))
+            })?;
             let explained = explained(py, estimate.explanation, self.players, Order::Players)?;
             let errors = estimate.standard_errors.into_pyarray(py).reshape(explained.0.shape())?;
             Ok((explained, errors, estimate.converged.into_pyarray(py), estimate.exact))

@@ -27,6 +27,7 @@ impl Players {
     }
 
     /// One player for each of `width` columns.
+    #[cfg(test)]
     pub fn each_column(width: usize) -> Self {
         let columns: Vec<_> = (0..width).collect();
         Self { of_column: columns.clone(), columns, starts: (0..=width).collect() }

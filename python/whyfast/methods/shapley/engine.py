@@ -12,6 +12,7 @@ from whyfast.models import Model
 from whyfast.results.attribution import Attribution, Interactions
 from whyfast.results.axes import AXES
 from whyfast.tables import Groups, Schema, Table, grouped, players_of
+from whyfast.tables.arrays import Entries
 from whyfast.typing import Floats
 
 METHODS = ("auto", "exact", "kernel", "tree", "linear")
@@ -26,6 +27,9 @@ _READERS: dict[str, Any] = {
 
 _MOST_RESULT_CELLS = 2**36
 _ZERO = bytes(8)
+
+_WIDE_COLUMNS = 500
+"""From this width, writing a sparse table's zeros takes longer than most models do."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,7 @@ class Engine:
             self._core = [_READERS[kind](core, players, source, weights) for kind, core in parts]
         elif rows is not None:
             self._core = _core.shapley.BlackBoxExplainer(
-                model.core, players, rows.matrix(), weights, job
+                *_asked(model, cast[0]), players, rows.matrix(), weights, job
             )
 
     def values(self, table: Table, sampling: Sampling, job: _core.Job) -> Attribution:
@@ -142,6 +146,15 @@ class Engine:
             "output_names": self.model.output_names,
             "model_rows": 0 if self.method in _READING else job.model_rows,
         }
+
+
+def _asked(model: Model, schema: Schema) -> tuple[_core.Model, Callable[..., Floats] | None]:
+    """What is asked for mixed rows: a model, and for wide sparse ones its function of entries."""
+    width, function = len(schema.columns), model.function
+    is_wide = schema.container.is_sparse and width >= _WIDE_COLUMNS
+    if not is_wide or function is None or model.kind == "native":
+        return model.core, None
+    return model.original, lambda *parts: function(Entries(width, *parts))
 
 
 def _by_row(values: Floats, base_values: Floats, predictions: Floats) -> list[Any]:

@@ -10,7 +10,7 @@ use std::ops::Range;
 
 pub use column::{Column, Number};
 pub use source::{Chosen, Layout, Source, Span};
-pub use sparse::Sparse;
+pub use sparse::{STORED_ZERO, Sparse};
 
 /// A matrix that owns its cells.
 #[derive(Clone, Debug, PartialEq)]

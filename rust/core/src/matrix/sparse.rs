@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::Column;
 
 /// Stands for a zero that is stored, which XGBoost tells from one that is absent.
-const STORED_ZERO: f64 = 5e-324;
+pub const STORED_ZERO: f64 = f64::from_bits(1);
 /// The entries that are converted at a time.
 const RUN: usize = 64;
 

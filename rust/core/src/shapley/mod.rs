@@ -11,10 +11,12 @@ mod enumeration;
 mod estimate;
 mod plan;
 mod scheme;
+mod sparse;
 mod waves;
 
 pub use black_box::BlackBoxExplainer;
 pub use estimate::{Estimate, Sampling};
+pub use sparse::{Entries, Sparsely};
 
 /// What is credited.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

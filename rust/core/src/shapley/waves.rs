@@ -18,6 +18,8 @@ use crate::model::Model;
 
 /// The worths and results at which a wave is full.
 const WAVE_CELLS: usize = 1 << 19;
+/// Up to this many, waking the workers takes longer than solving the games.
+const SERIAL_CELLS: usize = 1 << 13;
 
 /// One play of the game between an explained row and a reference.
 pub struct Draw {
@@ -107,9 +109,12 @@ impl Waves<'_> {
                     self.write(&wave[from..], first - starts[from], cells, simd);
                 })?
             };
-            let each = wave.par_iter().zip(&starts).with_min_len(4);
             let solve = |(stratum, start)| self.solve(stratum, &worths[start * outputs..]);
-            let outcomes: Vec<Outcome> = job.parallel(|| each.map(solve).collect());
+            let outcomes: Vec<Outcome> = if cells <= SERIAL_CELLS {
+                wave.iter().zip(&starts).map(solve).collect()
+            } else {
+                job.parallel(|| wave.par_iter().zip(&starts).with_min_len(4).map(solve).collect())
+            };
             wave.iter().zip(&outcomes).for_each(|(stratum, outcome)| collect(stratum, outcome));
         }
         Ok(())

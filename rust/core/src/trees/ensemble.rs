@@ -101,6 +101,30 @@ impl Tree {
         }
     }
 
+    /// The share of a branch's cover that goes right. With no cover, both sides get half.
+    pub fn right_share(&self, children: [u32; 2]) -> f64 {
+        let [left, right] = children.map(|child| self.covers[child as usize] / 2.0);
+        if left + right > 0.0 { right / (left + right) } else { 0.5 }
+    }
+
+    /// For each node and each of its outputs, the mean of the leaves below it by their covers.
+    pub fn node_means(&self) -> Vec<f64> {
+        let width = self.outputs.len();
+        let mut means = vec![0.0; self.nodes.len() * width];
+        for (number, node) in self.nodes.iter().enumerate().rev() {
+            for output in 0..width {
+                means[number * width + output] = match *node {
+                    Node::Leaf(leaf) => self.leaf_values(leaf)[output],
+                    Node::Branch { children, .. } => {
+                        let [left, right] = children.map(|c| means[c as usize * width + output]);
+                        left + self.right_share(children) * (right - left)
+                    }
+                };
+            }
+        }
+        means
+    }
+
     /// What is wrong with the tree, if anything.
     fn fault(&self, features: usize, outputs: usize) -> Option<&'static str> {
         if self.outputs.is_empty() || self.outputs.end > outputs {

@@ -1,15 +1,17 @@
 //! Exact Shapley values and interaction values of tree ensembles, with or without a background.
 //!
-//! Each tree is [outlined](outline) and then [divided](plan) among three kernels by their cost:
-//! [`tables`] for short paths and many rows, and for the rest a [`walk`] or, against a background,
-//! [`pairs`]. The parts are built in [stages](stage) of bounded size, which credit blocks of rows to
-//! a [`ledger`]. The order in which a row's credits are added never depends on threads or blocks.
+//! Each tree is [outlined](outline) and then [divided](plan) among kernels by their cost:
+//! [`tables`] for short paths and many rows, a [`long_leaf`] for longer ones, and for the rest a
+//! [`walk`] or, against a background, [`pairs`]. The parts are built in [stages](stage) of bounded
+//! size, which credit blocks of rows to a [`ledger`]. The order in which a row's credits are added
+//! never depends on threads or blocks.
 
 mod betas;
 mod branch;
 mod itinerary;
 mod ledger;
 mod lone;
+mod long_leaf;
 mod outline;
 mod pairs;
 mod plan;
@@ -28,12 +30,11 @@ use fearless_simd::{dispatch, prelude::*};
 use rayon::prelude::*;
 
 use self::ledger::{Cast, Columns, Ledger};
-use self::outline::right_share;
 use self::plan::Purpose;
 use self::stage::{Setting, Stage};
 use self::stages::{Room, Store};
 use super::predict::even_size;
-use super::{Node, Tree, TreeModel};
+use super::{Tree, TreeModel};
 use crate::job::{Job, Watch};
 use crate::matrix::{Rows, Source};
 use crate::model::Model;
@@ -202,11 +203,9 @@ impl Explainer {
         }
         let ensemble = self.model.ensemble();
         let trees = if background.is_none() { ensemble.trees() } else { &[] };
+        let mean = |tree: &Tree| tree.node_means()[..tree.outputs.len()].to_vec();
         let (routes, of_trees) = job.watched(|_| {
-            rayon::join(
-                || self.model.routes(),
-                || trees.par_iter().map(mean_by_cover).collect::<Vec<_>>(),
-            )
+            rayon::join(|| self.model.routes(), || trees.par_iter().map(mean).collect::<Vec<_>>())
         })?;
         let mut means = ensemble.intercepts().to_vec();
         for (tree, own) in trees.iter().zip(of_trees) {
@@ -230,24 +229,4 @@ impl Explainer {
 
 fn lanes<S: Simd>(_: S) -> usize {
     S::f64s::LEN
-}
-
-/// A tree's outputs, averaged over its leaves by the shares of cover that lead to them.
-fn mean_by_cover(tree: &Tree) -> Vec<f64> {
-    let mut reach = vec![1.0; tree.nodes.len()];
-    let mut means = vec![0.0; tree.outputs.len()];
-    for (number, node) in tree.nodes.iter().enumerate() {
-        match *node {
-            Node::Branch { children, .. } => {
-                let share = right_share(tree, children);
-                reach[children[0] as usize] = reach[number] * (1.0 - share);
-                reach[children[1] as usize] = reach[number] * share;
-            }
-            Node::Leaf(leaf) => {
-                let values = means.iter_mut().zip(tree.leaf_values(leaf));
-                values.for_each(|(mean, value)| *mean += reach[number] * value);
-            }
-        }
-    }
-    means
 }

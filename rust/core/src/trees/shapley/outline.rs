@@ -68,12 +68,6 @@ pub fn last_edges<'a>(path: &[&'a Fork], side: usize, edges: &mut Vec<Edge<'a>>)
     edges[last.place as usize] = (last, side);
 }
 
-/// The share of a branch's cover that goes right. With no cover, both sides get half.
-pub fn right_share(tree: &Tree, children: [u32; 2]) -> f64 {
-    let [left, right] = children.map(|child| tree.covers[child as usize] / 2.0);
-    if left + right > 0.0 { right / (left + right) } else { 0.5 }
-}
-
 /// A tree, or the part of one that leads to some of its leaves.
 pub struct Outline {
     /// The forks, depth first.
@@ -118,7 +112,7 @@ impl Outline {
                 previous: 0,
                 children: [0; 2],
                 players: above + u32::from(hidden.is_none()),
-                right_share: right_share(tree, *children),
+                right_share: tree.right_share(*children),
                 earlier_share: 1.0,
             };
             if let Some(earlier) = hidden.map(|hidden| &forks[hidden as usize]) {

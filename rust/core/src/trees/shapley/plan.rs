@@ -30,7 +30,7 @@ const FRESH_BYTE: f64 = 1.2;
 pub enum Part {
     /// A branch for [tables](super::tables::Shelf).
     Tabulated(Branch),
-    /// A [long leaf](super::tables::LongLeaf).
+    /// A [long leaf](super::long_leaf).
     Long(Branch),
     /// What is left, for a [walk](super::walk) or for [pairs](super::pairs).
     Walked(Outline),

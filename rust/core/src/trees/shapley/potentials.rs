@@ -49,6 +49,11 @@ impl Potentials {
         size_of::<f64>() * if interactions { 5 } else { 2 }
     }
 
+    /// The number of sets.
+    pub fn sets(&self) -> usize {
+        self.singles.len()
+    }
+
     /// Takes G for a leaf of so many players, padded with zeros to eight entries.
     #[inline(always)]
     pub fn set(&mut self, chances: &[f64], players: usize, interactions: bool, betas: &mut Betas) {

@@ -7,11 +7,12 @@ use rayon::prelude::*;
 
 use super::branch::{Branch, count_patterns};
 use super::ledger::Ledger;
+use super::long_leaf::LongLeaf;
 use super::outline::Outline;
 use super::pairs::{PARTNERS, Pairs, Partners};
 use super::plan::{Part, Purpose};
 use super::quadrature::Rules;
-use super::tables::{Counted, LongLeaf, Shelf};
+use super::tables::{Counted, Shelf};
 use super::{lone, walk};
 use crate::job::Watch;
 use crate::matrix::Source;
@@ -58,6 +59,8 @@ pub struct Stage {
     shelves: Vec<(Shelf, usize)>,
     cells: Aligned<f64>,
     long_leaves: Vec<LongLeaf>,
+    /// Their mean number of patterns.
+    long_patterns: usize,
     walks: Vec<Outline>,
     rules: Rules,
     /// The most seats of a walk.
@@ -97,17 +100,20 @@ impl Stage {
                 start,
             )
         });
-        let (long_leaves, shelves) = rayon::join(|| long.collect(), || shelves.collect());
+        let (long_leaves, shelves): (Vec<_>, _) =
+            rayon::join(|| long.collect(), || shelves.collect());
         let rules = Rules::new(if setting.background.is_none() { &walks } else { &[] }, watch);
         let seats = walks.iter().map(Outline::seats).max().unwrap_or(0);
-        Self { bins, shelves, cells, long_leaves, walks, rules, seats }
+        let long_patterns =
+            long_leaves.iter().map(LongLeaf::patterns).sum::<usize>() / long_leaves.len().max(1);
+        Self { bins, shelves, cells, long_leaves, long_patterns, walks, rules, seats }
     }
 
     /// The rows that are best credited together.
     pub fn block_rows(&self, setting: &Setting) -> usize {
         // A block fetches all tables and potentials once, so the larger they are, the more rows.
         let wanted = match (self.long_leaves.len(), self.shelves.len(), setting.background) {
-            (1.., ..) => 16384,
+            (1.., ..) => self.long_patterns.clamp(4096, 16384),
             (0, 1.., _) if setting.purpose.columns.count() <= 32 => 4096,
             (0, 1.., _) => 2048,
             (0, 0, Some(_)) => 1024,
