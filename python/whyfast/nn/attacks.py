@@ -94,7 +94,9 @@ def adversarial(
         inputs = question.inputs
         limits, search = Limits.of(inputs, norm, epsilon, bounds, scale), _Search(question, plan)
         examples, distances = np.empty(inputs.main.shape), np.empty(len(inputs))
-        question.expect_passes(2 * steps + 1)
+        # Steps follow one another, and another layout gains nothing on a batch of one.
+        if len(inputs) > 1:
+            question.expect_passes(2 * steps + 1)
         for rows in question.network.batches():
             found = search.examples(limits.around(inputs, rows), rows)
             examples[rows], distances[rows] = limits.measured(inputs.main[rows], found)
