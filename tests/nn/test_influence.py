@@ -211,3 +211,11 @@ def test_a_hessian_that_cannot_fit_is_refused_and_so_are_torch_options_elsewhere
         wf.influence(nn.Linear(9000, 2), torch.zeros(2, 9000), [0, 1], method="hessian")
     with pytest.raises(InputError, match="damping is an option for torch"):
         wf.influence(Ridge(), np.eye(3), [0, 1, 2], damping=1)
+
+
+def test_on_may_be_named_arguments_with_sequences_of_another_length():
+    (model, X), y = network("lstm"), torch.arange(12) % 3
+    named = wf.influence(model, {"tokens": X}, y, on={"tokens": X[:2, :2]}, layer="head")
+    assert np.array_equal(
+        named.changes, wf.influence(model, X, y, on=X[:2, :2], layer="head").changes
+    )

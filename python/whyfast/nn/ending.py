@@ -42,7 +42,9 @@ class Ending:
     @classmethod
     def of(cls, model: Any, run: Callable[[], Tensor]) -> "Ending":
         """Watch `run`, which gives the model's output for a batch, with the classes last."""
-        module, calls, last = module_of(model), [], []
+        calls: list[torch.nn.Module] = []
+        last: list[Tensor] = []
+        module = module_of(model)
         module = torch.nn.Identity() if module is None else module
 
         def keep(part: torch.nn.Module, _: Any, answer: Tensor) -> None:

@@ -10,7 +10,7 @@ Where every training row's prediction counts, only the mean square of the change
 a quadratic form: exact with a factored H, and estimated from random sums of predictions otherwise.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -140,8 +140,10 @@ def _weights(model: torch.nn.Module, layer: Any) -> list[Tensor]:
 def _judged(network: Network, on: Any, batch_size: int | None) -> Network:
     """The network on the rows whose predictions count."""
     inputs = network.inputs
-    if on is not None and len(inputs.arguments) > 1:
+    if isinstance(on, Mapping | tuple):
         inputs = Inputs.read(network.model, on, "on")
+    elif on is not None and len(inputs.arguments) > 1:
+        raise InputError("X holds several arguments of the model, so on needs the same ones.")
     elif on is not None:
         # Sequences may have another length; a frame's columns go by name.
         is_other = np.ndim(on) == inputs.main.ndim and (inputs.is_tokens or inputs.main.ndim > 2)

@@ -210,7 +210,7 @@ def _unpadded(model: Any, inputs: Inputs) -> Any:
     pads = [own.padding_idx for own in parts if getattr(own, "padding_idx", None) is not None]
     if not (pads and inputs.is_tokens and inputs.main.ndim == 2):
         return inputs.shape[0]
-    return as_array((inputs.main != pads[0]).flip(1).cumsum(dim=1).count_nonzero(dim=1))
+    return as_array(inputs.main.ne(pads[0]).flip(1).cumsum(dim=1).count_nonzero(dim=1))
 
 
 def _by_step(output: Tensor, count: int, steps: set[int], batch_first: bool) -> Tensor:

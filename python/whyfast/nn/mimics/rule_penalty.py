@@ -184,7 +184,7 @@ def _amounts(answers: Sequence[Any], count: int) -> NDArray[Any]:
     try:
         amounts = np.array(ends, np.float64).reshape(len(answers), 2, count)
     except (TypeError, ValueError):
-        amounts = np.array(np.nan)
+        amounts = np.full((1, 1, 1), np.nan)
     if np.isnan(amounts).any():
         raise InputError(
             f"Some rules give amounts, so each needs one for each of the model's "

@@ -156,7 +156,7 @@ class _Tree(NamedTuple):
     def prunings(self, count: int, random: np.random.Generator) -> Integers:
         """For random prunings, the class of any cut branch above a node, or -1: (count, nodes)."""
         inner = [at for at, route in enumerate(self.routes) if route]
-        given = np.full((count, len(self.routes)), -1, np.int16)
+        given = np.full((count, len(self.routes)), -1, np.intp)
         is_cut = random.random((count, len(inner))) < _CUTS / max(len(inner), 3 * _CUTS)
         given[:, inner] = np.where(is_cut, self.classes[inner], -1)
         for at in inner:

@@ -66,7 +66,8 @@ def _node(ax: Axes, result: SoftTree, node: int, at: tuple[float, float], width:
     top = np.argsort(-np.abs(effects), kind="stable")[:_NAMED]
     box = {"facecolor": "white", "edgecolor": "none", "pad": 2}
     for line, feature in enumerate(top):
-        text = f"{number(round(effects[feature], 2), signed=True)} {shortened(result.feature_names[feature], 14)}"
+        name = shortened(result.feature_names[feature], 14)
+        text = f"{number(round(effects[feature], 2), signed=True)} {name}"
         style = {"color": UP if effects[feature] > 0 else DOWN, "fontsize": 8, "bbox": box}
         write(ax, text, at, (0, 12 * ((len(top) - 1) / 2 - line)), ha="center", **style)
 

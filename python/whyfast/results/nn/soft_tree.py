@@ -158,7 +158,7 @@ class SoftTree(Surrogate):
             (paths[at], prediction_text(answers[at]), f"{self.coverage[at]:.1%}")
             for at in sorted(np.argsort(-self.coverage)[: min(used, 16)])
         ]
-        title = f"Soft tree of depth {self.depth}, with inputs in {counted(used, 'leaf node')}"
+        title = f"Soft tree of depth {self.depth}, with inputs in {counted(int(used), 'leaf node')}"
         table = text_table([("path", "gives", "inputs"), *lines], "<>>")
         return "\n".join([title, self._fidelity_text(), table])
 
