@@ -29,7 +29,7 @@ TRAINING_ROWS = 2000
 
 def fitted(final: Any, name: str = "credit_data") -> Any:
     X, y = data.frame(name)
-    encode = clone(data.pipeline("mlp", name)[0])
+    encode = clone(data.pipeline("lightgbm", name)[0])
     return make_pipeline(encode, final).fit(X[:TRAINING_ROWS], y[:TRAINING_ROWS])
 
 

@@ -26,7 +26,7 @@ class Part(NamedTuple):
     ending: "_core.link.Link | _core.link.Head"
     weights: Floats
 
-    def is_sum_of(self, kind: type[Structure]) -> bool:
+    def is_sum_of(self, kind: type) -> bool:
         """Whether it is the margins themselves of a kind of structure."""
         return isinstance(self.structure, kind) and self.ending == _core.link.Link.identity()
 
