@@ -171,6 +171,8 @@ def test_rules_take_a_lone_output_for_an_amount_unless_a_class_is_asked_for():
     module, options = network(1), {"background": ROWS, "budget": 2000}
     assert not wf.surrogate_tree(module, ROWS).classes
     assert wf.surrogate_tree(module, ROWS, output="label").classes == [0, 1]
+    with pytest.raises(wf.InputError, match="within"):
+        wf.anchors(module, ROWS[:1], **options)
     assert wf.anchors(module, ROWS[:1], target=1, **options).output == "label"
 
 
