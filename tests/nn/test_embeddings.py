@@ -7,7 +7,7 @@ from torch import nn
 
 import whyfast as wf
 from whyfast.errors import InputError, ModelError
-from whyfast.nn import principal, vectors
+from whyfast.nn.concepts import embeddings, spaces
 
 
 def network(width=16):
@@ -35,8 +35,8 @@ class Words(nn.Module):
 @pytest.mark.parametrize("streamed", [False, True])
 def test_the_view_is_the_pca_of_the_layer(width, streamed, monkeypatch):
     if streamed:
-        monkeypatch.setattr(principal, "_BLOCK_CELLS", 16 * 70)
-        monkeypatch.setattr(vectors, "_KEPT_BYTES", 0)
+        monkeypatch.setattr(embeddings, "_BLOCK_CELLS", 16 * 70)
+        monkeypatch.setattr(spaces, "_KEPT_BYTES", 0)
     net, x = network(width), cloud(300)
     x = x[x[:, 0].argsort()]
     view = wf.nn.embeddings(net, x, layer="1", components=3, batch_size=37)
@@ -51,7 +51,7 @@ def test_the_view_is_the_pca_of_the_layer(width, streamed, monkeypatch):
 
 
 def test_a_sketch_that_loses_directions_reports_its_error(monkeypatch):
-    monkeypatch.setattr(principal, "_BLOCK_CELLS", 1)
+    monkeypatch.setattr(embeddings, "_BLOCK_CELLS", 1)
     view = wf.nn.embeddings(nn.Sequential(nn.Identity()), torch.randn(300, 1100), layer="0")
     assert view.error > 1e-3
 

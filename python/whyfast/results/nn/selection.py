@@ -85,7 +85,7 @@ class Selector(Result):
     def __call__(self, x: Any, *, batch_size: int | None = None) -> Selection:
         """Explain inputs like those that it learned from, without the model."""
         # Results lie below the methods, so they reach them by name.
-        found: Selection = importlib.import_module("whyfast.nn.selection").select(
+        found: Selection = importlib.import_module("whyfast.nn.attributions.l2x").select(
             self, x, batch_size
         )
         return found

@@ -138,7 +138,7 @@ class GradientExplainer(_TorchExplainer):
         self, x: "Tensor", targets: "Tensor", samples: int, seed: int
     ) -> tuple[Floats, Floats]:
         """The (n, ..., k) values of the one tensor, and their variances."""
-        from whyfast.nn.paths import mean_slopes
+        from whyfast.nn.attributions.integrated import mean_slopes
 
         with self._network.asked("GradientExplainer", x, self.batch_size) as question:
             targets = targets.to(question.targets)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from whyfast.nn import quadrature
+from whyfast.nn.attributions import quadrature
 from whyfast.nn.inputs import as_array, chosen, on_host
 from whyfast.nn.layers import LayerLike
 from whyfast.nn.question import Question, asking, gradient

@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 from whyfast.errors import CostError, InputError, ModelError
 from whyfast.job import running
 from whyfast.models import read_inputs
-from whyfast.nn.claims import Claim, standard_errors
+from whyfast.nn.checks.claims import Claim, standard_errors
+from whyfast.nn.checks.removal import Removal, TableRemoval, TensorRemoval, is_tabular
 from whyfast.nn.inputs import as_array, as_tensor
 from whyfast.nn.layers import Unit
 from whyfast.nn.question import asking
-from whyfast.nn.removal import Removal, TableRemoval, TensorRemoval, is_tabular
 from whyfast.options import checked_seed, whole
 from whyfast.results.nn.faithfulness import RANDOM, Faithfulness
 from whyfast.tables import Table

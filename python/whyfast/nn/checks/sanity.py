@@ -18,13 +18,13 @@ from torch import Tensor
 from whyfast.errors import InputError, InputTypeError
 from whyfast.job import running
 from whyfast.modules import evaluating, module_of
-from whyfast.nn.claims import Claim, standard_errors
+from whyfast.nn.checks.claims import Claim, standard_errors
+from whyfast.nn.checks.similarity import rank_correlations, structural_similarities
 from whyfast.nn.inputs import Inputs, as_array
 from whyfast.nn.layers import LayerLike, Unit
 from whyfast.nn.network import Network
 from whyfast.nn.patches import attended, channel_axis
 from whyfast.nn.question import asking
-from whyfast.nn.similarity import rank_correlations, structural_similarities
 from whyfast.nn.training import seeded
 from whyfast.options import between, checked_seed, whole
 from whyfast.results.nn.sanity import LABELS, UNCHANGED, SanityCheck

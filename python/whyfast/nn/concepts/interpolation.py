@@ -12,11 +12,11 @@ from torch import Tensor
 
 from whyfast.errors import InputError
 from whyfast.modules import probabilities
+from whyfast.nn.concepts.spaces import Space, read_beside, vectors_of
 from whyfast.nn.inputs import Inputs, as_array, chosen
 from whyfast.nn.layers import LayerLike
 from whyfast.nn.network import Network
 from whyfast.nn.question import asking
-from whyfast.nn.vectors import Space, read_beside, vectors_of
 from whyfast.options import whole
 from whyfast.results.nn.embedding import Interpolation
 

@@ -15,12 +15,12 @@ import torch
 from torch import Tensor
 
 from whyfast.errors import InputError
+from whyfast.nn.attributions.selectors import CLOSED, Predictor, Scorer, read_parts
 from whyfast.nn.ending import Ending, by_class, finite
 from whyfast.nn.inputs import Inputs, Rows, as_array, chosen
 from whyfast.nn.pacing import Pace
 from whyfast.nn.patches import Patches, content, is_listed, untargeted
 from whyfast.nn.question import Question, asking
-from whyfast.nn.selectors import CLOSED, Predictor, Scorer, read_parts
 from whyfast.nn.training import seeded, train
 from whyfast.options import between, checked_seed, one_of, whole
 from whyfast.results.nn.selection import Design, Selection, Selector

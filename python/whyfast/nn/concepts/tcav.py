@@ -15,12 +15,19 @@ from torch import Tensor
 
 from whyfast.errors import CostError, InputError, InputTypeError
 from whyfast.job import running
-from whyfast.nn.concept_vectors import Cloud, Heights, between_means, by_classifier, holm, t_test
+from whyfast.nn.concepts.directions import (
+    Cloud,
+    Heights,
+    between_means,
+    by_classifier,
+    holm,
+    t_test,
+)
+from whyfast.nn.concepts.spaces import Space, read_beside, vectors_of
 from whyfast.nn.inputs import Inputs, as_array
 from whyfast.nn.layers import LayerLike, Unit
 from whyfast.nn.network import Network
 from whyfast.nn.question import Question, asking
-from whyfast.nn.vectors import Space, read_beside, vectors_of
 from whyfast.options import between, checked_seed, whole
 from whyfast.results.nn.concepts import ConceptScores
 

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from whyfast.errors import InputError, ModelError
+from whyfast.nn.checks.limits import Ball, Limits
 from whyfast.nn.ending import Ending, by_class
 from whyfast.nn.inputs import Inputs, as_array
-from whyfast.nn.limits import Ball, Limits
 from whyfast.nn.question import Question, asking, gradient
 from whyfast.nn.sampling import row_bits
 from whyfast.options import between, checked_seed, one_of, whole

@@ -11,7 +11,7 @@ from whyfast import _core
 from whyfast.errors import InputError
 from whyfast.models import adapt, is_module
 from whyfast.modules import module_of
-from whyfast.nn.claims import Claim
+from whyfast.nn.checks.claims import Claim
 from whyfast.nn.inputs import as_array, chosen
 from whyfast.nn.patches import Patches, channel_axis, content
 from whyfast.nn.question import Question

@@ -14,10 +14,10 @@ from torch import Tensor
 
 from whyfast.errors import InputError, InputTypeError
 from whyfast.job import running
+from whyfast.nn.concepts.spaces import Replay, Space
 from whyfast.nn.inputs import as_array, as_tensor
 from whyfast.nn.layers import LayerLike
 from whyfast.nn.network import opened
-from whyfast.nn.vectors import Replay, Space
 from whyfast.options import between, whole
 from whyfast.results.nn.concepts import Dissection
 

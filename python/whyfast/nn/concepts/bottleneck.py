@@ -17,12 +17,12 @@ from torch.nn.parameter import is_lazy
 
 from whyfast.errors import InputError, InputTypeError, ModelError
 from whyfast.modules import evaluating, placement, tensor_in
+from whyfast.nn.concepts.labelling import class_numbers, concept_values, regression_values
+from whyfast.nn.concepts.spaces import pooled
 from whyfast.nn.inputs import Inputs, as_array, chosen
-from whyfast.nn.labelling import class_numbers, concept_values, regression_values
 from whyfast.nn.layers import Layer
 from whyfast.nn.network import opened
 from whyfast.nn.training import seeded, train
-from whyfast.nn.vectors import pooled
 from whyfast.options import between, checked_seed, listed, one_of, whole
 from whyfast.results.nn.corrections import Corrections
 from whyfast.typing import Floats

@@ -14,10 +14,10 @@ from torch import Tensor
 
 from whyfast.errors import InputError
 from whyfast.job import running
+from whyfast.nn.concepts.spaces import Replay, Space, vectors_of
 from whyfast.nn.inputs import as_array
 from whyfast.nn.layers import LayerLike
 from whyfast.nn.network import opened
-from whyfast.nn.vectors import Replay, Space, vectors_of
 from whyfast.options import whole
 from whyfast.results.nn.embedding import Embedding
 

@@ -1,0 +1,1 @@
+"""Which inputs mattered: from gradients, from hiding them, from attention, or from a selector."""
