@@ -1,7 +1,8 @@
 """Global effects.
 
 All rows of each table, with the import of the model in whyfast's time. Partial dependence uses
-grids of 100 points. Slow peers run on a part of the work, which is named.
+grids of 100 points. Slow peers run on a part of the work, which is named. The MLP is passed as a
+function, so that it is called and not read.
 """
 
 import itertools
@@ -14,6 +15,7 @@ import numpy as np
 import pandas as pd
 from numpy.testing import assert_allclose
 from sklearn import inspection
+from sklearn.base import is_classifier
 
 import whyfast as wf
 from benches import data
@@ -40,8 +42,11 @@ def assert_close(found: Any, expected: Any) -> None:
     assert_allclose(found, expected, rtol=0, atol=2e-5)
 
 
-def importance_line(work: str, model: Any, X: Any, y: Any, target: float) -> Line:
-    ours = measure(partial(wf.permutation_importance, model, X, y, repeats=REPEATS))
+def importance_line(
+    work: str, model: Any, X: Any, y: Any, target: float, called: Any = None
+) -> Line:
+    options = {"metric": "accuracy" if is_classifier(model) else "r2", "repeats": REPEATS}
+    ours = measure(partial(wf.permutation_importance, called or model, X, y, **options))
     peer = partial(inspection.permutation_importance, model, X, y, random_state=0)
     # Workers are started beforehand, as they are kept between calls.
     inspection.permutation_importance(model, X[:50], y[:50], n_repeats=1, n_jobs=2)
@@ -62,13 +67,13 @@ def importance_line(work: str, model: Any, X: Any, y: Any, target: float) -> Lin
     return ratio_line(f"Importance, {work}", ours, f"scikit-learn, {best}", seconds[best], target)
 
 
-def dependence_line(work: str, model: Any, X: Any, target: float) -> Line:
+def dependence_line(work: str, model: Any, X: Any, target: float, called: Any = None) -> Line:
     grid = {}
     for at, column in enumerate(X.T):
         distinct = np.unique(column)
         spaced = np.linspace(*np.percentile(column, [5, 95]), 100)
         grid[at] = distinct if len(distinct) < 100 else spaced
-    ours = measure(partial(wf.partial_dependence, model, X, grid=grid))
+    ours = measure(partial(wf.partial_dependence, called or model, X, grid=grid))
     seconds, asked = 0.0, 0
     for at in sorted(grid, key=lambda at: -len(grid[at]))[:2]:
         options = {"custom_values": {at: grid[at][::17]}, "method": "brute"}
@@ -87,10 +92,10 @@ class Scoring:
         self.predict = lambda frame: data.scoring(model)(frame.to_numpy())
 
 
-def ale_line(work: str, model: Any, X: Any, target: float) -> Line:
+def ale_line(work: str, model: Any, X: Any, target: float, called: Any = None) -> Line:
     import PyALE
 
-    ours = measure(partial(wf.ale, model, X))
+    ours = measure(partial(wf.ale, called or model, X))
     frame = pd.DataFrame(X, columns=list(ours.result))
     options = {"feature_type": "continuous", "plot": False}
     seconds, curves = once(
@@ -152,9 +157,9 @@ def bench_interactions() -> Iterator[Line]:
 
 def bench_callback() -> Iterator[Line]:
     for work, _, model, X, y in cases(("mlp",)):
-        yield importance_line(work, model, X, y, 1)
-        yield dependence_line(work, model, X, 1)
-        yield ale_line(work, model, X, 1)
+        yield importance_line(work, model, X, y, 1, lambda rows, model=model: model.predict(rows))
+        yield dependence_line(work, model, X, 1, data.scoring(model))
+        yield ale_line(work, model, X, 1, data.scoring(model))
         few = X[:300]
         for title, method in {
             "Importance": partial(wf.permutation_importance, X=X, y=y, repeats=REPEATS),

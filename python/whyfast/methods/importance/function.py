@@ -1,7 +1,7 @@
 """Permutation importance in one call."""
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -73,9 +73,9 @@ def permutation_importance(
 
     @lru_cache(maxsize=_KEPT_DONORS // count)
     def donors(repeat: int) -> Integers:
-        order: Any = np.arange(count, dtype=np.uint32)
+        order = np.arange(count, dtype=np.uint32)
         np.random.default_rng([survey.seed, repeat + 1]).shuffle(order)
-        return order  # type: ignore[no-any-return]
+        return cast("Integers", order)
 
     shuffles = Shuffles(whole("repeats", repeats, 1, 10**6), donors, survey.seed)
     with running("Permutation importance", 1, threads=threads, progress=progress) as job:
