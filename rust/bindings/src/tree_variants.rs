@@ -59,8 +59,7 @@ pub mod tree_variants {
     }
 
     fn listed(tree: &Tree, outputs: usize) -> Matrix {
-        let (mut listed, means) =
-            (Matrix::zeros(tree.nodes.len(), 6 + outputs), variants::node_means(tree));
+        let (mut listed, means) = (Matrix::zeros(tree.nodes.len(), 6 + outputs), tree.node_means());
         for (at, means) in means.chunks_exact(tree.outputs.len()).enumerate() {
             let row = listed.row_mut(at);
             row[..5].copy_from_slice(&match &tree.nodes[at] {

@@ -41,33 +41,13 @@ pub fn recounted(ensemble: &Ensemble, rows: Rows<'_>, job: &Job) -> Result<Ensem
     Ensemble::new(ensemble.features(), ensemble.intercepts().to_vec(), trees)
 }
 
-/// For each node and each of the tree's outputs, the mean of the leaves below it by their covers.
-pub fn node_means(tree: &Tree) -> Vec<f64> {
-    let width = tree.outputs.len();
-    let mut means = vec![0.0; tree.nodes.len() * width];
-    for (number, node) in tree.nodes.iter().enumerate().rev() {
-        for output in 0..width {
-            means[number * width + output] = match node {
-                Node::Leaf(leaf) => tree.leaf_values(*leaf)[output],
-                Node::Branch { children, .. } => {
-                    let [left, right] = children.map(|child| tree.covers[child as usize]);
-                    let share = if left + right > 0.0 { right / (left + right) } else { 0.5 };
-                    let [left, right] = children.map(|c| means[c as usize * width + output]);
-                    left + share * (right - left)
-                }
-            };
-        }
-    }
-    means
-}
-
 /// Credits each split on a row's path with the change in the mean below it (Saabas's method).
 ///
 /// Gives the credits for each row, feature and output, and the base value of each output.
 pub fn path_credits(ensemble: &Ensemble, rows: Rows<'_>, job: &Job) -> Result<[Vec<f64>; 2]> {
     require!(rows.width() == ensemble.features(), "The rows do not fit the trees.");
     let (trees, outputs) = (ensemble.trees(), ensemble.outputs());
-    let means: Vec<_> = job.parallel(|| trees.par_iter().map(node_means).collect());
+    let means: Vec<_> = job.parallel(|| trees.par_iter().map(Tree::node_means).collect());
     let mut base_values = ensemble.intercepts().to_vec();
     for (tree, means) in trees.iter().zip(&means) {
         base_values[tree.outputs.clone()]

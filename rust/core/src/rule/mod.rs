@@ -10,10 +10,9 @@ pub mod cuts;
 pub use bits::Bits;
 pub use condition::{Condition, Rule, Values};
 
-/// Stands for a zero that a sparse table stores. To a rule it is zero.
-pub const STORED_ZERO: f64 = f64::from_bits(1);
+use crate::matrix::STORED_ZERO;
 
-/// A cell as the amount that the user sees.
+/// A cell as the amount that the user sees: to a rule, a sparse table's stored zero is zero.
 #[inline]
 pub fn amount(cell: f64) -> f64 {
     if cell == STORED_ZERO { 0.0 } else { cell }

@@ -7,8 +7,8 @@ use rayon::prelude::*;
 
 use super::Threads;
 use crate::job::Watch;
-use crate::matrix::Rows;
-use crate::rule::{Kind, STORED_ZERO, cuts};
+use crate::matrix::{Rows, STORED_ZERO};
+use crate::rule::{Kind, cuts};
 
 /// The most bins for a column's present values. One more holds the missing ones.
 pub const MOST_BINS: usize = 255;

@@ -2,7 +2,8 @@
 
 use std::collections::BinaryHeap;
 
-use crate::rule::{Condition, Rule, STORED_ZERO, Values};
+use crate::matrix::STORED_ZERO;
+use crate::rule::{Condition, Rule, Values};
 use crate::trees::{self, Interval, Split, Test, Tree};
 
 /// What an inner node asks.
