@@ -136,6 +136,10 @@ impl Ledger {
                     if columns.interactions {
                         for (partner, other) in players().filter(|&(_, other)| other != own) {
                             let half = read(columns.pair(own, other, output));
+                            // Among many players, most pairs share no path.
+                            if half.iter().fold(0, |bits, half| bits | half.to_bits()) == 0 {
+                                continue;
+                            }
                             write(start + partner * outputs + output, half);
                             rest.iter_mut().zip(half).for_each(|(rest, half)| *rest -= half);
                         }

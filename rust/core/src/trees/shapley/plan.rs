@@ -61,7 +61,7 @@ impl Purpose {
 
     /// Whether a walk takes each row on its own.
     pub fn is_lone(&self) -> bool {
-        self.rows == 1 && !self.columns.interactions
+        self.rows == 1
     }
 
     /// The memory that a part takes once it is built.
@@ -143,7 +143,8 @@ impl Purpose {
         } else if is_leaf {
             0.0
         } else if self.is_lone() {
-            (8.0 + 6.0 * outputs) * Rules::points(tree).div_ceil(self.lanes) as f64
+            let per_output = if self.columns.interactions { 40.0 } else { 6.0 };
+            (8.0 + per_output * outputs) * Rules::points(tree).div_ceil(self.lanes) as f64
         } else {
             let points = Rules::points(tree) as f64;
             let per_vector = 2.0 + 5.0 * points + partners * (5.0 + points);
