@@ -109,3 +109,10 @@ def check_size(cells: int, remedy: str) -> None:
     """Refuse a result that would not fit in memory."""
     if cells > MOST_RESULT_CELLS:
         raise CostError(f"The result would take {cells * 8e-9:,.0f} GB. {remedy}")
+    try:
+        # The core would abort where NumPy raises. Pages that are never touched cost nothing.
+        np.empty(cells)
+    except MemoryError:
+        raise CostError(
+            f"There is no memory for {cells * 8e-6:,.0f} MB of results. {remedy}"
+        ) from None

@@ -146,7 +146,7 @@ class Counterfactuals(Result):
         """How many were found, and the first rows' answers."""
         goal = self.output_label
         if self.desired_range is not None:
-            goal += " from {:g} to {:g}".format(*self.desired_range)
+            goal += f" {range_text(*self.desired_range)}"
         title = f"Counterfactuals for {self.found.sum():,} of {counted(len(self), 'row')}: {goal}"
         head = self[:_SHOWN_ROWS]
         ranks = [(own, own._texts()) for own in (head, *head.alternatives)]
@@ -179,3 +179,10 @@ class Counterfactuals(Result):
                 text = str(column.stored(np.array([new]))[0]).removesuffix(".0")
             edits[row].append(f"{column.name}: {column.text(old[row, at])} → {text}")
         return edits
+
+
+def range_text(low: float, high: float) -> str:
+    """A range in words, without its open end."""
+    if low == -np.inf:
+        return f"at most {high:g}"
+    return f"at least {low:g}" if high == np.inf else f"from {low:g} to {high:g}"
