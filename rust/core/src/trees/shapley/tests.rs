@@ -8,7 +8,7 @@ use crate::job::Workers;
 use crate::link::Head;
 use crate::matrix::Matrix;
 use crate::trees::random::Kind;
-use crate::trees::{Ensemble, Split, Test};
+use crate::trees::{Ensemble, Node, Split, Test};
 
 /// A tree's expected outputs below `node` when only the `present` columns of a row are known.
 fn by_cover(tree: &Tree, node: u32, row: &[f64], present: &[bool]) -> Vec<f64> {
