@@ -66,7 +66,7 @@ def main() -> None:
 
     for name, method in methods.items():
         check = wf.nn.sanity_check(
-            model, x[:10], method, train=partial(train, images=known), labels=labels
+            model, x[:10], method, train=partial(train, images=known), y=labels
         )
         print(f"{name} {check.verdict}. {check.reason}")
         if name == "integrated gradients":

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from itertools import chain
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 from weakref import WeakKeyDictionary
 
 from whyfast.errors import ModelError
@@ -16,8 +16,8 @@ from whyfast.errors import ModelError
 if TYPE_CHECKING:
     import torch
 
-Form = Literal["logits", "sigmoids", "probabilities", "logarithms"]
-"""What a classifier's output holds. Sigmoids are the probabilities of its last linear layer."""
+Link = Literal["identity", "sigmoid", "softmax", "log_sigmoid", "log_softmax"]
+"""The function that turns a classifier's logits into its output."""
 
 _SLACK = 0.01
 """How far a sum of probabilities in half precision may overshoot."""
@@ -27,15 +27,28 @@ _TURNS: "WeakKeyDictionary[torch.nn.Module, threading.RLock]" = WeakKeyDictionar
 
 def module_of(model: Any) -> "torch.nn.Module | None":
     """The module that a model is, or that it is a method of."""
-    library, owner = sys.modules.get("torch"), getattr(model, "__self__", model)
-    return owner if library is not None and isinstance(owner, library.nn.Module) else None
+    if (library := sys.modules.get("torch")) is None:
+        return None
+    owner = model if isinstance(model, library.nn.Module) else getattr(model, "__self__", None)
+    return owner if isinstance(owner, library.nn.Module) else None
+
+
+def unwrapped(model: Any) -> Any:
+    """A model without `torch.compile` or data parallelism around it, which hide its layers."""
+    if module_of(model) is not model or model is None:
+        return model
+    parallel = sys.modules["torch"].nn.parallel
+    is_parallel = isinstance(model, (parallel.DataParallel, parallel.DistributedDataParallel))
+    name = "module" if is_parallel else "_orig_mod"
+    return unwrapped(model._modules[name]) if name in model._modules else model
 
 
 @contextmanager
-def evaluating(module: "torch.nn.Module") -> Iterator[None]:
+def evaluating(module: "torch.nn.Module") -> "Iterator[list[torch.nn.Module]]":
     """Hold a module in evaluation mode with its weights frozen, and then put each part back.
 
     Threads take turns, since one would otherwise end the other's evaluation or set off its hooks.
+    What it yields are those parts.
     """
     with _TURNS.setdefault(module, threading.RLock()):
         parts = list(module.modules())
@@ -48,7 +61,7 @@ def evaluating(module: "torch.nn.Module") -> Iterator[None]:
                 part.training = False
             for weight in learning:
                 weight.requires_grad = False
-            yield
+            yield parts
         finally:
             for part in training:
                 part.training = True
@@ -58,8 +71,9 @@ def evaluating(module: "torch.nn.Module") -> Iterator[None]:
 
 def placement(module: "torch.nn.Module") -> "tuple[torch.device, torch.dtype] | None":
     """The device and type of a module's first floating-point weights, if it has any."""
-    for tensor in chain(module.parameters(), module.buffers()):
-        if tensor.is_floating_point():
+    weights = (weight for part in module.modules() for weight in part._parameters.values())
+    for tensor in chain(weights, module.buffers()):
+        if tensor is not None and tensor.is_floating_point():
             return tensor.device, tensor.dtype
     return None
 
@@ -77,46 +91,82 @@ def tensor_in(answer: Any, source: str = "The model") -> "torch.Tensor":
     return found
 
 
+class Form(NamedTuple):
+    """How a module's output follows from its logits.
+
+    Attributes:
+        link: The function between them.
+        linear: Its last linear layer, if that gives the logits.
+        calls: How often that layer runs in a pass.
+    """
+
+    link: Link = "identity"
+    linear: "torch.nn.Module | None" = None
+    calls: int = 0
+
+
 def form_of(
-    module: "torch.nn.Module", run: "Callable[[], torch.Tensor]"
+    module: "torch.nn.Module | None", run: "Callable[[], torch.Tensor]"
 ) -> "tuple[torch.Tensor, Form]":
-    """The (n, k) output that `run` gets of a module, and what it holds.
+    """The (n, k) output that `run` gets of a module in evaluation mode, and its form.
 
     That shows in how it follows from the last linear layer's output, or else in its range.
     """
     import torch
 
+    calls: list[torch.nn.Module] = []
     last: list[torch.Tensor] = []
 
-    def keep(_layer: Any, _inputs: Any, output: torch.Tensor) -> None:
+    def keep(layer: torch.nn.Module, _inputs: Any, output: torch.Tensor) -> None:
+        calls.append(layer)
         last[:] = [output.detach().clone()]
 
-    with evaluating(module), ExitStack() as hooks:
-        for part in module.modules():
+    with ExitStack() as hooks, torch.no_grad():
+        for part in module.modules() if module is not None else ():
             if isinstance(part, torch.nn.Linear):
                 hooks.enter_context(part.register_forward_hook(keep))
         output = run()
     found = output.detach().cpu().double()
-    rounding = 16 * torch.finfo(output.dtype).eps if output.is_floating_point() else 0.0
-    if last and last[0].numel() == found.numel():
-        linear = last[0].cpu().double().reshape(found.shape)
-        if torch.equal(linear, found):
-            return output, "logits"
-        if torch.allclose(linear.sigmoid(), found, rtol=0, atol=rounding):
-            return output, "sigmoids"
-        if torch.allclose(torch.nn.functional.logsigmoid(linear), found, rounding, rounding):
-            return output, "logarithms"
-    if ((found - 0.5).abs() <= 0.5 + min(rounding, _SLACK)).all():
-        return output, "probabilities"
-    is_normalised = found.shape[1] > 1 and (found.logsumexp(dim=1).abs() <= rounding).all()
-    return output, "logarithms" if is_normalised else "logits"
+    rounding = min(16 * torch.finfo(output.dtype).eps, _SLACK) if output.is_floating_point() else 0
+    if last and 0 < last[0].numel() == found.numel():
+        logits = last[0].cpu().double().reshape(found.shape)
+        misses = {
+            link: float(((linked(logits, link) - found).abs() / found.abs().clamp(min=1)).max())
+            for link in get_args(Link)
+            if found.shape[1] > 1 or "softmax" not in link
+        }
+        if misses[link := min(misses, key=misses.__getitem__)] <= rounding:
+            return output, Form(link, calls[-1], calls.count(calls[-1]))
+    return output, Form(_link_by_range(found, rounding))
 
 
-def probabilities(output: "torch.Tensor", form: Form) -> "torch.Tensor":
+def _link_by_range(output: "torch.Tensor", rounding: float) -> Link:
+    def adds_up(chances: "torch.Tensor", within: float) -> bool:
+        return output.shape[1] > 1 and bool(((chances.sum(dim=1) - 1).abs() <= within).all())
+
+    if ((output - 0.5).abs() <= 0.5 + rounding).all():
+        return "softmax" if adds_up(output, rounding**0.5 / 4) else "sigmoid"
+    return "log_softmax" if adds_up(output.exp(), 4 * rounding) else "identity"
+
+
+def linked(logits: "torch.Tensor", link: Link) -> "torch.Tensor":
+    """The output that logits give, with the classes last."""
+    import torch
+
+    if link == "identity":
+        return logits
+    if link == "log_sigmoid":
+        return torch.nn.functional.logsigmoid(logits)
+    if link == "sigmoid":
+        return logits.sigmoid()
+    return logits.softmax(dim=-1) if link == "softmax" else logits.log_softmax(dim=-1)
+
+
+def probabilities(output: "torch.Tensor", link: Link) -> "torch.Tensor":
     """The probabilities that an (n, k) output stands for, with their gradients."""
-    if form == "logits":
-        return output.softmax(dim=1) if output.shape[1] > 1 else output.sigmoid()
-    if form == "logarithms":
+    if link == "identity":
+        return linked(output, "softmax" if output.shape[1] > 1 else "sigmoid")
+    if link.startswith("log_"):
         return output.exp()
     if ((output - 0.5).abs() > 0.5 + _SLACK).any():
         raise ModelError(

@@ -80,7 +80,7 @@ def test_targets_are_reached_and_known_errors_need_no_change():
     probabilities = model(torch.tensor(found.examples).float()).softmax(dim=1)
     assert probabilities.argmax(dim=1).tolist() == target
     np.testing.assert_allclose(found.probabilities, probabilities.amax(dim=1).tolist(), rtol=1e-4)
-    wrong = wf.nn.adversarial(model, x, epsilon=1, labels=(model(x).argmax(dim=1) + 1) % 4)
+    wrong = wf.nn.adversarial(model, x, epsilon=1, y=(model(x).argmax(dim=1) + 1) % 4)
     assert wrong.success.all()
     assert not wrong.distances.any()
 
@@ -132,7 +132,7 @@ def test_a_frame_keeps_its_index_and_columns_take_their_own_scale():
         ({"scale": 0}, "positive"),
         ({"epsilon": -1}, "epsilon must be"),
         ({"target": 4}, "no class 4"),
-        ({"target": 1, "labels": 0}, "not both"),
+        ({"target": 1, "y": 0}, "not both"),
         ({"model": nn.EmbeddingBag(3, 2), "x": torch.ones(1, 2).long()}, "embeddings"),
     ],
 )

@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch import nn
 
+import whyfast as wf
 from whyfast.nn.ending import Ending
 from whyfast.nn.network import opened
 
@@ -22,3 +23,16 @@ def test_a_functions_probabilities_are_known_by_their_range():
     x = torch.randn(20, 1)
     with opened(torch.sigmoid, x) as network:
         assert torch.allclose(Ending.of_rows(network).logits(network, slice(None)), x, atol=1e-5)
+
+
+def test_an_attack_knows_a_lone_log_sigmoid_for_a_probability():
+    model, x = nn.Sequential(nn.Linear(2, 1), nn.LogSigmoid()), 3 * torch.randn(20, 2)
+    found = wf.nn.adversarial(model, x, epsilon=0.1, y=1)
+    assert found.input_probabilities == pytest.approx(model(x).exp()[:, 0].tolist(), abs=1e-6)
+
+
+def test_a_softmax_in_half_precision_is_not_taken_for_a_sigmoid():
+    model = nn.Sequential(nn.Linear(2, 2), nn.Softmax(1)).bfloat16()
+    nn.init.zeros_(model[0].bias)
+    with opened(model, 0.1 * torch.randn(20, 2)) as network:
+        assert Ending.of_rows(network).link == "softmax"

@@ -153,7 +153,7 @@ def test_an_input_gets_the_same_gain_alone_and_among_others():
         ({"baseline": 0, "background": 0}, "not both"),
         ({"baseline": np.nan}, "NaN or infinity on an input"),
         ({"x": np.ones((1, 4)), "attribution": np.ones((1, 4))}, "Pass background"),
-        ({"x": torch.ones(0, 4)}, "no inputs"),
+        ({"x": torch.ones(0, 4)}, "x is empty"),
     ],
 )
 def test_bad_input_is_named(change, message):

@@ -87,7 +87,7 @@ def test_labels_are_shuffled_for_a_fresh_copy():
         fresh.weight.data = torch.linalg.lstsq(x, labels[:, None]).solution.T
 
     train(model, labels)
-    found = wf.nn.sanity_check(model, x, wf.nn.gradient_x_input, train=train, labels=labels)
+    found = wf.nn.sanity_check(model, x, wf.nn.gradient_x_input, train=train, y=labels)
     assert not torch.equal(seen[1][0], model.weight)
     assert not torch.equal(seen[1][1], labels)
     assert torch.equal(seen[1][1].sort().values, labels.sort().values)
@@ -121,7 +121,7 @@ def test_rank_correlations_are_spearmans_with_ties_and_without_padding():
         ({"model": nn.Flatten()}, "no layers with weights"),
         ({"method": lambda _, x: x[0, 0]}, "there are 2 inputs"),
         ({"target": 1}, "no argument named target"),
-        ({"train": print}, "both train and labels"),
+        ({"train": print}, "both train and y"),
         ({"layers": ["hed"]}, "Did you mean 'head'"),
     ],
 )

@@ -110,14 +110,16 @@ class _Classifying:
     def __call__(self, data: Data) -> Floats:
         forward = self._forward
         if self._form is None:
-            output, self._form = form_of(forward.module, lambda: forward.tensor(data))
+            with evaluating(forward.module):
+                output, self._form = form_of(forward.module, lambda: forward.tensor(data))
         else:
             output = forward.tensor(data)
         if self._goal == "probability":
-            return _floats(probabilities(output.cpu().double(), self._form))
-        if output.shape[1] > 1 or (self._goal == "presumed" and self._form != "sigmoids"):
+            return _floats(probabilities(output.cpu().double(), self._form.link))
+        is_sigmoid = self._form.link == "sigmoid" and self._form.linear is not None
+        if output.shape[1] > 1 or (self._goal == "presumed" and not is_sigmoid):
             return _floats(output)
-        chances = _floats(probabilities(output.cpu().double(), self._form))
+        chances = _floats(probabilities(output.cpu().double(), self._form.link))
         return np.hstack([1 - chances, chances])
 
 

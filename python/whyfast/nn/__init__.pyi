@@ -26,5 +26,26 @@ from .mimics.rule_penalty import RuleRegularizer as RuleRegularizer
 from .mimics.soft_tree import soft_tree as soft_tree
 from .mimics.tree_penalty import TreeRegularizer as TreeRegularizer
 from .network import activations as activations
+from .results import (
+    Adversarial as Adversarial,
+    AttentionMaps as AttentionMaps,
+    ConceptScores as ConceptScores,
+    Corrections as Corrections,
+    Dissection as Dissection,
+    Embedding as Embedding,
+    Faithfulness as Faithfulness,
+    Interpolation as Interpolation,
+    MarkovChain as MarkovChain,
+    PathLengths as PathLengths,
+    RuleAgreement as RuleAgreement,
+    SanityCheck as SanityCheck,
+    Selection as Selection,
+    Selector as Selector,
+    SoftPath as SoftPath,
+    SoftTree as SoftTree,
+    TensorAttribution as TensorAttribution,
+    TopExamples as TopExamples,
+    Visualization as Visualization,
+)
 from .rules.differences import deep_shap as deep_shap, deeplift as deeplift
 from .rules.relevance import lrp as lrp

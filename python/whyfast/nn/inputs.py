@@ -18,6 +18,7 @@ Rows: TypeAlias = slice | Tensor
 """Positions among the inputs; in a tensor they may repeat."""
 
 _MAIN_KEYS = ("input_ids", "pixel_values", "inputs_embeds")
+_FEW_CELLS = 2**15
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,11 @@ class Inputs:
     def shape(self) -> torch.Size:
         """The shape of one input."""
         return self.main.shape[1:]
+
+    def check_some(self) -> None:
+        """Refuse an empty x, for a method that sums over its inputs."""
+        if not len(self):
+            raise InputError("x is empty. Pass at least one input.")
 
     def placed(self, tensor: Tensor) -> Tensor:
         """Values of the main input on the model's device, in the type that it takes."""
@@ -196,6 +202,10 @@ def on_host(tensor: Tensor, *, copy: bool = False) -> Tensor:
 
 def as_array(tensor: Tensor) -> NDArray[Any]:
     """A private copy as a NumPy array: float64 if it holds floating-point numbers."""
+    if tensor.is_cpu and tensor.numel() < _FEW_CELLS and tensor.dtype != torch.bfloat16:
+        # NumPy has no threads, but a fraction of torch's cost for each call.
+        dtype = np.float64 if tensor.is_floating_point() else None
+        return np.array(tensor.numpy(force=True), dtype, order="C")
     return on_host(tensor, copy=True).numpy()
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from whyfast.errors import InputError, InputTypeError
-from whyfast.modules import module_of, tensor_in
+from whyfast.modules import module_of, tensor_in, unwrapped
 from whyfast.options import listed
 
 LayerLike: TypeAlias = str | torch.nn.Module
@@ -19,8 +19,12 @@ LayerLike: TypeAlias = str | torch.nn.Module
 
 
 def layer_names(model: Any) -> list[str]:
-    """The names by which a model's layers can be chosen."""
-    module = module_of(model)
+    """The names by which a model's layers can be chosen.
+
+    Args:
+        model: A torch module. If it is compiled or data-parallel, the names are the original's.
+    """
+    module = module_of(unwrapped(model))
     return [name for name, _ in module.named_modules() if name] if module is not None else []
 
 
@@ -36,8 +40,11 @@ class Layer:
         """The layer that the user means. A model that is a function takes modules only."""
         if isinstance(layer, Layer):
             return layer
-        root = module_of(model)
-        named = dict(root.named_modules(remove_duplicate=False)) if root is not None else {}
+        root, named = module_of(model), dict[str, torch.nn.Module]()
+        if root is not None:
+            # The names that a wrapper gives the layers hold too.
+            for own in dict.fromkeys([unwrapped(root), root]):
+                named |= dict(own.named_modules(remove_duplicate=False))
         if isinstance(layer, torch.nn.Module):
             name = next((name for name, own in named.items() if own is layer), None)
             if name is None and root is not None:

@@ -1,19 +1,27 @@
 """A network made ready for one call: the one way to run it and to capture its activations."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.hooks import RemovableHandle
 
 from whyfast.errors import InputError, InputTypeError, ModelError
-from whyfast.modules import Form, evaluating, form_of, module_of, tensor_in
+from whyfast.modules import evaluating, module_of, tensor_in, unwrapped
 from whyfast.nn.inputs import Inputs, Rows, as_array
 from whyfast.nn.layers import Layer, LayerLike, Unit
 from whyfast.nn.pacing import Pace
 from whyfast.typing import Floats
+
+_WORTH_A_TRIAL = (2**17, 2**26)
+"""On a CPU and on an accelerator, the cells from which trying another memory layout pays."""
+
+_SIGNS_OF_COMPILING = {"forward", "_compiled_call_impl"}
+"""What `torch.compile` and `Module.compile` set on a module itself."""
 
 
 @dataclass
@@ -32,23 +40,32 @@ class Network:
     """A model in evaluation mode with its inputs. `opened` makes one.
 
     Attributes:
-        model: The user's module or function.
+        model: The user's module or function, without any wrapper that compiles or spreads it.
+        parts: That module and its submodules; none for a function.
         inputs: What it is run on.
         pace: The size of its batches.
         layout: The memory format in which it gets the main input.
         model_rows: The inputs that it has been run on.
     """
 
-    def __init__(self, model: Any, inputs: Inputs, batch_size: int | None = None) -> None:
-        self.model, self.inputs, self.pace = model, inputs, Pace(inputs, batch_size)
+    def __init__(
+        self, model: Any, parts: list[torch.nn.Module], inputs: Inputs, batch_size: int | None
+    ) -> None:
+        self.model, self.parts, self._given = unwrapped(model), parts, model
+        self.inputs, self.pace = inputs, Pace(inputs, batch_size)
         self.layout = torch.contiguous_format
         self.model_rows = 0
         # Only a whole pass shows that a layer does not run again, so the first is never cut short.
         self._run_once: set[Layer] = set()
 
+    @property
+    def config(self) -> Any:
+        """The configuration of a Hugging Face model; None for any other."""
+        return getattr(self.parts[0], "config", None) if self.parts else None
+
     def layer(self, layer: LayerLike | Layer) -> Layer:
         """One of its layers."""
-        return Layer.find(self.model, layer)
+        return Layer.find(self._given, layer)
 
     def batches(self) -> Iterator[slice]:
         """Runs that cover the inputs."""
@@ -131,25 +148,28 @@ class Network:
                 found = self.run(self.inputs.take(rows), rows, layers, stop=True).activations
             yield rows, found
 
-    @torch.no_grad()
-    def form(self) -> Form:
-        """Whether its outputs are logits or already probabilities, as its first inputs show."""
-        if not len(self.inputs):
-            return "logits"
-        rows, module = slice(min(self.pace.size, 64)), module_of(self.model)
-        known = torch.nn.Identity() if module is None else module
-        return form_of(known, lambda: self.forward(self.inputs.take(rows), rows).flatten(1))[1]
+    def rehearse(self, hooks: Iterable[RemovableHandle]) -> None:
+        """Run the first input for the sake of some hooks, which are then removed."""
+        with ExitStack() as stack, torch.no_grad():
+            for hook in hooks:
+                stack.enter_context(hook)
+            self.forward(self.inputs.take(slice(1)), slice(1))
 
-    def try_channels_last(self) -> None:
+    def expect_passes(self, passes: int) -> None:
+        """Say how often each input will be run, so that long work can get a faster layout."""
+        worth = _WORTH_A_TRIAL[self.inputs.device.type != "cpu"]
+        if passes * self.inputs.main.numel() >= worth and passes * len(self.inputs) >= 8:
+            self._try_channels_last()
+
+    def _try_channels_last(self) -> None:
         """From now on pass images with their channels last in memory, if that changes nothing.
 
         Convolutions and pooling then take a quarter less time. The trial costs two inputs' passes.
         """
-        module, first = module_of(self.model), slice(1)
-        parts = module.modules() if module is not None else ()
-        has_kernels = any(isinstance(part, torch.nn.Conv2d) for part in parts)
-        if not has_kernels or self.inputs.main.ndim != 4 or not len(self.inputs):
+        has_kernels = any(isinstance(part, torch.nn.Conv2d) for part in self.parts)
+        if not has_kernels or self.inputs.main.ndim != 4:
             return
+        first = slice(1)
         x, counted = self.inputs.take(first), self.model_rows
         with torch.no_grad():
             expected = self.forward(x, first)
@@ -181,15 +201,19 @@ def opened(
             f"model must be a torch module or a function of tensors, not {type(model).__name__}."
         )
     with ExitStack() as stack:
-        stack.enter_context(torch.inference_mode(False))
-        stack.enter_context(torch.enable_grad())
+        if torch.is_inference_mode_enabled() or not torch.is_grad_enabled():
+            stack.enter_context(torch.inference_mode(False))
+            stack.enter_context(torch.enable_grad())
         inputs = x if isinstance(x, Inputs) else Inputs.read(model, x, role)
-        if (module := module_of(model)) is not None:
-            stack.enter_context(evaluating(module))
-            if inputs.device.type == "cuda" and _is_recurrent(module):
-                # cuDNN differentiates recurrent layers only in training mode.
-                stack.enter_context(torch.backends.cudnn.flags(enabled=False))
-        yield Network(model, inputs, batch_size)
+        module = module_of(unwrapped(model))
+        parts = [] if module is None else stack.enter_context(evaluating(module))
+        if inputs.device.type == "cuda" and any(isinstance(own, torch.nn.RNNBase) for own in parts):
+            # cuDNN differentiates recurrent layers only in training mode.
+            stack.enter_context(torch.backends.cudnn.flags(enabled=False))
+        if _may_be_compiled(parts) and hasattr(torch.compiler, "set_stance"):
+            # Compiled code skips hooks, and would be compiled anew for each size of batch.
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        yield Network(model, parts, inputs, batch_size)
 
 
 def activations(model: Any, x: Any, *, layer: LayerLike, batch_size: int | None = None) -> Floats:
@@ -206,8 +230,28 @@ def activations(model: Any, x: Any, *, layer: LayerLike, batch_size: int | None 
     return as_array(torch.cat(found) if found else torch.empty(0))
 
 
-def _is_recurrent(module: torch.nn.Module) -> bool:
-    return any(isinstance(part, torch.nn.RNNBase) for part in module.modules())
+def finite(output: Tensor) -> Tensor:
+    """The model's output, unless it holds NaN or infinity."""
+    if not bool(output.isfinite().all()):
+        raise ModelError("The model's output holds NaN or infinity. Check its inputs and weights.")
+    return output
+
+
+@contextmanager
+def thawed(weights: Iterable[Tensor]) -> Iterator[None]:
+    """Let gradients reach some weights of an opened network."""
+    with ExitStack() as stack:
+        for weight in weights:
+            stack.callback(weight.requires_grad_, weight.requires_grad)
+            weight.requires_grad_()
+        yield
+
+
+def _may_be_compiled(parts: list[torch.nn.Module]) -> bool:
+    # Nothing is compiled before the compiler is imported, which takes seconds.
+    if "torch._dynamo" not in sys.modules:
+        return False
+    return not parts or any(_SIGNS_OF_COMPILING & vars(part).keys() for part in parts)
 
 
 def _check_tap(layer: Layer, output: Tensor, count: int, *, is_again: bool) -> None:

@@ -3,19 +3,16 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from whyfast.errors import InputError
-from whyfast.nn.inputs import Inputs, as_array
+from whyfast.nn.inputs import Inputs
 from whyfast.options import whole
-from whyfast.results.nn.attribution import TensorAttribution
 from whyfast.typing import Floats
-
-_Kind = TypeVar("_Kind", bound=TensorAttribution)
 
 
 def channel_axis(shape: Sequence[int], inputs: Inputs) -> int | None:
@@ -52,19 +49,6 @@ def extents(name: str, given: Any, inputs: Inputs, default: Callable[[int], int]
 def is_listed(inputs: Inputs) -> bool:
     """Whether an input is a list of columns or tokens, whose neighbours need not be alike."""
     return len(inputs.shape) == 1 or inputs.is_tokens or inputs.key == "inputs_embeds"
-
-
-def attended(inputs: Inputs) -> Tensor | None:
-    """Which tokens are not padding, (n, length) on the CPU; None without a mask."""
-    mask = inputs.arguments.get("attention_mask")
-    is_mask = isinstance(mask, Tensor) and mask.shape == inputs.main.shape[:2]
-    return mask.cpu() != 0 if is_mask else None  # type: ignore[union-attr]
-
-
-def content(inputs: Inputs) -> Tensor | None:
-    """Which tokens are the text's own, and neither padding nor added by the tokenizer."""
-    special = inputs.special()
-    return attended(inputs) if special is None else ~special.cpu()
 
 
 @dataclass(frozen=True)
@@ -118,19 +102,7 @@ class Patches:
         return cells.reshape(len(cells), len(self), math.prod(self.size))
 
 
-def untargeted(kind: type[_Kind], inputs: Inputs, values: Tensor, **fields: Any) -> _Kind:
-    """An attribution that speaks of no single output, so that it has no targets or predictions."""
-    found, unknown = as_array(values), np.full(len(inputs), np.nan)
-    return kind(
-        values=found,
-        standard_errors=np.broadcast_to(0.0, found.shape),
-        base_values=unknown,
-        predictions=unknown,
-        converged=np.ones(len(inputs), bool),
-        inputs=as_array(inputs.main) if values.shape == inputs.main.shape else None,
-        source=inputs.table,
-        targets=np.zeros(len(inputs), np.int64),
-        target_names=np.full(len(inputs), None),
-        tokens=inputs.tokens(),
-        **fields,
-    )
+def resized(maps: Tensor, size: Sequence[int]) -> Tensor:
+    """(m, channels, ...) maps with one to three axes of positions, interpolated to a size."""
+    mode = ("linear", "bilinear", "trilinear")[len(size) - 1]
+    return torch.nn.functional.interpolate(maps, tuple(size), mode=mode)

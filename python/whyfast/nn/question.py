@@ -4,25 +4,26 @@ The point is the input itself or, for tokens or where the user chooses one, a la
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from whyfast.errors import InputError, InputTypeError, ModelError
+from whyfast.errors import InputError, ModelError
 from whyfast.job import running
-from whyfast.modules import module_of, probabilities
+from whyfast.modules import probabilities
+from whyfast.nn.autograd import gradient, gradients_at
+from whyfast.nn.ending import Ending
 from whyfast.nn.inputs import Rows, as_array, chosen, on_host
 from whyfast.nn.layers import Layer, LayerLike, Unit
 from whyfast.nn.network import Network, opened
-from whyfast.options import listed, one_of
+from whyfast.nn.site import Site
+from whyfast.nn.targets import output_labels, read_targets
+from whyfast.nn.tokens import embedding_site, padding_token
+from whyfast.options import one_of
 from whyfast.results.nn.attribution import TensorAttribution
-from whyfast.typing import Integers
-
-_WORTH_A_TRIAL = (2**17, 2**26)
-"""On a CPU and on an accelerator, the cells from which trying another memory layout pays."""
 
 
 class Question:
@@ -30,35 +31,37 @@ class Question:
 
     Attributes:
         network: The network, with its inputs.
-        layer: The layer whose output is the point; None for the input.
+        site: Where the point lies; None for the input.
         output: "raw" or "probability".
         targets: Each input's output, (n,) on the model's device.
         advance: Reports that so many more inputs are done.
     """
 
-    def __init__(self, network: Network, target: Any, output: str, layer: Layer | None) -> None:
+    def __init__(self, network: Network, target: Any, output: str, site: Site | None) -> None:
         one_of("output", output, ("raw", "probability"))
-        self.network, self.inputs, self.layer, self.output = network, network.inputs, layer, output
+        self.network, self.inputs, self.site, self.output = network, network.inputs, site, output
         self.advance: Any = None
-        self._labels: dict[int, str] = _labels_of(network.model)
+        self._labels = output_labels(network)
         self._unit = target if isinstance(target, Unit) else None
         self._width = 1
         if self._unit is not None and output != "raw":
             raise InputError(f"{self._unit} has no probability. Drop `output`.")
-        self._form = network.form() if output == "probability" else None
+        is_converted = output == "probability" and len(self.inputs)
+        self._link = Ending.of_rows(network).link if is_converted else None
         self._takes_top = target is None
         given = 0 if target is None or self._unit is not None else target
-        numbers = _targets(given, len(self.inputs), self._labels)
+        numbers = read_targets(given, len(self.inputs), self._labels)
         self.targets = torch.from_numpy(numbers).to(self.inputs.device)
         self._highest = int(numbers.max(initial=0))
 
     def points(self, rows: Rows, x: Tensor | None = None) -> Tensor:
         """The points of some inputs or, given `x`, of other values of their main input."""
         x = self.inputs.take(rows) if x is None else self.inputs.placed(x)
-        if self.layer is None:
+        if self.site is None:
             return x
         with torch.no_grad():
-            return self.network.run(x, rows, [self.layer], stop=True).activations[0]
+            done = self.network.run(x, rows, self.site.layers, stop=True)
+        return self.site.joined(done.activations)
 
     def baseline(self, baseline: Any) -> Tensor:
         """Each input's baseline, (n, ...). By default zeros, or the padding token.
@@ -66,17 +69,11 @@ class Question:
         The tokens that a tokenizer added keep their places in a baseline that is a lone token.
         """
         if baseline is None:
-            baseline = _padding(self.network) if self.inputs.is_tokens else 0
+            baseline = padding_token(self.network) if self.inputs.is_tokens else 0
         filled, special = self.inputs.paired(baseline, "baseline"), self.inputs.special()
         if special is None or not np.isscalar(baseline):
             return filled
         return torch.where(special, self.inputs.main.cpu(), filled.cpu())
-
-    def expect_passes(self, passes: int) -> None:
-        """Say how often each input will be run, so that long work can get a faster layout."""
-        worth = _WORTH_A_TRIAL[self.inputs.device.type != "cpu"]
-        if passes * self.inputs.main.numel() >= worth and passes * len(self.inputs) >= 8:
-            self.network.try_channels_last()
 
     def scores(self, points: Tensor, rows: Rows, *, choose: bool = False) -> Tensor:
         """The (m,) scores of points, which stand in for the inputs at `rows`.
@@ -91,8 +88,8 @@ class Question:
 
     def outputs(self, points: Tensor, rows: Rows) -> Tensor:
         """All (m, k) outputs of points, on the explained scale. A unit is the only one."""
-        x = points if self.layer is None else self.inputs.take(rows)
-        replaced = {} if self.layer is None else {self.layer: points}
+        x = points if self.site is None else self.inputs.take(rows)
+        replaced = {} if self.site is None else self.site.apart(points)
         if self._unit is not None:
             return self.network.units(x, rows, [self._unit], replaced=replaced)
         output = self.network.run(x, rows, replaced=replaced).output
@@ -116,7 +113,7 @@ class Question:
         assert done.output is not None
         outputs = done.activations[: len(layers)]
         if unit is None:
-            return self.picked(done.output, rows, choose=True), outputs
+            return self._own(self._scaled(done.output), rows, choose=True), outputs
         return unit.read(done.activations[-1] if own else done.output), outputs
 
     def layer_gradients(self, layers: Sequence[Layer], rows: slice) -> tuple[Tensor, ...]:
@@ -133,7 +130,7 @@ class Question:
         """Each input's mean score over (m, ...) values of its main input."""
         means, count = self.tally(), len(background)
         # Inputs differ here only in their targets, unless something else of theirs takes part.
-        if self.layer is None and self._unit is None and len(self.inputs.arguments) == 1:
+        if self.site is None and self._unit is None and len(self.inputs.arguments) == 1:
             for run in self.network.pace.batches(count):
                 output = self.network.forward(self.inputs.placed(background[run]), run)
                 means += self._scaled(output).sum(dim=0, dtype=means.dtype)[self.targets]
@@ -144,10 +141,6 @@ class Question:
             scores = self.scores(self.points(rows, chosen(background, items % count)), rows)
             means.index_add_(0, rows.to(means.device), scores.to(means))
         return means / count
-
-    def picked(self, output: Tensor, rows: Rows, *, choose: bool = False) -> Tensor:
-        """The (m,) scores in the model's output."""
-        return self._own(self._scaled(output), rows, choose)
 
     def _own(self, outputs: Tensor, rows: Rows, choose: bool) -> Tensor:
         if choose:
@@ -165,7 +158,11 @@ class Question:
         if self._highest >= self._width:
             outputs = "one output, 0" if self._width == 1 else f"outputs 0 to {self._width - 1}"
             raise InputError(f"target is {self._highest}, but the model has {outputs}.")
-        return output if self._form is None else probabilities(output, self._form)
+        return self.converted(output)
+
+    def converted(self, output: Tensor) -> Tensor:
+        """An (m, k) output as it is, or as probabilities if those are explained."""
+        return output if self._link is None else probabilities(output, self._link)
 
     def gradients(
         self, points: Tensor, rows: Rows, *, choose: bool = False
@@ -225,13 +222,15 @@ class Question:
         errors = np.broadcast_to(0.0, found.shape)
         targets = as_array(self.targets)
         fields.setdefault("converged", np.ones(count, bool))
-        fields.setdefault("tokens", self.inputs.tokens())
+        is_at_input = found.shape == self.inputs.main.shape
+        is_table = self.site is not None and bool(self.site.shapes)
+        fields.setdefault("tokens", self.inputs.tokens() if is_at_input and not is_table else None)
         return TensorAttribution(
             values=found,
             standard_errors=errors if standard_errors is None else self._joined(standard_errors),
             base_values=np.full(count, np.nan) if base_values is None else as_array(base_values),
             predictions=as_array(predictions),
-            inputs=self.inputs.kept() if found.shape == self.inputs.main.shape else None,
+            inputs=self.inputs.kept() if is_at_input else None,
             source=self.inputs.table,
             targets=targets,
             method=method,
@@ -286,89 +285,10 @@ def asking(
         progress: Whether to show a progress bar. By default, for long work in a terminal.
     """
     with opened(model, x, batch_size=batch_size) as network:
-        chosen_layer = None if layer is None else network.layer(layer)
+        site = None if layer is None else Site((network.layer(layer),))
         if layer is None and embed and network.inputs.is_tokens and len(network.inputs):
-            chosen_layer = _embedding(network)
-        question = Question(network, target, output, chosen_layer)
+            site = embedding_site(network)
+        question = Question(network, target, output, site)
         with running(title, len(network.inputs), threads=None, progress=progress) as job:
             question.advance = job.advance
             yield question
-
-
-def gradient(scores: Tensor, at: Tensor, *, keep: bool = False) -> Tensor:
-    """The gradient of each input's score with respect to its own part of `at`.
-
-    With `keep`, the graph can be used again.
-    """
-    return gradients_at(scores, [at], keep=keep)[0]
-
-
-def gradients_at(
-    scores: Tensor, points: Sequence[Tensor], *, keep: bool = False
-) -> tuple[Tensor, ...]:
-    """The same for several tensors at once."""
-    found: tuple[Tensor, ...] = ()
-    if scores.requires_grad:
-        found = torch.autograd.grad(scores.sum(), points, retain_graph=keep, allow_unused=True)
-    if not found or any(own is None for own in found):
-        raise ModelError(
-            "No gradient leads from the explained output back to the input or layer. The model "
-            "may detach it or run under torch.no_grad(); whyfast.nn.occlusion needs none."
-        )
-    return found
-
-
-def _embedding(network: Network) -> Layer:
-    """The embedding that looks up the tokens, and not their positions or types."""
-    module, first = module_of(network.model), slice(1)
-    assert module is not None
-    tokens, found = network.inputs.take(first), []
-
-    def notice(part: torch.nn.Module, given: tuple[Any, ...]) -> None:
-        if given and given[0].shape == tokens.shape and torch.equal(given[0], tokens):
-            found.append(part)
-
-    embeddings = [part for part in module.modules() if isinstance(part, torch.nn.Embedding)]
-    if hasattr(module, "get_input_embeddings"):
-        found.append(module.get_input_embeddings())  # type: ignore[operator]
-    else:
-        with ExitStack() as stack, torch.no_grad():
-            for part in embeddings:
-                stack.enter_context(part.register_forward_pre_hook(notice))
-            network.forward(tokens, first)
-    if not found:
-        raise InputError(
-            "x holds integers, which have no gradient, and no embedding looks them up whole. "
-            "Pass layer=, or floating-point numbers, or use whyfast.nn.occlusion."
-        )
-    return network.layer(found[0])
-
-
-def _padding(network: Network) -> int:
-    module = module_of(network.model)
-    assert module is not None
-    known = [getattr(getattr(module, "config", None), "pad_token_id", None)]
-    known += [getattr(part, "padding_idx", None) for part in module.modules()]
-    return next((token for token in known if token is not None), 0)
-
-
-def _labels_of(model: Any) -> dict[int, str]:
-    """The labels that a Hugging Face model has for its outputs."""
-    return dict(getattr(getattr(module_of(model), "config", None), "id2label", None) or {})
-
-
-def _targets(target: Any, count: int, labels: dict[int, str]) -> Integers:
-    if isinstance(target, str):
-        numbers = {label: number for number, label in labels.items()}
-        if target not in numbers:
-            known = f"has {listed(numbers)}" if numbers else "has no labels; pass a number"
-            raise InputError(f"target is {target!r}, but the model {known}.")
-        target = numbers[target]
-    given = np.asarray(target.cpu() if isinstance(target, Tensor) else target)
-    if given.dtype.kind not in "iub" and given.size:
-        raise InputTypeError(f"target must be whole numbers, a label or a Unit: {target!r:.60}.")
-    if given.size != 1 and given.shape != (count,):
-        raise InputError(f"target has shape {given.shape}, but there are {count} inputs.")
-    if given.min(initial=0) < 0:
-        raise InputError(f"target must not be negative: {target!r:.60}.")
-    return np.full(count, given.ravel(), np.intp)

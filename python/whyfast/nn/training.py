@@ -5,7 +5,7 @@ Each step costs one pass of a batch, forward and back. The rows are reshuffled f
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from itertools import islice
 
 import numpy as np
@@ -14,8 +14,11 @@ from torch import Tensor
 
 from whyfast.errors import InputError
 from whyfast.job import running
+from whyfast.nn.inputs import Inputs, chosen
 from whyfast.options import between, checked_seed, whole
 from whyfast.typing import Floats
+
+_BLOCK_CELLS = 2**22
 
 
 @contextmanager
@@ -81,6 +84,8 @@ def train(
     total = whole("epochs", epochs) * batches if steps is None else whole("steps", steps)
     rate = between("learning_rate", learning_rate, 0.0)
     history: list[float] = []
+    # Adam makes its counts of steps on the default device, but needs them on the CPU.
+    on_host = nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
     with (
         seeded(seed, *(own.device for own in learned)),
         running(title, total, threads=None, progress=progress) as job,
@@ -97,7 +102,8 @@ def train(
                     )
                 value = loss(batch)
                 torch.autograd.backward(value, inputs=learned)
-                optimiser.step()
+                with on_host:
+                    optimiser.step()
                 optimiser.zero_grad()
                 losses.append(value.detach())
                 job.advance(1)
@@ -112,3 +118,15 @@ def _finite(loss: float, epoch: int) -> float:
             "the data, or lower learning_rate."
         )
     return loss
+
+
+def moments(inputs: Inputs, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and the standard deviation of each cell of some inputs, flat and in float64."""
+    first = inputs.main[int(rows[0])].flatten().cpu().double()
+    total, squares = torch.zeros_like(first), torch.zeros_like(first)
+    for block in rows.split(max(_BLOCK_CELLS // len(first), 1)):
+        # Counting from one input leaves a constant cell a deviation of exactly zero.
+        cells = chosen(inputs.main, block).flatten(1).cpu().double() - first
+        total, squares = total + cells.sum(dim=0), squares + cells.square().sum(dim=0)
+    shift = total / len(rows)
+    return first + shift, (squares / len(rows) - shift.square()).clamp(min=0).sqrt()

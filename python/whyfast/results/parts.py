@@ -38,7 +38,7 @@ class PartAttribution(Attribution):
             "standard_error": self.standard_errors.ravel(),
         }
 
-    def _by_part(self) -> Floats:
+    def by_part(self) -> Floats:
         """The values of all parts, with zeros for those that indexing has left out."""
         values = np.zeros((self.table.width, len(self.output_names)))
         values[[feature.columns[0] for feature in self.features]] = self.full().values[0]
@@ -57,7 +57,7 @@ class TextAttribution(PartAttribution):
 
     def highlights(self) -> list[tuple[str, Any]]:
         """The whole text in pieces: each token with its value or values, the rest with None."""
-        values = self._by_part()
+        values = self.by_part()
         return [(text, None if at is None else values[at]) for text, at in self.parts.pieces()]
 
 
@@ -73,7 +73,7 @@ class ImageAttribution(PartAttribution):
 
     def heatmap(self) -> Floats:
         """Each pixel's value, which is its superpixel's: (h, w), or (h, w, k)."""
-        return self._by_part()[self.parts.segments]
+        return self.by_part()[self.parts.segments]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -14,9 +14,9 @@ from torch import Tensor
 from torch.autograd import grad
 
 from whyfast.errors import InputError
-from whyfast.nn.ending import Ending, finite
+from whyfast.nn.ending import Ending
 from whyfast.nn.inputs import chosen
-from whyfast.nn.network import Network
+from whyfast.nn.network import Network, finite
 
 Loss: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 """From the (b, k) logits of the rows at b positions, their (b,) losses."""

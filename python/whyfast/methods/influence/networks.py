@@ -34,10 +34,10 @@ from whyfast.methods.influence.losses import Criterion, targets_of
 from whyfast.methods.influence.question import check_changes, positions_of, positive_weights
 from whyfast.methods.influence.solvers import ConjugateGradients, Factored, largest_eigenvalue
 from whyfast.models.outputs import Choice
-from whyfast.nn.ending import Ending, thawed
+from whyfast.nn.ending import Ending
 from whyfast.nn.inputs import Inputs, as_array, chosen
 from whyfast.nn.layers import Layer
-from whyfast.nn.network import Network, opened
+from whyfast.nn.network import Network, opened, thawed
 from whyfast.options import between, one_of
 from whyfast.results.influence import Influence
 from whyfast.tables.arrays import Dense
@@ -151,7 +151,7 @@ def _judged(network: Network, on: Any, batch_size: int | None) -> Network:
         inputs = inputs.with_main(main)
     if len(network.inputs) < 2 or not len(inputs):
         raise InputError("X needs at least two rows, and on at least one.")
-    return network if on is None else Network(network.model, inputs, batch_size)
+    return network if on is None else Network(network.model, network.parts, inputs, batch_size)
 
 
 def _weighted(criterion: Criterion, y: Tensor, shares: Floats | None) -> Loss:

@@ -17,9 +17,11 @@ from torch import Tensor
 from whyfast.errors import CostError, InputError, InputTypeError, ModelError
 from whyfast.job import running
 from whyfast.modules import module_of
+from whyfast.nn.attributions.untargeted import untargeted
 from whyfast.nn.inputs import Inputs, as_array
 from whyfast.nn.network import Network, opened
-from whyfast.nn.patches import Patches, attended, untargeted
+from whyfast.nn.patches import Patches
+from whyfast.nn.tokens import attended
 from whyfast.options import between, one_of, whole
 from whyfast.results.nn.attention import AttentionMaps
 from whyfast.results.nn.attribution import TensorAttribution

@@ -1,21 +1,20 @@
 """Grad-CAM: where in an image the channels that raise an output are active."""
 
-from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from whyfast.errors import InputError
-from whyfast.modules import module_of
+from whyfast.nn.autograd import gradient
 from whyfast.nn.inputs import as_array
 from whyfast.nn.layers import Layer, LayerLike
 from whyfast.nn.network import Network
-from whyfast.nn.question import asking, gradient
+from whyfast.nn.patches import resized
+from whyfast.nn.question import asking
 from whyfast.results.nn.attribution import TensorAttribution
 
 _CONVOLUTIONS = (torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)
-_INTERPOLATIONS = {3: "linear", 4: "bilinear", 5: "trilinear"}
 
 
 def grad_cam(
@@ -59,11 +58,11 @@ def grad_cam(
         network, inputs = question.network, question.inputs
         mapped = None if layer is None else network.layer(layer)
         predictions, maps = question.tally(), []
-        question.expect_passes(1)
+        question.network.expect_passes(1)
         for rows in network.batches():
             mapped = mapped or _last_convolution(network)
             scores, channels = question.scores_behind(mapped, rows)
-            if channels.ndim != inputs.main.ndim or channels.ndim not in _INTERPOLATIONS:
+            if channels.ndim != inputs.main.ndim or not 3 <= channels.ndim <= 5:
                 raise InputError(
                     f"Grad-CAM needs channels with the positions of x, {tuple(inputs.shape)}, but "
                     f"layer {mapped.name!r} gives {tuple(channels.shape[1:])}."
@@ -72,11 +71,9 @@ def grad_cam(
             predictions[rows] = scores.detach()
             question.advance(len(scores))
         coarse = torch.cat(maps) if maps else torch.empty(0, 1, *inputs.shape[1:])
-        mode = _INTERPOLATIONS[coarse.ndim]
-        fine = torch.nn.functional.interpolate(coarse, inputs.shape[1:], mode=mode)
         return question.attribution(
             "counterfactual_grad_cam" if counterfactual else "grad_cam",
-            fine.expand(inputs.main.shape),
+            resized(coarse, inputs.shape[1:]).expand(inputs.main.shape),
             predictions,
             coarse=as_array(coarse[:, 0]),
         )
@@ -90,17 +87,14 @@ def _map(channels: Tensor, gradients: Tensor) -> Tensor:
 
 def _last_convolution(network: Network) -> Layer:
     """Heads and squeeze-excitation blocks convolve a single position, and are passed over."""
-    module, found = module_of(network.model), []
+    found = []
 
     def notice(part: torch.nn.Module, _: Any, output: Tensor) -> None:
         if output.shape[2:].numel() > 1:
             found.append(part)
 
-    with ExitStack() as stack, torch.no_grad():
-        for part in module.modules() if module is not None else ():
-            if isinstance(part, _CONVOLUTIONS):
-                stack.enter_context(part.register_forward_hook(notice))
-        network.forward(network.inputs.take(slice(1)), slice(1))
+    convolutions = (part for part in network.parts if isinstance(part, _CONVOLUTIONS))
+    network.rehearse(part.register_forward_hook(notice) for part in convolutions)
     if not found:
         raise InputError("The model runs no convolution. Pass the layer to map as layer=.")
     return network.layer(found[-1])

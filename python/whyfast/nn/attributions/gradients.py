@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from whyfast.errors import InputError
-from whyfast.nn.inputs import as_tensor, on_host
+from whyfast.nn.bounds import by_cell
+from whyfast.nn.inputs import Inputs, on_host
 from whyfast.nn.layers import LayerLike
+from whyfast.nn.patches import channel_axis
 from whyfast.nn.question import Question, asking
 from whyfast.nn.sampling import Mean, rounds_of, row_bits
 from whyfast.options import between, checked_seed, one_of, whole
@@ -31,7 +33,7 @@ def saliency(
     x: Any,
     *,
     target: Any = None,
-    kind: Kind = "signed",
+    kind: Kind | None = None,
     layer: LayerLike | None = None,
     output: str = "raw",
     batch_size: int | None = None,
@@ -46,6 +48,7 @@ def saliency(
         target: An output's number or label, one for each input, or a `Unit`. By default, each
             input's top output.
         kind: Whether to keep the gradient's sign, or to take its absolute value or its square.
+            By default "signed", but "absolute" for tokens.
         layer: Explain in terms of this layer's output instead. For tokens it is by default the
             embedding, and a token's value is the sum over its embedding.
         output: "raw" for the model's own output, or "probability".
@@ -60,7 +63,6 @@ def saliency(
         >>> wf.nn.saliency(lambda x: x[:, 0] * x[:, 1], torch.tensor([[2.0, 3.0]])).values
         array([[3., 2.]])
     """
-    one_of("kind", kind, _KINDS)
     with asking(
         "saliency",
         model,
@@ -71,7 +73,8 @@ def saliency(
         batch_size=batch_size,
         progress=progress,
     ) as question:
-        return _at_inputs(question, "saliency", lambda _, gradients: _KINDS[kind](gradients))
+        measure = _KINDS[_kind_for(question.inputs, kind)]
+        return _at_inputs(question, "saliency", lambda _, gradients: measure(gradients))
 
 
 def gradient_x_input(
@@ -86,7 +89,17 @@ def gradient_x_input(
 ) -> TensorAttribution:
     """Each cell of the input times the output's gradient with respect to it.
 
-    It takes the arguments of `saliency`, and its `values` have the shape of `x`.
+    Args:
+        model: A torch module, or a function of tensors.
+        x: The inputs, as `saliency` takes them.
+        target: The output to explain, as in `saliency`.
+        layer: Explain in terms of this layer's output. For tokens it is by default the embedding.
+        output: "raw" for the model's own output, or "probability".
+        batch_size: The most inputs in one pass. By default, it is measured.
+        progress: Whether to show a progress bar. By default, for long work in a terminal.
+
+    Returns:
+        An attribution whose `values` have the shape of `x`.
     """
     with asking(
         "gradient × input",
@@ -106,7 +119,7 @@ def smoothgrad(
     x: Any,
     *,
     target: Any = None,
-    kind: Kind = "signed",
+    kind: Kind | None = None,
     samples: int = 50,
     noise: float = 0.15,
     sigma: Any = None,
@@ -124,10 +137,12 @@ def smoothgrad(
         model: A torch module, or a function of tensors.
         x: The inputs, as `saliency` takes them.
         target: The output to explain, as in `saliency`.
-        kind: Whether to average the gradients, their absolute values or their squares.
+        kind: Whether to average the gradients, their absolute values or their squares. The
+            default is that of `saliency`.
         samples: The noisy copies of each input.
         noise: The noise's standard deviation, as a share of each input's range.
-        sigma: That deviation itself, in place of `noise`: a number, or one for each cell.
+        sigma: That deviation itself, in place of `noise`: a number, or one for each channel or
+            cell.
         layer: Add the noise to this layer's output, and explain in its terms.
         output: "raw" for the model's own output, or "probability".
         seed: The seed of the noise.
@@ -137,10 +152,8 @@ def smoothgrad(
     Returns:
         An attribution whose `values` and `standard_errors` have the shape of `x`.
     """
-    one_of("kind", kind, _KINDS)
     samples, seed = whole("samples", samples, 1, 10**7), checked_seed(seed)
-    noise, copies = between("noise", noise, 0), 2 if kind == "signed" and samples > 3 else 1
-    rounds = rounds_of(-(-samples // copies)).repeat(copies)[:samples]
+    noise = between("noise", noise, 0)
     with asking(
         "SmoothGrad",
         model,
@@ -151,11 +164,14 @@ def smoothgrad(
         batch_size=batch_size,
         progress=progress,
     ) as question:
+        kind = _kind_for(question.inputs, kind)
+        copies = 2 if kind == "signed" and samples > 3 else 1
+        rounds = rounds_of(-(-samples // copies)).repeat(copies)[:samples]
         predictions, found = question.predictions(), []
-        question.expect_passes(samples)
+        question.network.expect_passes(samples)
         for rows, runs in question.network.pace.grid(len(question.inputs), samples):
             points, mean = question.points(rows), Mean(np.ones(samples), rounds, predictions)
-            scales = _deviations(points, noise, sigma)
+            scales = _deviations(points, noise, sigma, question.inputs)
             noises = _Noise(points, row_bits(question.inputs, rows, seed, 1)[:, 0], seed, copies)
             numbers = torch.arange(rows.start, rows.stop)
             for run in runs:
@@ -171,12 +187,20 @@ def smoothgrad(
         )
 
 
+def _kind_for(inputs: Inputs, kind: Kind | None) -> Kind:
+    if kind is None:
+        # A layer norm ignores a shift of a whole embedding, so its signed gradients sum to zero.
+        return "absolute" if inputs.is_tokens else "signed"
+    one_of("kind", kind, _KINDS)
+    return kind
+
+
 def _at_inputs(
     question: Question, method: str, combine: Callable[[Tensor, Tensor], Tensor]
 ) -> TensorAttribution:
     """The attribution that `combine` makes of each point and its gradient."""
     predictions, values = question.tally(), []
-    question.expect_passes(1)
+    question.network.expect_passes(1)
     for rows in question.network.batches():
         points = question.points(rows)
         predictions[rows], gradients = question.gradients(points, rows, choose=True)
@@ -185,17 +209,15 @@ def _at_inputs(
     return question.attribution(method, values, predictions)
 
 
-def _deviations(points: Tensor, noise: float, sigma: Any) -> Tensor:
+def _deviations(points: Tensor, noise: float, sigma: Any, inputs: Inputs) -> Tensor:
     """The standard deviations of the noise, in a shape that fits the points."""
     if sigma is None:
         low, high = points.flatten(1).aminmax(dim=1)
         # An input of one value, such as a table of one column, has no range but its size.
         reach = torch.where(high > low, high - low, high.abs())
         return (noise * reach).view(-1, *[1] * (points.ndim - 1))
-    try:
-        deviations = as_tensor(sigma, "sigma").to(points).expand(points.shape[1:])
-    except RuntimeError as error:
-        raise InputError(f"sigma must be a number, or fit {tuple(points.shape[1:])}.") from error
+    shape = points.shape[1:]
+    deviations = by_cell("sigma", sigma, shape, channel_axis(shape, inputs)).to(points)
     if not bool(((deviations >= 0) & deviations.isfinite()).all()):
         raise InputError("sigma must be finite and not negative.")
     return deviations

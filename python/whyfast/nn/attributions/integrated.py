@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from whyfast.nn.attributions import quadrature
+from whyfast.nn.autograd import gradient
 from whyfast.nn.inputs import as_array, chosen, on_host
 from whyfast.nn.layers import LayerLike
-from whyfast.nn.question import Question, asking, gradient
+from whyfast.nn.question import Question, asking
 from whyfast.nn.sampling import Mean, rounds_of, row_bits
 from whyfast.options import between, checked_seed, whole
 from whyfast.results.nn.attribution import TensorAttribution
@@ -75,7 +76,7 @@ def integrated_gradients(
         progress=progress,
     ) as question:
         baselines, predictions = question.baseline(baseline), question.predictions()
-        question.expect_passes(steps or 2 * quadrature.PANELS)
+        question.network.expect_passes(steps or 2 * quadrature.PANELS)
         base_values, values = question.tally(), []
         converged = np.empty(len(predictions), bool)
         for rows in _blocks(question):
@@ -169,7 +170,7 @@ def mean_slopes(
 
     The outputs share each sample's forward pass.
     """
-    question.expect_passes(samples * targets.shape[1])
+    question.network.expect_passes(samples * targets.shape[1])
     draws, like, found = _Draws(len(baselines), samples, seed), question.tally(), []
     for rows, runs in question.network.pace.grid(len(question.inputs), samples):
         ends = question.points(rows)

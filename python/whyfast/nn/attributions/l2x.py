@@ -5,7 +5,7 @@ their mutual information. The choice is relaxed to the maximum of k Gumbel-softm
 both train by gradients. The model runs once on each input, and on those held out for each size.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
@@ -15,20 +15,24 @@ import torch
 from torch import Tensor
 
 from whyfast.errors import InputError
+from whyfast.imitation import held_out_of
 from whyfast.nn.attributions.selectors import CLOSED, Predictor, Scorer, read_parts
-from whyfast.nn.ending import Ending, by_class, finite
+from whyfast.nn.attributions.untargeted import untargeted
+from whyfast.nn.ending import Ending, by_class
 from whyfast.nn.inputs import Inputs, Rows, as_array, chosen
+from whyfast.nn.network import finite
 from whyfast.nn.pacing import Pace
-from whyfast.nn.patches import Patches, content, is_listed, untargeted
+from whyfast.nn.patches import Patches, is_listed
 from whyfast.nn.question import Question, asking
-from whyfast.nn.training import seeded, train
+from whyfast.nn.tokens import content
+from whyfast.nn.training import moments, seeded, train
 from whyfast.options import between, checked_seed, one_of, whole
 from whyfast.results.nn.selection import Design, Selection, Selector
 from whyfast.tables import read_like
 
 _SIZES = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 48, 64)
 _LEAST_INPUTS, _MOST_HELD_OUT, _PATCHES_ACROSS = 20, 5000, 7
-_WARM_UP, _RESTRAINT = 0.3, 1e-3
+_HOLDOUT, _WARM_UP, _RESTRAINT = 0.2, 0.3, 1e-3
 _ENOUGH, _NEGLIGIBLE = 0.98, 0.02
 """The fidelity at which no greater size is tried, and how much of it a smaller one may cost."""
 
@@ -179,9 +183,9 @@ class _Lesson:
         self._inputs = inputs = question.inputs
         if len(inputs) < _LEAST_INPUTS:
             raise InputError(f"L2X learns from x, so it needs {_LEAST_INPUTS} inputs or far more.")
-        order = torch.from_numpy(np.random.default_rng(seed).permutation(len(inputs)))
-        held = min(len(inputs) // 5, _MOST_HELD_OUT)
-        self.held_out, self._learned = order[:held].sort().values, order[held:]
+        rows = np.arange(len(inputs))
+        held_out = held_out_of(rows, min(_HOLDOUT, _MOST_HELD_OUT / len(rows)), seed)
+        self.held_out, self._learned = map(torch.from_numpy, (held_out, np.delete(rows, held_out)))
 
         is_text = inputs.is_tokens and inputs.table is None and len(inputs.shape) == 1
         kind: Any = "tokens" if is_text else "columns" if len(inputs.shape) == 1 else "patches"
@@ -310,18 +314,9 @@ def _statistics(inputs: Inputs, rows: Tensor, kind: str) -> dict[str, Any]:
     """What a design must know of the inputs to learn from."""
     if kind == "tokens":
         return {"vocabulary": as_array(chosen(inputs.main, rows).unique().long())}
-    blocks = rows.split(max(2**22 // inputs.shape.numel(), 1))
-
-    def mean(measure: Callable[[Tensor], Tensor]) -> Tensor:
-        total = torch.zeros(inputs.shape, dtype=torch.float64, device="cpu")
-        for own in blocks:
-            total += measure(chosen(inputs.main, own).cpu().double()).sum(dim=0)
-        return total / len(rows)
-
-    centre = mean(lambda cells: cells)
-    variances = mean(lambda cells: (cells - centre).square())
+    centre, spread = (own.view(inputs.shape) for own in moments(inputs, rows))
     # Patches share their weights, and so a scale.
-    spread = (variances if kind == "columns" else variances.mean()[None]).sqrt()
+    spread = spread if kind == "columns" else spread.square().mean().sqrt()[None]
     if not bool(spread.isfinite().all()):
         raise InputError("x holds NaN or infinity. Fill those cells first.")
     return {"centre": centre.numpy(), "spread": spread.where(spread > 0, 1).numpy()}

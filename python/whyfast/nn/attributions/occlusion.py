@@ -77,7 +77,7 @@ def occlusion(
         if (passes := len(inputs) * len(windows)) > _MOST_PASSES:
             raise CostError(f"This would take {passes:,} passes. Pass a longer stride.")
         filling = question.baseline(baseline)
-        question.expect_passes(len(windows))
+        question.network.expect_passes(len(windows))
         predictions, values = question.predictions(), []
         for rows, runs in question.network.pace.grid(len(inputs), len(windows)):
             hiding = _Hiding(question, rows, inputs.placed(filling[rows]), predictions[rows])

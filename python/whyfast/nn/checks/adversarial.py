@@ -13,10 +13,11 @@ import torch
 from torch import Tensor
 
 from whyfast.errors import InputError, ModelError
+from whyfast.nn.autograd import gradient
 from whyfast.nn.checks.limits import Ball, Limits
 from whyfast.nn.ending import Ending, by_class
 from whyfast.nn.inputs import Inputs, as_array
-from whyfast.nn.question import Question, asking, gradient
+from whyfast.nn.question import Question, asking
 from whyfast.nn.sampling import row_bits
 from whyfast.options import between, checked_seed, one_of, whole
 from whyfast.results.nn.adversarial import Adversarial
@@ -32,7 +33,7 @@ def adversarial(
     norm: Literal["linf", "l2"] = "linf",
     bounds: tuple[Any, Any] | None = None,
     scale: Any = None,
-    labels: Any = None,
+    y: Any = None,
     target: Any = None,
     steps: int = 40,
     step_size: float | None = None,
@@ -58,7 +59,7 @@ def adversarial(
             for each cell, or None.
         scale: What a change is multiplied by before it is measured, in the same forms. The
             deviations that normalised an image put `epsilon` in units of its pixels.
-        labels: The class to leave, or one for each input. By default, the predicted one.
+        y: The class to leave, or one for each input. By default, the predicted one.
         target: The class to reach instead, or one for each input.
         steps: PGD's steps.
         step_size: Their length. By default, 2.5 × `epsilon` / `steps`.
@@ -74,13 +75,13 @@ def adversarial(
     """
     one_of("method", method, ("pgd", "fgsm"))
     one_of("norm", norm, ("linf", "l2"))
-    if labels is not None and target is not None:
-        raise InputError("Pass labels for a class to leave, or target for one to reach; not both.")
+    if y is not None and target is not None:
+        raise InputError("Pass y for a class to leave, or target for one to reach; not both.")
     epsilon, steps = between("epsilon", epsilon, 0), whole("steps", steps, 1, 10**6)
     length = 2.5 * epsilon / steps if step_size is None else between("step_size", step_size, 0)
     steps, length = (steps, length) if method == "pgd" else (1, epsilon)
     restarts, seed = whole("restarts", restarts, 0, 10**4), checked_seed(seed)
-    classes = labels if target is None else target
+    classes = y if target is None else target
     plan = _Plan(steps, length, restarts, seed, stop_early, target is not None, classes is None)
     with asking(
         method.upper(),
@@ -96,7 +97,7 @@ def adversarial(
         examples, distances = np.empty(inputs.main.shape), np.empty(len(inputs))
         # Steps follow one another, and another layout gains nothing on a batch of one.
         if len(inputs) > 1:
-            question.expect_passes(2 * steps + 1)
+            question.network.expect_passes(2 * steps + 1)
         for rows in question.network.batches():
             found = search.examples(limits.around(inputs, rows), rows)
             examples[rows], distances[rows] = limits.measured(inputs.main[rows], found)
@@ -208,8 +209,8 @@ class _Search:
     def _logits(self, x: Tensor, rows: Tensor) -> Tensor:
         if self._ending is None:
             output = self._network.forward(x, rows)
-            # Only outputs that could be probabilities are worth a closer look.
-            if output.ndim == 2 and np.abs(as_array(output) - 0.5).max() > 0.5:
+            # Only outputs that could be probabilities or their logarithms are worth a closer look.
+            if output.ndim == 2 and bool((output > 1).any() or output.min() < 0 < output.max()):
                 self._ending = Ending()
                 return by_class(output)
             self._ending = Ending.of_rows(self._network)

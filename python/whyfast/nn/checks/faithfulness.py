@@ -16,11 +16,13 @@ from whyfast.errors import CostError, InputError, ModelError
 from whyfast.job import running
 from whyfast.models import read_inputs
 from whyfast.nn.checks.claims import Claim, standard_errors
+from whyfast.nn.checks.part_removal import PartRemoval, count_explained
 from whyfast.nn.checks.removal import Removal, TableRemoval, TensorRemoval, is_tabular
 from whyfast.nn.inputs import as_array, as_tensor
 from whyfast.nn.layers import Unit
 from whyfast.nn.question import asking
 from whyfast.options import checked_seed, whole
+from whyfast.parts import Words
 from whyfast.results.nn.faithfulness import RANDOM, Faithfulness
 from whyfast.tables import Table
 from whyfast.typing import Floats, Integers
@@ -50,7 +52,8 @@ def faithfulness(
     fall fast. Insertion adds them to an empty input, and makes it rise fast (Petsiuk et al. 2018).
 
     Args:
-        model: A torch module, a function, or any model that `whyfast.shapley` takes.
+        model: A torch module, a function, or any model that `whyfast.shapley`, `lime_text` or
+            `lime_image` takes.
         x: The n inputs that were explained.
         attribution: A result of any method, or values in the shape of `x` with or without its
             channels, or a mapping from names to several of these.
@@ -72,6 +75,7 @@ def faithfulness(
     """
     steps, samples = whole("steps", steps, 1, 10**6), whole("samples", samples, 2, 10**5)
     seed = checked_seed(seed)
+    batch_size = None if batch_size is None else whole("batch_size", batch_size)
     if baseline is not None and background is not None:
         raise InputError("Pass baseline or background, not both.")
     lone = {getattr(attribution, "method", "attribution"): attribution}
@@ -86,7 +90,21 @@ def faithfulness(
         raise InputError("The attribution explains a Unit. Pass the same one as target.")
     with ExitStack() as stack:
         removal: Removal
-        if is_tabular(model, x, claims):
+        if all(claim.divided for claim in claims):
+            if any(own is not None for own in (baseline, background, patch)):
+                raise InputError(
+                    "Words and superpixels are hidden as the first attribution hid them. Drop "
+                    "baseline, background and patch, and explain with mask= or fill= instead."
+                )
+            count = _checked(claims, count_explained(x, claims))
+            job = stack.enter_context(running("faithfulness", count, threads=None, progress=False))
+            targets = _claimed(claims) if target is None else _each(target, count)
+            removal = PartRemoval(
+                model, claims, job, targets=targets, output=output, batch_size=batch_size
+            )
+        elif any(isinstance(own, Words) for claim in claims for own in claim.divided[:1]):
+            raise InputError("Words cannot be compared with tokens or cells. Judge them apart.")
+        elif is_tabular(model, x, claims):
             if patch is not None:
                 raise InputError("A table has no patches. Explain it with groups= instead.")
             tables = _tables(model, x, baseline, background)
@@ -100,7 +118,7 @@ def faithfulness(
                 header=getattr(x, "column_names", getattr(x, "columns", None)),
                 targets=_claimed(claims) if target is None else _each(target, count),
                 output=output,
-                batch_size=None if batch_size is None else whole("batch_size", batch_size),
+                batch_size=batch_size,
             )
         else:
             opening = asking(
@@ -147,7 +165,7 @@ def _tables(model: Any, x: Any, baseline: Any, background: Any) -> tuple[Table, 
 
 def _checked(claims: Sequence[Claim], count: int) -> int:
     if not count:
-        raise InputError("x has no inputs. Pass at least one.")
+        raise InputError("x is empty. Pass at least one input.")
     for claim in claims:
         claim.checked(count)
     return count

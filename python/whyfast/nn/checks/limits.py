@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from whyfast.errors import InputError, InputTypeError
-from whyfast.nn.inputs import Inputs, as_array, as_tensor
+from whyfast.errors import InputError
+from whyfast.nn.bounds import by_cell, read_bounds
+from whyfast.nn.inputs import Inputs, as_array
 from whyfast.nn.patches import channel_axis
 from whyfast.typing import Floats
 
@@ -90,17 +91,10 @@ class Limits:
         """Read the options of `adversarial`."""
         if inputs.is_tokens:
             raise InputError("Tokens cannot change a little. Pass their embeddings as x.")
-        if bounds is not None:
-            if not (isinstance(bounds, tuple | list) and len(bounds) == 2):
-                raise InputTypeError(f"bounds must be a pair (lowest, highest): {bounds!r:.60}.")
-            bounds = tuple(
-                _by_cell(unlimited if own is None else own, inputs, "bounds")
-                for own, unlimited in zip(bounds, (-np.inf, np.inf), strict=True)
-            )
-            if not bool((bounds[0] <= bounds[1]).all()):
-                raise InputError("The lower of the bounds must not exceed the upper, or be NaN.")
+        layout = inputs.shape, channel_axis(inputs.shape, inputs)
+        bounds = None if bounds is None else read_bounds(bounds, *layout)
         if scale is not None:
-            scale = _by_cell(scale, inputs, "scale")
+            scale = by_cell("scale", scale, *layout)
             if not bool(((scale > 0) & scale.isfinite()).all()):
                 raise InputError("scale must be finite and positive.")
         types = [inputs.dtype] + [inputs.main.dtype] * inputs.main.is_floating_point()
@@ -157,21 +151,6 @@ class Limits:
                 "are in the units of x, so normalise them as you normalised it."
             )
         return low, high
-
-
-def _by_cell(given: Any, inputs: Inputs, name: str) -> Tensor:
-    """Numbers that broadcast to an input. A list as long as the channels runs along them."""
-    values, shape = as_tensor(given, name).to("cpu", torch.float64), inputs.shape
-    channels = channel_axis(shape, inputs)
-    if channels is not None and values.shape == (shape[channels],):
-        return values.view(-1, *[1] * (len(shape) - channels - 1))
-    try:
-        values.expand(1, *shape)
-    except RuntimeError as error:
-        raise InputError(
-            f"{name} has shape {tuple(values.shape)}, but an input has {tuple(shape)}."
-        ) from error
-    return values
 
 
 def _rounded(values: Tensor, goal: Tensor, dtype: torch.dtype) -> Tensor:

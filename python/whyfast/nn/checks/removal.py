@@ -13,8 +13,10 @@ from whyfast.models import adapt, is_module
 from whyfast.modules import module_of
 from whyfast.nn.checks.claims import Claim
 from whyfast.nn.inputs import as_array, chosen
-from whyfast.nn.patches import Patches, channel_axis, content
+from whyfast.nn.patches import Patches, channel_axis
 from whyfast.nn.question import Question
+from whyfast.nn.sampling import row_bits
+from whyfast.nn.tokens import content
 from whyfast.tables import Feature, Table
 from whyfast.typing import Booleans, Floats, Integers
 
@@ -185,7 +187,7 @@ class TensorRemoval:
             self.removable = (
                 self._patches.summed(np.broadcast_to(cells * 1.0, inputs.main.shape)) > 0
             )
-        question.expect_passes(64)
+        question.network.expect_passes(64)
         question.predictions()
         self.targets, self.output = as_array(question.targets), question.output
         self.names = question.names(self.targets)
@@ -197,12 +199,11 @@ class TensorRemoval:
 
     def keys(self, rows: slice) -> NDArray[np.uint64]:
         """A key for the random draws of each input."""
-        cells = as_array(self._question.inputs.main[rows].flatten(1))
-        return _core.fingerprints(cells.astype(np.float64, copy=False))
+        return row_bits(self._question.inputs, rows, 0, 1)[:, 0]
 
     def credits(self, claim: Claim) -> Floats:
         """The sum of an attribution's values over each patch, (n, p)."""
-        inputs, values = self._question.inputs, claim.values
+        inputs, values = self._question.inputs, claim.toward(self.targets)
         shape, channels = tuple(inputs.shape), channel_axis(inputs.shape, inputs)
         if channels is not None:
             flat = (*shape[:channels], *shape[channels + 1 :])

@@ -17,17 +17,20 @@ from torch import Tensor
 
 from whyfast.errors import InputError, InputTypeError
 from whyfast.job import running
-from whyfast.modules import evaluating, module_of
+from whyfast.modules import evaluating, module_of, unwrapped
 from whyfast.nn.checks.claims import Claim, standard_errors
 from whyfast.nn.checks.similarity import rank_correlations, structural_similarities
 from whyfast.nn.inputs import Inputs, as_array
 from whyfast.nn.layers import LayerLike, Unit
 from whyfast.nn.network import Network
-from whyfast.nn.patches import attended, channel_axis
+from whyfast.nn.patches import channel_axis
 from whyfast.nn.question import asking
+from whyfast.nn.tokens import attended
 from whyfast.nn.training import seeded
 from whyfast.options import between, checked_seed, whole
+from whyfast.parts import Words
 from whyfast.results.nn.sanity import LABELS, UNCHANGED, SanityCheck
+from whyfast.results.parts import PartAttributions
 from whyfast.typing import Floats
 
 _MOST_STAGES, _PICTURED = 12, 4
@@ -41,7 +44,7 @@ def sanity_check(
     target: Any = None,
     layers: Sequence[LayerLike] | None = None,
     train: Callable[[Any, Any], Any] | None = None,
-    labels: Any = None,
+    y: Any = None,
     shuffled: Any = None,
     repeats: int = 3,
     threshold: float = 0.6,
@@ -59,9 +62,9 @@ def sanity_check(
         target: The output to explain, as in `saliency`. It stays fixed as the weights change.
         layers: The layers to randomise, in order. By default all, from the output to the input, in
             the finest blocks of which there are at most 12.
-        train: For the test of labels: `train(model, labels)` fits the untrained copy that it is
+        train: For the test of labels: `train(model, y)` fits the untrained copy that it is
             given to the shuffled labels that it is given, in place or by returning a model.
-        labels: The training labels, which are shuffled for `train`.
+        y: The training labels, which are shuffled for `train`.
         shuffled: A model that was trained on shuffled labels, in place of those two.
         repeats: How often the weights are drawn.
         threshold: The rank correlation from which two attributions count as alike.
@@ -73,14 +76,13 @@ def sanity_check(
     """
     repeats, seed = whole("repeats", repeats, 1, 1000), checked_seed(seed)
     threshold = between("threshold", threshold, 0, 1)
-    if (original := module_of(model)) is None or not callable(method):
+    if (original := module_of(unwrapped(model))) is None or not callable(method):
         raise InputTypeError("model must be a torch module, and method a function of it and x.")
-    if (train is None) != (labels is None) or (train is not None and shuffled is not None):
-        raise InputError("To test the labels, pass both train and labels, or else shuffled.")
+    if (train is None) != (y is None) or (train is not None and shuffled is not None):
+        raise InputError("To test the labels, pass both train and y, or else shuffled.")
     with asking("", model, x, target=target, embed=False, progress=False) as question:
         inputs = question.inputs
-        if not len(inputs):
-            raise InputError("x has no inputs. Pass at least one.")
+        inputs.check_some()
         stages = _stages(question.network, original, layers)
         explain = _Explaining(method, x, inputs, target)
         if explain.needs_target:
@@ -91,7 +93,7 @@ def sanity_check(
         stack.enter_context(seeded(seed, inputs.device))
         total = 2 + repeats * len(stages) + (train is not None or shuffled is not None)
         job = stack.enter_context(running("sanity check", total, threads=None, progress=progress))
-        twin = _copied(model)
+        twin = _copied(unwrapped(model))
         parts: Any = module_of(twin)
         weights, trained = dict(parts.named_parameters()), dict(original.named_parameters())
         comparison = _Comparison(explain, twin, job.advance)
@@ -104,7 +106,7 @@ def sanity_check(
                 _redraw((weights[name] for name in names), generator)
                 comparison.add(stage, twin)
         if train is not None:
-            shuffled = _retrained(model, train, labels, generator, seed)
+            shuffled = _retrained(unwrapped(model), train, y, generator, seed)
         if shuffled is not None:
             comparison.add(LABELS, shuffled)
     return SanityCheck(
@@ -149,10 +151,13 @@ class _Explaining:
         if self.name == "<lambda>":
             self.name = getattr(found, "method", "attribution")
         claim = Claim.of(found, "What method returned").checked(len(self.inputs))
+        if any(isinstance(own, Words) for own in claim.divided):
+            raise InputTypeError("method must explain the cells or tokens of x, and not words.")
         if self._targets is None:
             self._targets = claim.targets
             if claim.outputs:
-                tops = found.full().predictions.argmax(axis=1)
+                each = found.items if isinstance(found, PartAttributions) else [found]
+                tops = np.vstack([own.full().predictions for own in each]).argmax(axis=1)
                 self._targets = np.array(claim.outputs, object)[tops]
                 if self._target is not None and not isinstance(self._target, Unit):
                     self._targets = np.broadcast_to(self._target, len(tops))
@@ -276,11 +281,11 @@ def _starts(network: Network, module: torch.nn.Module) -> dict[str, int]:
 
         return note
 
-    with ExitStack() as stack, torch.no_grad():
-        for name, part in module.named_modules():
-            if not isinstance(part, torch.jit.ScriptModule):
-                stack.enter_context(part.register_forward_pre_hook(noting(name)))
-        network.forward(network.inputs.take(slice(1)), slice(1))
+    network.rehearse(
+        part.register_forward_pre_hook(noting(name))
+        for name, part in module.named_modules()
+        if not isinstance(part, torch.jit.ScriptModule)
+    )
     return starts
 
 

@@ -265,8 +265,8 @@ class ConceptBottleneck(nn.Module):
         return answers
 
     def _read(self, x: Any) -> Inputs:
-        if not len(inputs := Inputs.read(self, x)):
-            raise InputError("x is empty. Pass at least one input.")
+        inputs = Inputs.read(self, x)
+        inputs.check_some()
         return inputs
 
     def _truth(self, concepts: Any, count: int, *, some: bool = False) -> Floats:

@@ -18,13 +18,13 @@ from whyfast.nn.concepts.spaces import Replay, Space
 from whyfast.nn.inputs import as_array, as_tensor
 from whyfast.nn.layers import LayerLike
 from whyfast.nn.network import opened
+from whyfast.nn.patches import resized
 from whyfast.options import between, whole
 from whyfast.results.nn.concepts import Dissection
 
 _Masks: TypeAlias = Callable[[int], tuple[Tensor, Tensor]]
 """For an input, the numbers of the concepts that it has, and their masks."""
 
-_INTERPOLATIONS = {1: "linear", 2: "bilinear", 3: "trilinear"}
 _CELLS = 2**22
 
 
@@ -64,8 +64,7 @@ def dissect(
         torch.no_grad(),
     ):
         inputs, tapped = network.inputs, network.layer(layer)
-        if not len(inputs):
-            raise InputError("x is empty. Pass at least one input.")
+        inputs.check_some()
         concepts, size, masks_of = _read_masks(masks, names, len(inputs))
 
         def maps_of(rows: slice) -> Tensor:
@@ -77,8 +76,7 @@ def dissect(
                 )
             return maps.to(torch.promote_types(maps.dtype, torch.float32))
 
-        if len(inputs) >= 8:
-            network.try_channels_last()
+        network.expect_passes(1)
         peaks, replay = _Peaks(len(inputs) * quantile), Replay()
         for rows in network.batches():
             Space(tapped).check(maps := maps_of(rows), "x")
@@ -149,9 +147,7 @@ class _Overlaps:
         self.covered[concepts] += flat.sum(dim=1).long()
         awake = (maps.flatten(1).amax(dim=1) > self.thresholds).nonzero()[:, 0]
         for channels in awake.split(max(_CELLS // size.numel(), 1)) if len(awake) else ():
-            fine = torch.nn.functional.interpolate(
-                maps[channels, None].contiguous(), size, mode=_INTERPOLATIONS[len(size)]
-            )
+            fine = resized(maps[channels, None].contiguous(), size)
             is_active = fine.flatten(1).gt_(self.thresholds[channels, None])
             self.active[channels] += is_active.sum(dim=1).long()
             self.both[channels[:, None], concepts] += (is_active @ flat.T).long()
@@ -196,7 +192,7 @@ def _read_masks(
 def _mask(given: Any, role: str, count: int) -> Tensor:
     mask = as_tensor(given, role)
     mask = mask[:, 0] if mask.ndim > 2 and mask.shape[1] == 1 else mask
-    if mask.shape[:1] != (count,) or mask.ndim - 1 not in _INTERPOLATIONS or not mask.numel():
+    if mask.shape[:1] != (count,) or not 2 <= mask.ndim <= 4 or not mask.numel():
         raise InputError(
             f"{role} has shape {tuple(mask.shape)}. Pass one map for each of the {count:,} inputs, "
             "such as (n, height, width)."

@@ -62,8 +62,7 @@ def embeddings(
             )
         space, sketch, replay = Space(tapped, channel_axis), _Sketch(components), Replay()
         answers = []
-        if len(inputs) >= 8:
-            network.try_channels_last()
+        network.expect_passes(1)
         for rows in network.batches():
             done = network.run(inputs.take(rows), rows, [tapped])
             assert done.output is not None

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from whyfast.errors import InputError
-from whyfast.modules import probabilities
 from whyfast.nn.concepts.spaces import Space, read_beside, vectors_of
 from whyfast.nn.inputs import Inputs, as_array, chosen
 from whyfast.nn.layers import LayerLike
@@ -68,7 +67,10 @@ def interpolate(
         ) as question,
         torch.no_grad(),
     ):
-        network, inputs, mixed = question.network, question.inputs, question.layer
+        network, inputs, site = question.network, question.inputs, question.site
+        if site is not None and site.shapes:
+            raise InputError("Each column has its own embedding. Pass a later layer to walk in.")
+        mixed = None if site is None else site.layers[0]
         if len(inputs) != 2:
             raise InputError(f"x must hold the two ends, as x[[3, 8]] does, not {len(inputs):,}.")
         space = Space(mixed if nearest_in is None else network.layer(nearest_in), channel_axis)
@@ -84,9 +86,8 @@ def interpolate(
             assert done.output is not None
             outputs.append(done.output.flatten(1))
             places.append(space.vectors(done.activations[0] if tapped else given, inputs, rows))
-        predictions, points = torch.cat(outputs), space.check(torch.cat(places), "x")
-        if output == "probability":
-            predictions = probabilities(predictions, network.form())
+        predictions = question.converted(torch.cat(outputs))
+        points = space.check(torch.cat(places), "x")
         found: dict[str, Any] = {}
         if examples is not None:
             real = read_beside(network, examples, "examples")

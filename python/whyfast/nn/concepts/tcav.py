@@ -114,7 +114,7 @@ def tcav(
         # A generator's length is not known, so its bar is a guess.
         steps = 1 + len(examples) + (len(random) if hasattr(random, "__len__") else 100)
         with running("TCAV", steps, threads=None, progress=progress) as job:
-            question.expect_passes(steps)
+            question.network.expect_passes(steps)
             trials = [_Trial(own, separate) for own in _gradients(question, spaces, examples)]
             job.advance(1)
             for role, own in examples.items():

@@ -12,21 +12,20 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from whyfast.errors import InputError, InputTypeError, ModelError
 from whyfast.job import running
-from whyfast.nn.inputs import Inputs, as_array, as_tensor, chosen
+from whyfast.nn.autograd import gradient
+from whyfast.nn.concepts.canvas import Canvas, shaken
+from whyfast.nn.inputs import as_array, as_tensor, chosen
 from whyfast.nn.layers import Unit
 from whyfast.nn.network import Network, opened
-from whyfast.nn.question import gradient
 from whyfast.nn.training import seeded, train
 from whyfast.options import between, one_of, whole
 from whyfast.results.nn.features import TopExamples, Visualization
 from whyfast.typing import Floats
 
 _SIGNS = {"positive": (1.0,), "negative": (-1.0,), "both": (1.0, -1.0)}
-_START, _SAMPLE_CELLS = 0.01, 2**22
 
 
 def visualize(
@@ -78,8 +77,8 @@ def visualize(
         if inputs.is_tokens:
             raise InputTypeError("Tokens cannot be optimised. Use whyfast.nn.top_examples.")
         real = _values(network, units)
-        network.try_channels_last()
-        canvas = _Canvas(inputs, len(weights), decay, bounds)
+        network.expect_passes(max(steps * len(weights) // len(inputs), 1))
+        canvas = Canvas(inputs, len(weights), decay, bounds)
         aims = torch.from_numpy(weights).to(canvas.spectra)
         firsts = torch.zeros(len(weights), dtype=torch.long, device="cpu")
         is_stuck = torch.ones(len(weights), dtype=torch.bool, device=inputs.device)
@@ -87,7 +86,7 @@ def visualize(
 
         def loss(_: Tensor) -> Tensor:
             canvas.restart(is_stuck, len(history) / steps)
-            pictures = _shaken(canvas.pictures(), jitter, warp)
+            pictures = shaken(canvas.pictures(), jitter, warp)
             reached, slopes = aims.new_empty(len(aims)), torch.empty_like(pictures)
             # The network's graph is freed after each batch, and only the pictures' own is kept.
             for run in network.pace.batches(len(aims)):
@@ -154,8 +153,7 @@ def top_examples(
     """
     units, count = _units(unit), whole("count", count)
     with opened(model, x, batch_size=batch_size) as network:
-        if len(network.inputs) >= 8:
-            network.try_channels_last()
+        network.expect_passes(1)
         values, main = _values(network, units, progress), network.inputs.main
     highest, lowest = (
         np.argsort(own.T, kind="stable")[:, :count].copy() for own in (-values, values)
@@ -182,8 +180,7 @@ def _units(unit: Any) -> list[Unit]:
 def _values(network: Network, units: list[Unit], progress: bool | None = False) -> Floats:
     """The (n, units) values of the network's own inputs."""
     inputs, found = network.inputs, []
-    if not len(inputs):
-        raise InputError("x is empty. Pass at least one input.")
+    inputs.check_some()
     with (
         running("Activations", len(inputs), threads=None, progress=progress) as job,
         torch.no_grad(),
@@ -207,100 +204,3 @@ def _objectives(count: int, direction: str, jointly: Any) -> Floats:
         if weights.shape != (1, count) or not np.isfinite(weights).all() or not weights.any():
             raise InputError(f"jointly must be True, or a finite weight for each of {count} units.")
     return np.concatenate([sign * weights + 0.0 for sign in _SIGNS[direction]])
-
-
-class _Canvas:
-    """Pictures as spectra. Inputs without positions, such as a table's rows, are their own."""
-
-    def __init__(self, inputs: Inputs, count: int, decay: float, bounds: Any) -> None:
-        dtype = torch.promote_types(inputs.dtype, torch.float32)
-        like = torch.empty(0, dtype=dtype, device=inputs.device)
-        channels, *self._size = inputs.shape
-        self.low, self.high = (
-            own.to(like).view(channels, *[1] * len(self._size)) for own in _bounds(inputs, bounds)
-        )
-        shape = [count, channels]
-        if self._size:
-            self._colors, self._damping = (
-                _color_mix(inputs).to(like),
-                _damping(self._size, decay).to(like),
-            )
-            shape += [*self._damping.shape, 2]
-        self.spectra = like.new_zeros(shape, requires_grad=True)
-
-    @torch.no_grad()
-    def restart(self, which: Tensor, progress: float) -> None:
-        """Draw some pictures anew, and bolder as time goes on, for units that grey leaves dead."""
-        if bool(which.any()):
-            scale = _START * 400 ** min(8 * progress, 1)
-            drawn = torch.randn(self.spectra.shape, device="cpu").to(self.spectra)
-            self.spectra[which] = scale * drawn[which]
-
-    def pictures(self) -> Tensor:
-        """The (count, channels, ...) pictures, on the scale of the real inputs."""
-        cells = self.spectra
-        if self._size:
-            axes = tuple(range(2, 2 + len(self._size)))
-            waves = torch.view_as_complex(cells) * self._damping
-            cells = torch.fft.irfftn(waves, self._size, axes, norm="ortho")
-            cells = torch.einsum("cd,nd...->nc...", self._colors, cells)
-        return torch.lerp(self.low, self.high, cells.sigmoid())
-
-
-def _bounds(inputs: Inputs, bounds: Any) -> tuple[Tensor, Tensor]:
-    """Each channel's lowest and highest value."""
-    main, channels = inputs.main, inputs.shape[0]
-    if bounds is None:
-        axes = (0, *range(2, main.ndim))
-        low, high = main.amin(dim=axes), main.amax(dim=axes)
-    else:
-        try:
-            low, high = (
-                as_tensor(own, "bounds").cpu().flatten().expand(channels) for own in bounds
-            )
-        except (RuntimeError, TypeError, ValueError) as error:
-            raise InputError(
-                f"bounds must be (low, high), each one number or {channels}."
-            ) from error
-    if not bool((low.isfinite() & high.isfinite() & (low <= high)).all() and (low < high).any()):
-        raise InputError(
-            "The pictures have no finite range of values. Pass real inputs as x, or "
-            "bounds=(low, high)."
-        )
-    return low, high
-
-
-def _color_mix(inputs: Inputs) -> Tensor:
-    """A square root of the channels' correlations, from a sample of the inputs."""
-    main = inputs.main[:: max(inputs.main.numel() // _SAMPLE_CELLS, 1)]
-    cells = main.transpose(0, 1).flatten(1).cpu().double()
-    correlations = torch.atleast_2d(cells.corrcoef()).nan_to_num().fill_diagonal_(1)
-    values, axes = torch.linalg.eigh(correlations)
-    # The floor lets colour appear even if the real inputs are grey.
-    mix: Tensor = axes * (values.clamp(min=0) / values.max() + 0.01).sqrt() @ axes.T
-    return mix
-
-
-def _damping(size: list[int], decay: float) -> Tensor:
-    """The factor of each frequency, such that a step moves the pixels alike at any size."""
-    axes = [np.fft.fftfreq(length) for length in size[:-1]] + [np.fft.rfftfreq(size[-1])]
-    frequencies = np.sqrt(sum(np.square(own) for own in np.meshgrid(*axes, indexing="ij")))
-    factors = np.maximum(frequencies, 1 / max(size)) ** -decay
-    return torch.from_numpy(1.5 * factors / np.sqrt(np.square(factors).mean()))
-
-
-def _shaken(pictures: Tensor, jitter: float, warp: float) -> Tensor:
-    """Images shifted, turned and zoomed at random; other inputs with positions just rolled."""
-    size = pictures.shape[2:]
-    if len(size) != 2 or not (jitter or warp):
-        reaches = [round(jitter * length) for length in size]
-        shifts = [int(torch.randint(-own, own + 1, (), device="cpu")) for own in reaches]
-        return pictures.roll(shifts, list(range(2, pictures.ndim))) if size else pictures
-    across, down, turn, zoom = (2 * torch.rand(4, device="cpu") - 1).tolist()
-    cos, sin = ((1 + warp * zoom) * float(own(warp * turn)) for own in (np.cos, np.sin))
-    aspect = size[0] / size[1]
-    motion = [[cos, -sin * aspect, 2 * jitter * across], [sin / aspect, cos, 2 * jitter * down]]
-    grid = functional.affine_grid(pictures.new_tensor([motion]), [1, 1, *size], False)
-    return functional.grid_sample(
-        pictures, grid.expand(len(pictures), -1, -1, -1), "bilinear", "reflection", False
-    )

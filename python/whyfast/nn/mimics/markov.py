@@ -17,12 +17,12 @@ from sklearn.metrics import pairwise_distances_argmin
 from whyfast.errors import InputError
 from whyfast.imitation import held_out_of
 from whyfast.job import running
-from whyfast.nn.ending import by_class, finite
+from whyfast.nn.ending import by_class
 from whyfast.nn.inputs import as_array
 from whyfast.nn.layers import LayerLike
 from whyfast.nn.mimics.counting import Chain, Walks, smallest
 from whyfast.nn.mimics.recurrence import Recurrence, Run
-from whyfast.nn.network import opened
+from whyfast.nn.network import finite, opened
 from whyfast.options import checked_seed, one_of, whole
 from whyfast.results.nn.markov import MarkovChain
 from whyfast.tables import read_table

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from whyfast.errors import InputError, InputTypeError
 from whyfast.modules import module_of
-from whyfast.nn.ending import Ending, finite, thawed
+from whyfast.nn.ending import Ending
 from whyfast.nn.inputs import Inputs, as_array
-from whyfast.nn.network import opened
+from whyfast.nn.network import finite, opened, thawed
 from whyfast.options import checked_seed, whole
 from whyfast.tables import Table, read_table
 from whyfast.typing import Data, Integers

@@ -18,9 +18,10 @@ from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from whyfast.errors import InputError, ModelError
 from whyfast.modules import module_of, tensor_in
-from whyfast.nn.ending import Ending, finite
+from whyfast.nn.ending import Ending
 from whyfast.nn.inputs import Inputs, as_array, as_tensor
 from whyfast.nn.layers import Layer, LayerLike
+from whyfast.nn.network import finite
 from whyfast.results.nn.markov import checked_lengths
 from whyfast.typing import Integers
 

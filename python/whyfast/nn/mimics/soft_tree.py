@@ -16,10 +16,10 @@ from torch.nn.functional import logsigmoid, one_hot
 
 from whyfast.errors import CostError, InputError
 from whyfast.imitation import held_out_of
-from whyfast.nn.ending import Ending, by_class, finite
+from whyfast.nn.ending import Ending, by_class
 from whyfast.nn.inputs import Inputs, as_array, chosen
-from whyfast.nn.network import Network, opened
-from whyfast.nn.training import seeded, train
+from whyfast.nn.network import Network, finite, opened
+from whyfast.nn.training import moments, seeded, train
 from whyfast.options import between, checked_seed, one_of, whole
 from whyfast.results.fidelity import Fidelity
 from whyfast.results.nn.soft_tree import SoftTree, leaves_of
@@ -136,7 +136,7 @@ class _Tree(torch.nn.Module):
         super().__init__()
         self.inputs, self.depth, self.of_classes = inputs, depth, temperature is not None
         answers = answers.to(torch.promote_types(answers.dtype, torch.float32))
-        self.means, self.deviations = (own.to(answers) for own in _moments(inputs, taught))
+        self.means, self.deviations = (own.to(answers) for own in moments(inputs, taught))
         # Rare pixels must not be blown up as a table's small units are.
         spread = (
             self.deviations if len(inputs.shape) == 1 else self.deviations.square().mean().sqrt()
@@ -176,18 +176,6 @@ class _Tree(torch.nn.Module):
             misses = (targets[:, None] - self.leaves).square().mean(dim=2)
         penalty = balance * imbalance + _RIDGE * self.gates.weight.square().sum()
         return penalty - (reach - misses).logsumexp(dim=1).mean()
-
-
-def _moments(inputs: Inputs, rows: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean and the standard deviation of each cell."""
-    first = inputs.main[int(rows[0])].flatten().cpu().double()
-    total, squares = torch.zeros_like(first), torch.zeros_like(first)
-    for block in rows.split(max(_BLOCK_CELLS // len(first), 1)):
-        # Counting from one input leaves a constant cell a deviation of exactly zero.
-        cells = chosen(inputs.main, block).flatten(1).cpu().double() - first
-        total, squares = total + cells.sum(dim=0), squares + cells.square().sum(dim=0)
-    shift = total / len(rows)
-    return first + shift, (squares / len(rows) - shift.square()).clamp(min=0).sqrt()
 
 
 @torch.no_grad()

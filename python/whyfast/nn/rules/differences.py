@@ -15,12 +15,13 @@ import torch
 from torch import Tensor
 
 from whyfast.errors import InputError, ModelError
+from whyfast.nn.autograd import gradient
 from whyfast.nn.inputs import Rows
 from whyfast.nn.layers import LayerLike
-from whyfast.nn.question import Question, asking, gradient
+from whyfast.nn.question import Question, asking
 from whyfast.nn.rules.graph import tracked
 from whyfast.nn.rules.rescale import Rescale
-from whyfast.nn.rules.tape import eagerly
+from whyfast.nn.rules.tape import check_open
 from whyfast.results.nn.attribution import TensorAttribution
 
 _MOST_GAP = 0.01
@@ -101,7 +102,19 @@ def deep_shap(
 ) -> TensorAttribution:
     """DeepLIFT, averaged over every reference in a background (Lundberg and Lee 2017).
 
-    The arguments are those of `deeplift`. The `base_values` are the background's mean output.
+    Args:
+        model: A torch module, or a function of tensors.
+        x: The inputs, as `saliency` takes them.
+        background: The references, (m, ...).
+        target: The output to explain, as in `saliency`.
+        layer: Stop at this layer's output. For tokens it is by default the embedding.
+        output: "raw" for the model's own output, or "probability".
+        batch_size: The most inputs in one pass. By default, it is measured.
+        progress: Whether to show a progress bar. By default, for long work in a terminal.
+
+    Returns:
+        An attribution whose `values` have the shape of `x`. Its `base_values` are the background's
+        mean output.
     """
     if background is None:
         raise InputError("background must be references, (m, ...). For one, use deeplift.")
@@ -148,7 +161,7 @@ class Differences:
             question.targets[:, None] if targets is None else targets.to(question.targets)
         )
         # Otherwise a reference's pass depends on the input, whose other arguments it borrows.
-        self._is_shared = question.layer is None and len(question.inputs.arguments) == 1
+        self._is_shared = question.site is None and len(question.inputs.arguments) == 1
         self._spreads = True
         self.predictions = question.tally(self._targets.shape[1])
         self.base_values = question.tally(self._targets.shape[1])
@@ -156,27 +169,27 @@ class Differences:
     def summed(self, *, check: bool = True) -> Tensor:
         """The (n, k, ...) values, on the CPU. With `check`, a sum that misses is an error."""
         question, (count, width) = self._question, self._targets.shape
-        question.expect_passes(1 + self._count * width)
+        question.network.expect_passes(1 + self._count * width)
         shape = question.inputs.shape
-        if question.layer is not None and count:
+        if question.site is not None and count:
             shape = question.folded(question.points(slice(1))).shape[1:]
         values = torch.zeros(count, width, *shape, dtype=self.predictions.dtype, device="cpu")
         is_few = count < self._count
-        with eagerly(question.network.model):
-            for rows, inputs, references in self._by_reference() if is_few else self._by_input():
-                wide, narrow = (references, inputs) if is_few else (inputs, references)
-                wide.tape.pair(narrow.tape, is_reused=width > 1)
-                moves = inputs.points.detach() - references.points.detach()
-                pairs = moves.shape[0]
-                targets = self._targets[rows].expand(pairs, -1)
-                starts = references.outputs.detach().expand(pairs, -1).gather(1, targets)
-                self.base_values[rows].add_(starts.sum(0, dtype=values.dtype) if is_few else starts)
-                for at, own in enumerate(targets.split(1, dim=1) if width > 1 else [targets]):
-                    slopes = gradient(wide.outputs.gather(1, own), wide.points, keep=True)
-                    found = question.folded(slopes * moves)
-                    found = found.sum(0, dtype=values.dtype) if is_few else found
-                    values[rows, at].add_(found.cpu())
-                question.advance(pairs / self._count)
+        check_open(question.network.model)
+        for rows, inputs, references in self._by_reference() if is_few else self._by_input():
+            wide, narrow = (references, inputs) if is_few else (inputs, references)
+            wide.tape.pair(narrow.tape, is_reused=width > 1)
+            moves = inputs.points.detach() - references.points.detach()
+            pairs = moves.shape[0]
+            targets = self._targets[rows].expand(pairs, -1)
+            starts = references.outputs.detach().expand(pairs, -1).gather(1, targets)
+            self.base_values[rows].add_(starts.sum(0, dtype=values.dtype) if is_few else starts)
+            for at, own in enumerate(targets.split(1, dim=1) if width > 1 else [targets]):
+                slopes = gradient(wide.outputs.gather(1, own), wide.points, keep=True)
+                found = question.folded(slopes * moves)
+                found = found.sum(0, dtype=values.dtype) if is_few else found
+                values[rows, at].add_(found.cpu())
+            question.advance(pairs / self._count)
         if self._count > 1:
             values /= self._count
             self.base_values /= self._count

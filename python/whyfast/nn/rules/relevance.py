@@ -9,12 +9,15 @@ import torch
 from torch import Tensor
 
 from whyfast.errors import InputError, InputTypeError
-from whyfast.nn.inputs import as_tensor
+from whyfast.nn.autograd import gradient
+from whyfast.nn.bounds import read_bounds
+from whyfast.nn.inputs import Inputs
 from whyfast.nn.layers import Layer, LayerLike
-from whyfast.nn.question import Question, asking, gradient
+from whyfast.nn.patches import channel_axis
+from whyfast.nn.question import Question, asking
 from whyfast.nn.rules.graph import tracked
 from whyfast.nn.rules.shares import Rule, Shares
-from whyfast.nn.rules.tape import eagerly
+from whyfast.nn.rules.tape import check_open
 from whyfast.options import between, one_of
 from whyfast.results.nn.attribution import TensorAttribution
 
@@ -52,9 +55,9 @@ def lrp(
         epsilon: What the epsilon rule adds to the size of each denominator.
         gamma: How much more the gamma rule weighs contributions of the output's sign. By default
             0.25, and 1 in "composite", where less shows the grid of a network's strides.
-        bounds: The lowest and the highest values of an input, as numbers or in a shape that fits
-            one. With them, the first layer takes the bounded rule. For "deep_taylor" they are by
-            default each input's own extremes, widened to include zero.
+        bounds: The lowest and the highest values of an input, each a number or one for each
+            channel or cell. With them, the first layer takes the bounded rule. For "deep_taylor"
+            they are by default each input's own extremes, widened to include zero.
         layer: Stop at this layer's output. For tokens it is by default the embedding.
         batch_size: The most inputs in one pass. By default, it is measured.
         progress: Whether to show a progress bar. By default, for long work in a terminal.
@@ -77,14 +80,14 @@ def lrp(
     constants = {"epsilon": between("epsilon", epsilon, 0), "gamma": between("gamma", gamma, 0)}
     is_bounded = bounds is not None or rule == "deep_taylor"
     choice = _Choice(rule, constants, is_bounded, _by_layer(model, rules, constants))
+    check_open(model)
     with (
-        eagerly(model),
         asking(
             "LRP", model, x, target=target, layer=layer, batch_size=batch_size, progress=progress
         ) as question,
         choice.following(),
     ):
-        question.expect_passes(2)
+        question.network.expect_passes(2)
         predictions, values, skipped = question.tally(), [], None
         for rows in question.network.batches():
             points = tracked(question.points(rows))
@@ -95,7 +98,7 @@ def lrp(
                 gradient(scores, points)
             tape.audit(scores)
             choice.check_used()
-            limits = _limits(points.detach(), bounds) if is_bounded else ()
+            limits = _limits(points.detach(), bounds, question.inputs) if is_bounded else ()
             found = question.folded(tape.relevance(scores, points, limits))
             predictions[rows] = scores.detach()
             values.append(found.cpu())
@@ -170,20 +173,14 @@ def _scored(question: Question, points: Tensor, rows: slice, tape: Shares) -> tu
         return tape, question.scores(points, rows, choose=True)
 
 
-def _limits(points: Tensor, bounds: Any) -> tuple[Tensor, Tensor]:
+def _limits(points: Tensor, bounds: Any, inputs: Inputs) -> tuple[Tensor, Tensor]:
     """The bounds of some points, in shapes that fit them."""
     if bounds is None:
         axes = tuple(range(1, points.ndim))
         return points.amin(axes, True).clamp(max=0), points.amax(axes, True).clamp(min=0)
-    try:
-        low, high = (
-            as_tensor(own, "bounds").to(points).expand(1, *points.shape[1:]) for own in bounds
-        )
-    except (RuntimeError, TypeError, ValueError) as error:
-        raise InputError(
-            "bounds must be (lowest, highest), each a number or in a shape that fits "
-            f"{tuple(points.shape[1:])}."
-        ) from error
+    shape = points.shape[1:]
+    ends = read_bounds(bounds, shape, channel_axis(shape, inputs))
+    low, high = (own.to(points).expand(1, *shape) for own in ends)
     slack = (high - low) * torch.finfo(points.dtype).eps ** 0.5
     if not bool(slack.isfinite().all()) or ((points < low - slack) | (points > high + slack)).any():
         raise InputError(

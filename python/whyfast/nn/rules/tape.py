@@ -8,9 +8,7 @@ neither, so that no operation falls back to its gradient unnoticed.
 A tensor is *live* if it depends on the explained point, which is to say that it requires gradients.
 """
 
-import sys
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from types import FunctionType
@@ -314,15 +312,11 @@ class Tape(TorchFunctionMode):
         return torch.return_types.max((values, places))
 
 
-def eagerly(model: Any) -> AbstractContextManager[Any]:
-    """A context in which a model's operations pass through Python, even if it is compiled."""
+def check_open(model: Any) -> None:
+    """Refuse a model whose operations do not pass through Python."""
     module = module_of(model)
     if any(isinstance(part, _CLOSED) for part in ([model] if module is None else module.modules())):
         raise ModelError("The operations of a TorchScript model are closed. Pass the original.")
-    # Nothing is compiled before the compiler is imported, which takes seconds.
-    if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
-        return torch.compiler.set_stance("force_eager")
-    return nullcontext()
 
 
 def _frozen(arguments: Iterable[Any], live: list[Tensor]) -> tuple[Any, ...]:

@@ -22,8 +22,7 @@ from whyfast.plot.canvas import (
     row_axes,
 )
 from whyfast.plot.choice import expect
-from whyfast.plot.nn.tiles import are_pictures, tiles
-from whyfast.plot.overlay import channels_last
+from whyfast.plot.nn.tiles import are_pictures, colors_of, tiles
 from whyfast.plot.palette import DOWN, FAINT, MUTED, SIGNED, UP, Color, cycled
 from whyfast.plot.wording import Z_95, number, output_of, shortened
 from whyfast.results.nn.adversarial import Adversarial
@@ -124,9 +123,9 @@ def _map_strip(ax: Axes, result: SanityCheck, row: int) -> None:
     pictures = [np.moveaxis(SIGNED(_scaled(maps[at]))[..., :3], 2, 0) for at in shown]
     names = [shortened(result.stages[at].strip("()"), 16) for at in shown]
     if are_pictures(result.inputs):
-        pixels = channels_last(result.inputs[row].astype(float))
+        pixels = colors_of(result.inputs[row])
         if pixels.shape[:2] == maps.shape[1:]:
-            colours = pixels if pixels.shape[2] == 3 else pixels.mean(2, keepdims=True).repeat(3, 2)
+            colours = np.broadcast_to(pixels, (*pixels.shape[:2], 3))
             pictures.insert(0, np.moveaxis(_stretched(colours), 2, 0))
             names.insert(0, "input")
     tiles(ax, [np.array(pictures)], [""], [names])

@@ -32,7 +32,7 @@ def tiles(
     Black and white are the (2, channels) `bounds`, which undo a normalisation; by default the
     lowest and the highest value of all.
     """
-    pictures = [[_colors(own) for own in row] for row in rows]
+    pictures = [[colors_of(own) for own in row] for row in rows]
     every = [own for row in pictures for own in row]
     low, high = min(own.min() for own in every), max(own.max() for own in every)
     if bounds is not None and bounds.shape[1] == every[0].shape[2]:
@@ -63,7 +63,7 @@ def tiles(
     return ax
 
 
-def _colors(cells: NDArray[Any]) -> NDArray[Any]:
+def colors_of(cells: NDArray[Any]) -> NDArray[Any]:
     """A picture as (h, w, 3), or as (h, w, 1) if its channels are not colours."""
     pixels = channels_last(np.asarray(cells, float))
     return pixels if pixels.shape[2] == 3 else pixels.mean(axis=2, keepdims=True)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from whyfast.results.attribution import Attribution
 from whyfast.results.axes import along
-from whyfast.results.result import counted
+from whyfast.results.result import counted, text_table
 from whyfast.tables import Feature, Table, grouped, read_table
 from whyfast.tables.arrays import Dense
 from whyfast.typing import Floats, Frame, Integers
@@ -85,7 +85,7 @@ class TensorAttribution(Attribution):
     def __post_init__(self) -> None:
         """Name the output if all inputs share it."""
         names = self.target_names.reshape(-1)
-        is_shared = len(names) and (names == names[0]).all()
+        is_shared = len(names) == 1 or (len(names) and (names == names[0]).all())
         vars(self)["output_names"] = tuple(names[:1].tolist()) if is_shared else (None,)
         super().__post_init__()
 
@@ -144,18 +144,39 @@ class TensorAttribution(Attribution):
 
     def __repr__(self) -> str:
         """A summary; for a table or one text, with the strongest features."""
-        count = self.predictions.size
-        if len(self.input_shape) == 1 and (self.tokens is None or count == 1):
+        count, is_flat = self.predictions.size, len(self.input_shape) == 1
+        if is_flat and self.tokens is None:
             lines = repr(self._flat).replace("Attribution", type(self).__name__, 1).splitlines()
+            lines[0] = lines[0].replace(f", {self._flat.output_label},", f", {self.output_label},")
             lines = [line for line in lines if not line.startswith("from nan")]
         else:
             inputs = f"{counted(count, 'input')} of shape {self.input_shape}"
-            lines = [f"TensorAttribution: {inputs}, {self.output_label}, method {self.method!r}"]
+            if is_flat:
+                inputs = f"{counted(count, 'text')} of {counted(self.input_shape[0], 'token')}"
+            lines = [
+                f"{type(self).__name__}: {inputs}, {self.output_label}, method {self.method!r}"
+            ]
             if unconverged := int((~self.converged).sum()):
                 lines[0] += f", {unconverged:,} not converged"
+            if self.tokens and is_flat and count == 1:
+                lines += self._strongest_tokens(self.tokens[0]).splitlines()
         if count and np.isfinite(self.base_values).all():
             lines.append(f"the values miss their sum by up to {np.abs(self.gaps).max():.3g}")
         return "\n".join(lines)
+
+    def _strongest_tokens(self, tokens: Tokens) -> str:
+        values, errors = self.values.ravel(), self.standard_errors.ravel()
+        order = [at for at in np.argsort(-np.abs(values), kind="stable") if tokens.texts[at]]
+        lines = [
+            (
+                tokens.texts[at],
+                str(at),
+                f"{values[at]:+.4g}",
+                f"± {errors[at]:.2g}" * bool(errors[at]),
+            )
+            for at in order[:10]
+        ]
+        return text_table([("token", "position", "value", ""), *lines], "<>><")
 
     @cached_property
     def _flat(self) -> Attribution:
