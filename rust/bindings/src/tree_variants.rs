@@ -43,8 +43,8 @@ pub mod tree_variants {
         table: Table<'py>,
         job: &PyJob,
     ) -> PyResult<[Bound<'py, PyArray1<f64>>; 2]> {
-        let (py, rows, ensemble) = (table.py(), rows(&table)?, trees(model)?.ensemble());
-        let found = job.run(py, |job| variants::path_credits(ensemble, rows, job))?;
+        let (py, rows, trees) = (table.py(), rows(&table)?, trees(model)?);
+        let found = job.run(py, |job| variants::path_credits(trees, rows, job))?;
         Ok(found.map(|numbers| numbers.into_pyarray(py)))
     }
 

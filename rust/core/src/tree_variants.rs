@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use crate::job::Job;
 use crate::matrix::Rows;
-use crate::trees::{Ensemble, Node, Tree};
+use crate::trees::{Ensemble, Node, Tree, TreeModel};
 use crate::{Result, require};
 
 /// The cover of a leaf that no row reaches. Without any, the nodes above it would have no mean.
@@ -44,12 +44,13 @@ pub fn recounted(ensemble: &Ensemble, rows: Rows<'_>, job: &Job) -> Result<Ensem
 /// Credits each split on a row's path with the change in the mean below it (Saabas's method).
 ///
 /// Gives the credits for each row, feature and output, and the base value of each output.
-pub fn path_credits(ensemble: &Ensemble, rows: Rows<'_>, job: &Job) -> Result<[Vec<f64>; 2]> {
+pub fn path_credits(model: &TreeModel, rows: Rows<'_>, job: &Job) -> Result<[Vec<f64>; 2]> {
+    let ensemble = model.ensemble();
     require!(rows.width() == ensemble.features(), "The rows do not fit the trees.");
     let (trees, outputs) = (ensemble.trees(), ensemble.outputs());
-    let means: Vec<_> = job.parallel(|| trees.par_iter().map(Tree::node_means).collect());
+    let means = model.node_means(job);
     let mut base_values = ensemble.intercepts().to_vec();
-    for (tree, means) in trees.iter().zip(&means) {
+    for (tree, means) in trees.iter().zip(means) {
         base_values[tree.outputs.clone()]
             .iter_mut()
             .zip(means)
@@ -61,7 +62,7 @@ pub fn path_credits(ensemble: &Ensemble, rows: Rows<'_>, job: &Job) -> Result<[V
         let blocks = rows.cells().par_chunks(BLOCK_ROWS * rows.width());
         blocks.zip(credits.par_chunks_mut(BLOCK_ROWS * cells)).for_each(|(block, credits)| {
             let block = Rows::new(block, rows.width());
-            for (tree, means) in trees.iter().zip(&means).take_while(|_| !watch.stopped()) {
+            for (tree, means) in trees.iter().zip(means).take_while(|_| !watch.stopped()) {
                 for (row, credits) in block.iter().zip(credits.chunks_exact_mut(cells)) {
                     credit_path(tree, means, row, credits);
                 }

@@ -10,12 +10,12 @@ use std::sync::{Arc, OnceLock};
 use fearless_simd::{Level, Simd, dispatch};
 use rayon::prelude::*;
 
-use super::Ensemble;
 use super::bins::TILE;
 use super::crowns::Crowns;
 use super::keys::KeyBlock;
 use super::routes::{Descents, Routes};
 use super::scan::Scan;
+use super::{Ensemble, Tree};
 use crate::job::Job;
 use crate::link::Head;
 use crate::matrix::{Matrix, Rows, Source};
@@ -43,6 +43,7 @@ pub struct TreeModel {
     ensemble: Arc<Ensemble>,
     head: Head,
     layout: Arc<OnceLock<Layout>>,
+    means: Arc<OnceLock<Vec<Vec<f64>>>>,
 }
 
 /// What prediction needs, made when it is first asked for.
@@ -59,7 +60,7 @@ impl TreeModel {
     /// Takes an ensemble, at no cost: it is laid out for prediction on first use.
     pub fn new(ensemble: Arc<Ensemble>, head: Head) -> Result<Self> {
         require!(head.margins() == ensemble.outputs(), "The head does not fit the ensemble.");
-        Ok(Self { ensemble, head, layout: Arc::default() })
+        Ok(Self { ensemble, head, layout: Arc::default(), means: Arc::default() })
     }
 
     /// The trees.
@@ -103,6 +104,12 @@ impl TreeModel {
             });
         })?;
         Ok(outputs)
+    }
+
+    /// [`Tree::node_means`] of each tree, found when first asked for.
+    pub(crate) fn node_means(&self, job: &Job) -> &[Vec<f64>] {
+        let trees = self.ensemble.trees();
+        self.means.get_or_init(|| job.parallel(|| trees.par_iter().map(Tree::node_means).collect()))
     }
 
     /// Fails unless the model reads so many columns.
