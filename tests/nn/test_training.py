@@ -1,7 +1,10 @@
+from contextlib import nullcontext
+
 import pytest
 import torch
 
 from whyfast.errors import InputError
+from whyfast.nn import training
 from whyfast.nn.training import seeded, train
 
 
@@ -49,3 +52,12 @@ def test_a_loss_that_is_not_finite_is_refused():
     weight = torch.ones(1, requires_grad=True)
     with pytest.raises(InputError, match="became nan in epoch 1"):
         train([weight], lambda rows: (weight * torch.nan).sum(), 4, epochs=3)
+
+
+def test_weights_train_where_they_are_whatever_the_default_device(monkeypatch):
+    # The meta device stands in for an accelerator, but has no random state to keep.
+    monkeypatch.setattr(training, "seeded", lambda *_: nullcontext())
+    weight = torch.ones(1, device="cpu", requires_grad=True)
+    with torch.device("meta"):
+        losses = train([weight], lambda _: weight.square().sum(), 1, epochs=3)
+    assert losses[-1] < losses[0]

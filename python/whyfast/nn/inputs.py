@@ -18,7 +18,6 @@ Rows: TypeAlias = slice | Tensor
 """Positions among the inputs; in a tensor they may repeat."""
 
 _MAIN_KEYS = ("input_ids", "pixel_values", "inputs_embeds")
-_FEW_CELLS = 2**15
 
 
 @dataclass(frozen=True)
@@ -202,10 +201,6 @@ def on_host(tensor: Tensor, *, copy: bool = False) -> Tensor:
 
 def as_array(tensor: Tensor) -> NDArray[Any]:
     """A private copy as a NumPy array: float64 if it holds floating-point numbers."""
-    if tensor.is_cpu and tensor.numel() < _FEW_CELLS and tensor.dtype != torch.bfloat16:
-        # NumPy has no threads, but a fraction of torch's cost for each call.
-        dtype = np.float64 if tensor.is_floating_point() else None
-        return np.array(tensor.numpy(force=True), dtype, order="C")
     return on_host(tensor, copy=True).numpy()
 
 

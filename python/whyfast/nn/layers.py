@@ -125,7 +125,7 @@ class Unit:
         raise InputTypeError(f"A unit is a Unit, a layer or the number of a logit, not {unit!r}.")
 
     def read(self, output: Tensor) -> Tensor:
-        """Its (n,) values in its layer's output."""
+        """Its (n,) values in its layer's `output`."""
         index = self.index if isinstance(self.index, tuple) else (self.index,)
         try:
             chosen = output[(slice(None), *index)]

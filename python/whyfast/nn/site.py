@@ -25,7 +25,8 @@ class Site:
         """The layers' outputs as points. Those of columns are (m, columns, widest embedding)."""
         if not self.shapes:
             return outputs[0]
-        width, flat = max(shape.numel() for shape in self.shapes), [o.flatten(1) for o in outputs]
+        width = max(shape.numel() for shape in self.shapes)
+        flat = [own.flatten(1) for own in outputs]
         padded = [torch.nn.functional.pad(own, (0, width - own.shape[1])) for own in flat]
         return torch.stack(padded, dim=1)
 

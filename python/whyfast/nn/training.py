@@ -84,8 +84,8 @@ def train(
     total = whole("epochs", epochs) * batches if steps is None else whole("steps", steps)
     rate = between("learning_rate", learning_rate, 0.0)
     history: list[float] = []
-    # Adam makes its counts of steps on the default device, but needs them on the CPU.
-    on_host = nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
+    # In torch 2.4, Adam makes its counts of steps on the default device but needs them on the CPU.
+    on_host = nullcontext() if torch.empty(0).is_cpu else torch.device("cpu")
     with (
         seeded(seed, *(own.device for own in learned)),
         running(title, total, threads=None, progress=progress) as job,

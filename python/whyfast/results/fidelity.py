@@ -79,5 +79,7 @@ class Surrogate(Result):
             return "Fidelity unknown: no rows were held out"
         measure, rows = "" if self.classes else " (R²)", counted(len(self.held_out), "held-out row")
         text = f"Fidelity{measure} {self.fidelity:.3f} ± {self.fidelity_error:.3f} on {rows}"
-        shares = [f"{share:.3f} for {name!r}" for name, share in self.class_fidelity.items()]
+        # A class that no held-out row has is left out.
+        known = [pair for pair in self.class_fidelity.items() if not np.isnan(pair[1])]
+        shares = [f"{share:.3f} for {name!r}" for name, share in known]
         return f"{text}: {', '.join(shares)}" if 0 < len(shares) <= 8 else text

@@ -93,7 +93,7 @@ class ConceptBottleneck(nn.Module):
             self.to(*place)
 
     def forward(self, *arguments: Any, **named: Any) -> Tensor:
-        """The (m, classes) logits, or the (m, 1) values, from the encoder's arguments."""
+        """The (m, classes) logits or (m, 1) values. `arguments` and `named` go to the encoder."""
         self._check_fitted()
         return self._answer(self.bottleneck(self._seen(self._scores(*arguments, **named))))
 
@@ -176,7 +176,11 @@ class ConceptBottleneck(nn.Module):
         return self
 
     def predict_concepts(self, x: Any) -> Floats:
-        """Each binary concept's probability and each continuous one's value, (n, concepts)."""
+        """Each binary concept's probability and each continuous one's value, (n, concepts).
+
+        Args:
+            x: The inputs, (n, ...).
+        """
         return as_array(self._predicted(self._read(x)) * self.scales[:-1] + self.centres[:-1])
 
     def predict(self, x: Any, *, corrected: Any = None, output: str = "label") -> Any:

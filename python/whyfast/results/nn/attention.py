@@ -42,7 +42,7 @@ class AttentionMaps(Result):
         return spreads
 
     def names(self, row: int) -> list[str]:
-        """The tokens of one input, with its padding; for an image, their positions."""
+        """The tokens of the input at `row`, with its padding; for an image, their positions."""
         length = self.attended.shape[1]
         is_text = self.tokens and len(self.tokens[row].texts) == length
         return list(self.tokens[row].texts if self.tokens and is_text else map(str, range(length)))

@@ -107,7 +107,7 @@ class TensorAttribution(Attribution):
         return super().output_label + " of each input's own target" * is_mixed
 
     def keeping(self, axes: Sequence[str]) -> Any:
-        """The result as a plain `Attribution` of rows and features, with just these axes."""
+        """The result as a plain `Attribution` of rows and features, with just these `axes`."""
         return self if tuple(axes) == self.axes else self._flat.keeping(axes)
 
     def __getitem__(self, key: Any) -> Any:
@@ -139,7 +139,7 @@ class TensorAttribution(Attribution):
         return Dense().frame(columns)
 
     def to_parquet(self, path: str | os.PathLike[str]) -> None:
-        """Write the result to a Parquet file, from which `load` gives a plain `Attribution`."""
+        """Write the result as Parquet to `path`, from which `load` gives a plain `Attribution`."""
         self._flat.to_parquet(path)
 
     def __repr__(self) -> str:

@@ -36,7 +36,11 @@ class Embedding(Result):
     layer: str
 
     def project(self, vectors: ArrayLike) -> Floats:
-        """The (m, k) coordinates of other outputs of the layer, (m, ...)."""
+        """The (m, k) coordinates of other outputs of the layer, (m, ...).
+
+        Args:
+            vectors: Those outputs, as `activations` gives them.
+        """
         given = np.asarray(vectors, np.float64)
         if given.ndim < 2 or np.prod(given.shape[1:]) != len(self.mean):
             raise InputError(
@@ -102,7 +106,7 @@ class Interpolation(Result):
         return "the input" if self.layer is None else f"layer {self.layer!r}"
 
     def leading(self, most: int) -> Integers:
-        """The outputs that rise highest on the way, in their own order."""
+        """Up to `most` outputs that rise highest on the way, in their own order."""
         return np.sort(np.argsort(-self.predictions.max(axis=0), kind="stable")[:most])
 
     def to_frame(self) -> Frame:

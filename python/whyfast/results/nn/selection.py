@@ -83,7 +83,12 @@ class Selector(Result):
         return float(self.fidelities[self.sizes == self.k][0])
 
     def __call__(self, x: Any, *, batch_size: int | None = None) -> Selection:
-        """Explain inputs like those that it learned from, without the model."""
+        """Explain inputs like those that it learned from, without the model.
+
+        Args:
+            x: The inputs, (n, ...).
+            batch_size: The most inputs in one pass. By default, it follows from their size.
+        """
         # Results lie below the methods, so they reach them by name.
         found: Selection = importlib.import_module("whyfast.nn.attributions.l2x").select(
             self, x, batch_size

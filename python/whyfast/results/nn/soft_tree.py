@@ -117,18 +117,18 @@ class SoftTree(Surrogate):
         return [own[0] if len(own) == 1 else tuple(own) for own in self.leaves.tolist()]
 
     def apply(self, x: Any) -> Integers:
-        """The leaf that each input reaches, counted from the left, (n,)."""
+        """The leaf that each input of `x` reaches, counted from the left, (n,)."""
         inputs = self._read(x)
         size = max(_BLOCK_CELLS // max(self.means.size, len(self.leaves)), 1)
         blocks = np.split(inputs, range(size, len(inputs), size))
         return np.concatenate([leaves_of(self._margins(block)) for block in blocks])
 
     def predict(self, x: Any) -> NDArray[Any]:
-        """The tree's class or amount for each input: (n,), or (n, k) for several amounts."""
+        """The tree's class or amount for each input of `x`: (n,), or (n, k) for several amounts."""
         return np.asarray(self.answers)[self.apply(x)]
 
     def path(self, x: Any) -> SoftPath:
-        """Explain the prediction for one input, given with or without an axis of inputs."""
+        """Explain the prediction for one input `x`, given with or without an axis of inputs."""
         inputs = self._read(x)
         if len(inputs) != 1:
             raise InputError(f"A path is that of one input, not {len(inputs):,}. Pass x[:1].")
