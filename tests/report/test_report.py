@@ -28,6 +28,16 @@ def test_a_pipelines_report_has_every_section_and_the_models_own_numbers(made):
     assert f"whyfast {wf.__version__}" in report.html
 
 
+def test_the_first_of_two_classes_can_be_the_target(made):
+    model, X, usual = made
+    first = model.classes_[0]
+    found = wf.report(model, X, target=first).results
+    assert found["Shapley values"].values == pytest.approx(-usual.results["Shapley values"].values)
+    assert found["Partial dependence"].output_names == (first,)
+    highest = next(found[name] for name in found if name.startswith("Shapley values of"))
+    assert highest.predictions == pytest.approx(model.predict_proba(X)[:, 0].max())
+
+
 def test_the_page_refers_to_nothing_and_users_text_is_no_markup(made, tmp_path):
     page = made[2].save(tmp_path / "report.html").read_text(encoding="utf-8")
     assert not any(part in page for part in ("<script", "<img", "<b>", "<i>", "http:", "https:"))

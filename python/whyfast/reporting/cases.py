@@ -41,7 +41,7 @@ def chosen(study: Study, positions: Sequence[int] | None, column: int) -> list[C
     """The rows that were asked for; or else the extremes of an output, and a row between them."""
     if positions is not None:
         job = _core.Job(study.effort["threads"])
-        model = adapt(study.model, [study.table], job, output=study.output)
+        model = adapt(study.model, [study.table], job, output=study.output, **study.side)
         outputs = model.core.predict(study.table.matrix(list(positions)), job)
         study.spent += job.model_rows
         return [Case(at, "", own) for at, own in zip(positions, outputs, strict=True)]

@@ -60,7 +60,8 @@ def report(
         background: The rows that stand in for absent features. By default a sample of X, or for
             a tree model's Shapley values its own paths.
         target: Among several classes or outputs, the one for figures that show one. By default,
-            the class that is predicted most often, or the first output.
+            the second of two classes, the one of more that is predicted most often, or the first
+            output.
         rows: The positions in X of up to 20 rows to explain. By default, those with the highest
             and the lowest output, and one between.
         fixed: The columns that a counterfactual must not change.
@@ -143,8 +144,12 @@ def _check_budget(study: Study, count: int) -> None:
 def _focus(study: Study, target: Any) -> tuple[Any, int]:
     """The output for figures that show one, as methods take it, and its place."""
     names = study.output_names
-    if target is not None and target not in names:
-        raise InputError(f"target is {target!r}, but the report's outputs are {listed(names)}.")
+    is_binary = len(study.classes) == 2 and study.output != "label"
+    choices = study.classes if is_binary else names
+    if target is not None and target not in choices:
+        raise InputError(f"target is {target!r}, but the report's outputs are {listed(choices)}.")
+    if is_binary and target == study.classes[0]:
+        study.turn()
     if len(names) == 1:
         return None, 0
     if target is None:

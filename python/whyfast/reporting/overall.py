@@ -51,6 +51,7 @@ def attributed(study: Study, name: str, positions: Any, budget: int, sample: str
         output=study.additive_output,
         budget=budget if study.kind == "callback" else None,
         tolerance=0.01 if study.kind == "callback" else None,
+        **study.side,
         **study.options,
     )
     against = (
@@ -135,7 +136,7 @@ def effects(study: Study, ranked: list[int], target: Any) -> Section:
     options = {
         "output": study.output,
         "target": target if len(study.output_names) > MOST_CURVES else None,
-    }
+    } | study.side
     found = _dependence(study, columns, columns, _POINTS, count, individual=is_lone, **options)
     study.keep("Partial dependence", found, study.sampled(count))
     thin = " Thin lines follow single rows." * is_lone
@@ -184,7 +185,8 @@ def interactions(study: Study, ranked: list[int], target: Any) -> Section:
     if len(ranked) < 2 or study.kind == "linear":
         why = "has one feature" if len(ranked) < 2 else "is a sum of one term for each feature"
         return Section("interactions", title, [Block(f"None: the model {why}.")])
-    names, options = study.table.schema.names, {"output": study.additive_output, "target": target}
+    names = study.table.schema.names
+    options = {"output": study.additive_output, "target": target} | study.side
     leaders = ranked[:_PAIRED]
     pairs = [(first, second) for at, first in enumerate(leaders) for second in leaders[at + 1 :]]
     count = min(study.max_rows, len(study.table), 1000)

@@ -90,6 +90,7 @@ class Study:
         self.unread = summed.unread
         self.additive_output, self.output = summed.output, usual.output
         self.output_names = usual.output_names
+        self.side: dict[str, Any] = {}
         if self.kind != "callback":
             self.budget = READ_MODEL_ROWS
         self.pool = self.positions(self.affordable(0.02, 1))
@@ -107,6 +108,11 @@ class Study:
             self.classes = list(range(self.outputs.shape[1]))
             if len(self.classes) == 2:
                 self.outputs, self.output_names = self.outputs[:, 1:], (1,)
+
+    def turn(self) -> None:
+        """Speak of the first of two classes. `side` is then the option that tells a method so."""
+        self.side, self.output_names = {"target": self.classes[0]}, (self.classes[0],)
+        self.outputs = (self.output == "probability") - self.outputs
 
     def affordable(self, share: float, cost: float) -> int:
         """How many rows a share of the budget pays for, at `cost` model rows each."""
