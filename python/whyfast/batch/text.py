@@ -124,7 +124,9 @@ def _labels(cells: Any, levels: Sequence[Any]) -> Any:
         meant = known.take(pc.index_in(_bare(others), _bare(known)))
         cells = pc.coalesce(meant.take(pc.index_in(cells, others)), cells)
     markers = pa.array([marker for marker in MISSING if marker not in levels], pa.string())
-    return pc.if_else(pc.is_in(cells, markers), None, cells).cast(pa.string())
+    # With None in place of an array of nulls, pyarrow 17 garbles a sliced column.
+    nulls = pa.nulls(len(cells), cells.type)
+    return pc.if_else(pc.is_in(cells, markers), nulls, cells).cast(pa.string())
 
 
 def _bare(cells: Any) -> Any:
