@@ -26,8 +26,8 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except (WhyfastError, OSError, ImportError) as error:
-            click.echo(f"Error: {error}", err=True)
+        except (WhyfastError, OSError, ImportError, MemoryError) as error:
+            click.echo(f"Error: {str(error) or 'Out of memory.'}", err=True)
             ctx.exit(
                 3 if isinstance(error, OutputError) else 2 if isinstance(error, WhyfastError) else 1
             )
@@ -103,6 +103,11 @@ _table_out = click.option(
 @_columns("--keep", "keep", "Columns to pass through, such as an id.")
 @click.option(
     "--top", type=int, metavar="K", help="Write the K strongest reasons, not every feature."
+)
+@click.option(
+    "--direction",
+    type=click.Choice(["any", "up", "down"]),
+    help="With --top: only reasons that raise, or lower, the output.",
 )
 @_target
 @_scale

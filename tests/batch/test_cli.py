@@ -56,6 +56,14 @@ def test_options_reach_the_method_and_conflicts_have_their_own_exit_code(
     assert "does not exist" in run("explain", model, "nothing.csv", "--out", out, code=2)
 
 
+def test_top_reasons_can_be_held_to_one_direction(model, pipeline, loans, data, out):
+    assert "Pass top" in run("explain", model, data, "--out", out, "--direction", "up", code=2)
+    run("explain", model, data, "--out", out, "--top", 1, "--direction", "up")
+    highest = pd.Series(wf.shapley(pipeline, loans).values.max(axis=1))
+    assert_allclose(pd.read_parquet(out)["reason_1_contribution"], highest.where(highest > 0))
+    run("explain", model, data, "--out", out, "--top", 1, "--direction", "down", code=3)
+
+
 class Trap:
     def __init__(self, path):
         self.path = str(path)

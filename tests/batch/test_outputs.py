@@ -108,6 +108,24 @@ def test_a_killed_job_is_seen_to_be_unfinished_and_resumes_to_the_same_data(
     assert wf.explain_files(model, data, out, **options).resumed_parts == 5
 
 
+@pytest.mark.parametrize("failure", [KeyboardInterrupt, ZeroDivisionError])
+def test_a_job_that_is_stopped_midway_resumes_to_the_same_data(failure, pipeline, loans, data, out):
+    is_failing = True
+
+    def model(X):
+        if is_failing and any(out.glob("*.parquet")):
+            raise failure
+        return pipeline.predict_proba(X)
+
+    options = {"background": loans[:2], "part_rows": 10}
+    with pytest.raises(failure):
+        wf.explain_files(model, data, out, **options)
+    is_failing = False
+    assert 0 < wf.explain_files(model, data, out, **options).resumed_parts < 9
+    expected = wf.shapley(model, loans, background=loans[:2])
+    assert_allclose(wf.load(out).values, expected.values, atol=1e-12)
+
+
 def test_a_full_disk_leaves_only_whole_parts(pipeline, loans, data, out, monkeypatch):
     def sync(file, room=iter(range(3))):  # noqa: B008
         if next(room, None) is None:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from whyfast.batch.blame import predict, refused_cell
 from whyfast.batch.inputs import Inputs, as_arrow, feature_names, fitted_names, matched
-from whyfast.batch.records import record
+from whyfast.batch.records import Direction, record
 from whyfast.batch.text import BadValue, Spelling
 from whyfast.errors import CostError, InputError
 from whyfast.methods.anchors import anchors
@@ -43,6 +43,7 @@ class Recipe:
         method: str,
         background: Any,
         top: int | None,
+        direction: Direction,
         options: dict[str, Any],
     ) -> None:
         one_of("method", method, _METHODS)
@@ -53,8 +54,12 @@ class Recipe:
             raise InputError(f"The method {method!r} needs a background.")
         if top is not None and method not in ("shapley", "lime"):
             raise InputError("top applies to the methods 'shapley' and 'lime'.")
+        one_of("direction", direction, ("any", "up", "down"))
+        if top is None and direction != "any":
+            raise InputError("direction chooses among the top reasons. Pass top as well.")
         self._model, self._inputs, self._method = model, inputs, method
         self._top = None if top is None else whole("top", top)
+        self._direction = direction
         self._options: dict[str, Any] = options | {"progress": False, "background": None}
         self.background = None
         if background is not None:
@@ -98,7 +103,7 @@ class Recipe:
 
     def table(self, kept: Any, result: Any) -> Any:
         """The kept columns beside a result's. This calls no model, so any thread may do it."""
-        columns, facts = record(result, self._top)
+        columns, facts = record(result, self._top, self._direction)
         # These counts depend on which batches a process has seen before.
         facts |= {"model_rows": 0, "seed": self._options.get("seed", 0), **self.facts}
         return assembled([*zip(kept.column_names, kept.columns, strict=True), *columns], facts)
@@ -142,6 +147,7 @@ class BatchExplainer:
         background: The method's background, likewise.
         keep: Columns to pass through as they are, such as an id.
         top: Give each row's strongest reasons in place of a column for each feature.
+        direction: With `top`, "up" or "down" takes only reasons that raise or lower the output.
         **options: The method's other arguments.
 
     Attributes:
@@ -157,6 +163,7 @@ class BatchExplainer:
         background: Data = None,
         keep: Sequence[str] = (),
         top: int | None = None,
+        direction: Direction = "any",
         **options: Any,
     ) -> None:
         sample, background = as_arrow(sample), None if background is None else as_arrow(background)
@@ -164,7 +171,7 @@ class BatchExplainer:
         header = (sample if background is None else background).column_names
         self._names = fitted_names(model) or feature_names(header, self._keep)
         inputs = Inputs(model, self._names, self._select(sample, self._names), Spelling())
-        self._recipe = Recipe(model, inputs, method, background, top, options)
+        self._recipe = Recipe(model, inputs, method, background, top, direction, options)
         self.schema = self._explain(sample[:1]).schema
 
     def __call__(self, batches: Iterable[Any]) -> Iterator[Any]:

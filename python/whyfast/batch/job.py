@@ -20,6 +20,7 @@ from whyfast.batch.explainer import BatchMethod, Recipe
 from whyfast.batch.files import digest
 from whyfast.batch.folder import claimed
 from whyfast.batch.loading import load_model
+from whyfast.batch.records import Direction
 from whyfast.batch.source import Source, read_tables
 from whyfast.batch.text import BadValue
 from whyfast.errors import OutputError
@@ -71,6 +72,7 @@ def explain_files(
     background: Any = None,
     keep: Sequence[str] = (),
     top: int | None = None,
+    direction: Direction = "any",
     part_rows: int | None = None,
     scheduler: str | None = None,
     trust_pickle: bool = False,
@@ -89,6 +91,7 @@ def explain_files(
         background: A file, a folder, or a pandas, polars or pyarrow table. It is held in memory.
         keep: Columns to pass through as they are, such as an id.
         top: Write each row's strongest reasons in place of a column for each feature.
+        direction: With `top`, "up" or "down" takes only reasons that raise or lower the output.
         part_rows: The rows in each file of the output.
         scheduler: The address of a Dask scheduler, whose workers then do the explaining.
         trust_pickle: Allow a model file that runs code when it is loaded.
@@ -101,7 +104,7 @@ def explain_files(
     model, model_files = load_model(model, trust_pickle=trust_pickle)
     keep = [keep] if isinstance(keep, str) else list(keep)
     source, reference = read_tables(model, data, background, keep)
-    recipe = Recipe(model, source.inputs, method, reference, top, options)
+    recipe = Recipe(model, source.inputs, method, reference, top, direction, options)
     with ThreadPoolExecutor(1) as reader:
         contents = reader.submit(digest, [file.path for file in source.files])
         rows = source.survey()
@@ -114,7 +117,7 @@ def explain_files(
         "model": _fingerprint(digest(model_files), behaviour),
         "background": _fingerprint(recipe.background),
         "options": _fingerprint(
-            method, source.keep, top, size, sorted(({"seed": 0} | chosen).items())
+            method, source.keep, top, direction, size, sorted(({"seed": 0} | chosen).items())
         ),
         "whyfast version": _core.__version__,
     }

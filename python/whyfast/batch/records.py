@@ -1,6 +1,6 @@
 """Each method's result as columns, with one row for each explained row."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -9,13 +9,16 @@ from whyfast.errors import InputError
 from whyfast.results.anchors import Anchors
 from whyfast.results.attribution import Attribution
 from whyfast.results.counterfactuals import Counterfactuals
+from whyfast.results.reasons import Reasons
 from whyfast.storage import labelled, labels_of, layout
 
 Record = tuple[list[tuple[str, Any]], dict[str, Any]]
 """Named columns, and the facts for their metadata."""
 
+Direction = Literal["any", "up", "down"]
 
-def record(result: Any, top: int | None) -> Record:
+
+def record(result: Any, top: int | None, direction: Direction) -> Record:
     """The columns of a result; of an attribution, only each row's `top` reasons if given."""
     if isinstance(result, Anchors):
         return _anchors(result), labels_of(result) | {"kind": "anchors"}
@@ -24,11 +27,11 @@ def record(result: Any, top: int | None) -> Record:
     is_sampled = result.method not in ("tree", "linear")
     if top is None:
         return layout(result, with_errors=is_sampled)
-    return _reasons(result, top, is_sampled), labels_of(result) | {"kind": "reasons"}
+    reasons = result.reasons(top, direction=direction)
+    return _reasons(result, reasons, is_sampled), labels_of(result) | {"kind": "reasons"}
 
 
-def _reasons(result: Attribution, top: int, is_sampled: bool) -> list[tuple[str, Any]]:
-    reasons = result.reasons(top)
+def _reasons(result: Attribution, reasons: Reasons, is_sampled: bool) -> list[tuple[str, Any]]:
     names, texts = pa.array(result.feature_names), reasons.texts()
     columns = [("prediction", result.predictions), ("base_value", result.base_values)]
     for rank, positions in enumerate(reasons.positions.T):
