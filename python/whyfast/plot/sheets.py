@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from whyfast.plot.wording import Z_95, answer_text, fidelity_text, number, output_of, share
 from whyfast.results.anchors import Anchor, Anchors, TextAnchor
-from whyfast.results.counterfactuals import Counterfactuals
+from whyfast.results.counterfactuals import Counterfactuals, range_text
 from whyfast.results.decision_set import DecisionSet
 from whyfast.results.local_rules import LocalRule, LocalRules
 from whyfast.results.pick import Pick
@@ -109,7 +109,7 @@ def _counterfactuals(result: Counterfactuals, most: int) -> Sheet:
             )
     goal = f"before and after: {output_of(result)}"
     if result.desired_range is not None:
-        goal += ", desired from {:g} to {:g}".format(*result.desired_range)
+        goal += f", desired {range_text(*result.desired_range)}"
     return Sheet("Counterfactuals", lines, _noted(goal, most, len(result), "row"))
 
 
