@@ -208,8 +208,8 @@ class _Lesson:
         self._ending = Ending.of_rows(self._network)
         self._classifies = output == "probability"
         found = []
-        for rows in self._network.batches():
-            found.append(self._answers(inputs.take(rows), rows))
+        for batch in self._network.batches():
+            found.append(self._answers(inputs.take(batch), batch))
             question.advance(len(found[-1]))
         self._truth = torch.cat(found)
         variance = float(self._truth[self.held_out].var(dim=0).sum())

@@ -208,7 +208,7 @@ def _unpadded(model: Any, inputs: Inputs) -> Any:
     """The lengths without any trailing run of the token that an embedding calls padding."""
     module = module_of(model)
     parts = module.modules() if module is not None else ()
-    pads = [own.padding_idx for own in parts if getattr(own, "padding_idx", None) is not None]
+    pads = [pad for own in parts if (pad := getattr(own, "padding_idx", None)) is not None]
     if not (pads and inputs.is_tokens and inputs.main.ndim == 2):
         return inputs.shape[0]
     return as_array(inputs.main.ne(pads[0]).flip(1).cumsum(dim=1).count_nonzero(dim=1))
