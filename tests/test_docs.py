@@ -3,6 +3,7 @@
 import doctest
 import importlib
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -39,3 +40,9 @@ def test_docstring_examples_give_what_they_show(source):
     outcome = doctest.testmod(importlib.import_module(name.removesuffix(".__init__")))
     assert outcome.attempted
     assert not outcome.failed
+
+
+def test_the_api_reference_is_that_of_the_docstrings():
+    pages = runpy.run_path(ROOT / "docs" / "api" / "generate.py")["pages"]()
+    assert [path.name for path, page in pages.items() if text(path) != page] == [], "Run make docs."
+    assert all(f"\n## {name}\n" in "".join(pages.values()) for name in ("shapley", "Attribution"))
