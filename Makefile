@@ -3,21 +3,24 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
+# A process for each core. The libraries' own threads would spin against each other.
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
 export PIP_QUIET := 1
 export PYO3_PYTHON := $(BIN)/python
 
-.PHONY: demo test test-all lint format bench wheel
+.PHONY: demo test test-all lint format docs bench wheel
 
 demo: $(VENV)/has-demo develop-quick
 	$(BIN)/python examples/credit.py
 
 test: $(VENV)/has-test develop-quick
 	cargo test --profile quick -p whyfast-core
-	$(BIN)/python -m pytest -q
+	$(PYTEST)
 
-# Also takes Java 17+ for Spark, and chromium. Comparisons with shap need Python 3.12+.
+# Adds PyTorch. It also takes Java 17+ for Spark, and chromium.
+# Comparisons with shap need Python 3.12+.
 test-all: $(VENV)/has-wide test
-	$(BIN)/python -m pytest -q tests/wide
+	$(PYTEST) tests/wide
 
 lint: $(VENV)/has-lint
 	cargo fmt --check
@@ -31,6 +34,9 @@ format: $(VENV)/has-lint
 	cargo fmt
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
+
+docs: $(VENV)/has-test
+	$(BIN)/python docs/api/generate.py
 
 # The newest peers need Python 3.12+: make bench PYTHON=python3.13 VENV=.venv-bench FILTER=trees
 bench: $(VENV)/has-bench develop-release
