@@ -78,7 +78,11 @@ def test_a_small_table_is_not_changed_by_later_writes_to_its_source():
     ("first", "later", "message"),
     [
         (frame([1.0]), frame(["one"]), "'a' of X holds 'one', but elsewhere it holds numbers"),
-        (frame(["one"]), frame([1]), "holds 1, but elsewhere it holds labels such as 'one'"),
+        (
+            frame(["one"], "string"),
+            frame([1]),
+            "holds 1, but elsewhere it holds labels such as 'one'",
+        ),
         (frame([1.0]), frame(["2024-01-01"], "datetime64[s]"), "elsewhere it holds numbers"),
         (frame([1.0]), pd.DataFrame({"A": [1.0]}), "lacks the column 'a'.*X has: 'A'"),
         (frame([1.0]), pd.DataFrame([[1, 2]], columns=["a", "a"]), "more than one column named"),

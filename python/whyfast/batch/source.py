@@ -48,7 +48,9 @@ class Source:
         inputs: Inputs | None = None,
     ) -> None:
         names = inputs.names if inputs else fitted_names(model) or names
-        self.files = opened(Path(path), [*(names or ()), *keep])
+        files = opened(Path(path), [*(names or ()), *keep])
+        # A file without rows may not know its types: pandas 2 writes its text as nulls.
+        self.files = [file for file in files if file.rows != 0] or files[:1]
         first = self.files[0]
         self.keep = list(keep)
         self._names = list(names or feature_names(first.header, keep))

@@ -145,6 +145,10 @@ class ArrowFrames(Container):
         """A native series of the levels, and then a null."""
         library, entries = self._library, [*column.levels, None]
         if self.backend == "pyarrow":
+            if column.dtype is not None and library.types.is_dictionary(column.dtype):
+                # pyarrow 17 cannot build a dictionary of large strings from a list.
+                plain = library.array(entries, type=column.dtype.value_type)
+                return plain.dictionary_encode().cast(column.dtype)
             return library.array(entries, type=column.dtype)
         dtype = library.Enum(column.levels) if column.dtype == library.Enum else column.dtype
         return library.Series(entries, dtype=dtype)
