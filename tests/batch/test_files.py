@@ -17,6 +17,7 @@ from sklearn.preprocessing import OneHotEncoder
 from xgboost import XGBRegressor
 
 import whyfast as wf
+from tests.trees.cases import needs_xgboost
 
 FEATURES = ["income", "age", "postcode", "region"]
 
@@ -69,7 +70,7 @@ def test_other_files_and_folders(form, pipeline, loans, tmp_path, out):
         path.mkdir()
         (path / "_SUCCESS").touch()
         loans[:40].to_parquet(path / "a.parquet")
-        loans[:0].to_parquet(path / "b.parquet")
+        loans[:0].astype(object).to_parquet(path / "b.parquet")
         loans[40:].astype({"age": float}).iloc[:, ::-1].to_parquet(path / "c.parquet")
     elif form == "partitions":
         loans.to_parquet(path, partition_cols=["postcode"])
@@ -97,6 +98,7 @@ def test_other_files_and_folders(form, pipeline, loans, tmp_path, out):
 def test_categories_keep_the_models_coding_though_a_part_holds_only_some(
     model, loans, tmp_path, out
 ):
+    needs_xgboost("3.1", when=isinstance(model, XGBRegressor))
     postcodes = pd.CategoricalDtype(["80331", "10115", "20095"])
     frame = loans.astype({"postcode": postcodes, "region": "category"})
     model.fit(frame[FEATURES], frame["postcode"].cat.codes + frame["age"] / 50)

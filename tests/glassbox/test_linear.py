@@ -43,6 +43,9 @@ def houses(rows=200, seed=0):
     ids=lambda model: type(model).__name__,
 )
 def test_scikit_learns_checks_pass(model):
+    if isinstance(model, SparseLogisticRegression):
+        # An older check of weights swaps the two classes between the fits that it compares.
+        pytest.importorskip("sklearn", minversion="1.7")
     check_estimator(model)
 
 

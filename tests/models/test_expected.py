@@ -8,7 +8,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline as chain
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from tests.trees.cases import CLASSIFIERS, REGRESSORS, labelled, numbers
+from tests.trees.cases import CLASSIFIERS, REGRESSORS, labelled, needs_xgboost, numbers
 from tests.trees.test_categories import LIBRARIES, fitted
 from whyfast.models import Expected, classes_of, expected_columns
 
@@ -17,6 +17,7 @@ CODES = ("00100", "12345", "90210")
 
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_a_tree_model_knows_its_categories_and_the_types_of_their_labels(library):
+    needs_xgboost("3.1", when=library == "xgboost")
     a, c, b, k = expected_columns(fitted(library, *labelled(CODES)))
     assert (a, b) == (Expected("number", name="a"), Expected("number", name="b"))
     if library == "catboost":

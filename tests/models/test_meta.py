@@ -149,6 +149,8 @@ def test_a_class_that_a_bagged_member_never_saw_gets_nothing_of_it():
 @pytest.mark.parametrize("name", ["hinge", "forest", "xgboost", "perceptron", "machine"])
 @pytest.mark.parametrize("method", ["sigmoid", "isotonic", "temperature"])
 def test_calibrated_probabilities_are_the_models_own(method, name, count):
+    if method == "temperature":
+        pytest.importorskip("sklearn", minversion="1.8")
     model = CalibratedClassifierCV(CLASSIFYING[name](), method=method, cv=2)
     assert_classifies(model.fit(X, classes(Y, count)), "native")
 

@@ -6,6 +6,7 @@ import catboost
 import lightgbm
 import numpy as np
 import pandas as pd
+import pytest
 import xgboost
 from numpy.testing import assert_allclose
 from sklearn import ensemble
@@ -91,6 +92,12 @@ def probability_of(model):
         return model.predict
     is_binary = len(model.classes_) == 2
     return lambda X: model.predict_proba(X)[:, 1] if is_binary else model.predict_proba(X)
+
+
+def needs_xgboost(version, when):
+    """XGBoost keeps the labels of categories from 3.1, and weighs vector leaves from 3.2."""
+    if when:
+        pytest.importorskip("xgboost", minversion=version)
 
 
 def assert_enumerates(model, X, background, predict=None, method="tree", atol=1e-5, **options):

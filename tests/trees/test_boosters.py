@@ -23,6 +23,7 @@ from tests.trees.cases import (
     beside_changes,
     classes,
     margin_of,
+    needs_xgboost,
     numbers,
     probability_of,
 )
@@ -68,6 +69,7 @@ def test_a_regressor_adds_up_in_its_margin_and_predicts_through_its_link(library
     ids=str,
 )
 def test_each_kind_of_classifier_is_read_on_every_scale(library, count, options):
+    needs_xgboost("3.2", when="multi_strategy" in options)
     X, y = numbers()
     model = CLASSIFIERS[library](**options).fit(X, classes(y + X[:, 3] ** 2, 4).clip(0, count - 1))
     assert_predicts(model, X, margin_of(model)(X), output="raw")
@@ -232,6 +234,7 @@ def test_rankers_are_read():
     ids=str,
 )
 def test_each_of_several_targets_is_right(library, options):
+    needs_xgboost("3.2", when="multi_strategy" in options)
     X, y = numbers()
     model = REGRESSORS[library](**options).fit(X, np.c_[y + 5, X[:, 3], -y])
     every = assert_enumerates(model, X[:2], X[:20])

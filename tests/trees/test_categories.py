@@ -9,7 +9,13 @@ from sklearn.ensemble import RandomForestRegressor
 from sklearn.tree import DecisionTreeRegressor, ExtraTreeRegressor
 
 import whyfast as wf
-from tests.trees.cases import REGRESSORS, assert_enumerates, assert_predicts, labelled
+from tests.trees.cases import (
+    REGRESSORS,
+    assert_enumerates,
+    assert_predicts,
+    labelled,
+    needs_xgboost,
+)
 from whyfast.errors import InputError
 
 PLAIN = ("low", "mid", "high", "top")
@@ -56,6 +62,7 @@ def test_categories_equal_enumeration(library, levels):
 
 @every_library
 def test_levels_in_another_order_or_a_subset_of_them_keep_their_meaning(library):
+    needs_xgboost("3.1", when=library == "xgboost")
     X, y = labelled(PLAIN)
     model = fitted(library, X, y)
     rows = X[X.c != "mid"].astype({"c": pd.CategoricalDtype(["top", "low", "high"])})
@@ -65,6 +72,7 @@ def test_levels_in_another_order_or_a_subset_of_them_keep_their_meaning(library)
 @every_library
 @pytest.mark.parametrize("label", ["new", np.nan])
 def test_an_unseen_or_missing_level_is_routed_or_refused_as_by_the_model(library, label):
+    needs_xgboost("3.1", when=library == "xgboost")
     X, y = labelled(PLAIN)
     model = fitted(library, X, y)
     X["c"] = X.c.astype(object).where(np.arange(len(X)) != 1, label).astype("category")

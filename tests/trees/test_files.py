@@ -16,6 +16,7 @@ from tests.trees.cases import (
     classes,
     labelled,
     margin_of,
+    needs_xgboost,
     numbers,
     probability_of,
 )
@@ -49,6 +50,7 @@ def classifier(path, count=2, **options):
 @every_format
 @pytest.mark.parametrize("count", [2, 3])
 def test_a_file_gives_what_its_model_gives(name, count, tmp_path):
+    needs_xgboost("3.1", when="xgboost" in name)
     model, X = classifier(path := tmp_path / name, count)
     shuffled = X.iloc[:, ::-1].astype({"c": str})
     result = wf.shapley(str(path), shuffled)
@@ -126,6 +128,7 @@ def test_a_pickle_is_never_loaded(tmp_path):
 
 
 def test_what_a_file_cannot_do_is_refused_with_advice(tmp_path):
+    needs_xgboost("3.1", when=True)
     X, y = numbers()
     with pytest.raises(InputError, match="no model file"):
         wf.shapley(tmp_path / "absent.json", X)
