@@ -189,3 +189,19 @@ def test_grad_cam_sees_a_convolution_before_the_relu_that_overwrites_it():
     x = torch.randn(3, 1, 8)
     found, expected = (wf.nn.grad_cam(network(own), x).values for own in (True, False))
     np.testing.assert_array_equal(found, expected)
+
+
+def test_grad_cam_takes_the_convolution_that_runs_last_however_they_are_defined():
+    class Backwards(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.late, self.early, self.idle = (nn.Conv1d(2, 2, 3) for _ in range(3))
+
+        def forward(self, x):
+            return self.late(self.early(x).tanh()).flatten(1)
+
+    model, x = Backwards(), torch.randn(3, 2, 8)
+    expected = wf.nn.grad_cam(model, x, layer="late").coarse
+    np.testing.assert_array_equal(wf.nn.grad_cam(model, x).coarse, expected)
+    del model.idle
+    np.testing.assert_array_equal(wf.nn.grad_cam(model, x).coarse, expected)

@@ -157,6 +157,7 @@ class Network:
 
     def expect_passes(self, passes: int) -> None:
         """Say how often each input will be run, so that long work can get a faster layout."""
+        self.pace.expect(passes * len(self.inputs))
         worth = _WORTH_A_TRIAL[self.inputs.device.type != "cpu"]
         if passes * self.inputs.main.numel() >= worth and passes * len(self.inputs) >= 8:
             self._try_channels_last()

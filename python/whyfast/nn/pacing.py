@@ -1,8 +1,8 @@
 """How many inputs go through a network at once, and in which memory layout.
 
-On a CPU, a batch is fastest while its widest activation stays below what the allocator takes from
-the system afresh for each call: ResNet-18 needs twice as long for an image among 50 as among 8.
-The width is measured on the first full batch, so the size depends on shapes and never on a clock.
+On a CPU, a batch should be large enough to repay reading the weights, and no larger: the allocator
+takes large activations from the system afresh for each call, and ResNet-18 then needs up to twice
+as long for an image. Sizes are measured on the first full batch, so they never depend on a clock.
 """
 
 from collections.abc import Callable, Iterator
@@ -16,8 +16,10 @@ from torch.overrides import TorchFunctionMode
 from whyfast.nn.inputs import Inputs
 from whyfast.options import whole
 
-# For the CPU and for an accelerator: the bytes of a batch's widest activation, and of all of them.
-_WIDEST_BYTES, _ALL_BYTES = (24 * 2**20, 2**30), (2**29, 2**32)
+# For the CPU and for an accelerator. A batch's widest activation takes as many bytes as the
+# weights, within these bounds.
+_WIDEST_BYTES = ((6 * 2**20, 24 * 2**20), (2**30, 2**30))
+_ALL_BYTES = (2**29, 2**32)
 _MOST_ROWS = (2**13, 2**17)
 _FIRST_CELLS, _CELLS_OF_A_TOKEN = (2**17, 2**22), 512
 
@@ -31,6 +33,10 @@ class Pace:
         cells = max(inputs.shape.numel(), 1) * (_CELLS_OF_A_TOKEN if inputs.is_tokens else 1)
         first = min(max(_FIRST_CELLS[self._kind] // cells, 1), _MOST_ROWS[self._kind] // 4)
         self.size = first if batch_size is None else whole("batch_size", batch_size)
+
+    def expect(self, total: int) -> None:
+        """Say how many items are to come. If they fit one batch, nothing is measured."""
+        self._is_settled |= total <= self.size
 
     def batches(self, total: int) -> Iterator[slice]:
         """Runs that cover `total` items. They follow the size as it changes."""
@@ -58,20 +64,23 @@ class Pace:
             return
         with _Gauge() as gauge:
             yield
-        widest, every = _WIDEST_BYTES[self._kind], _ALL_BYTES[self._kind]
+        (least, most), every = _WIDEST_BYTES[self._kind], _ALL_BYTES[self._kind]
+        widest = min(max(gauge.weights, least), most)
         fitting = rows * min(widest / gauge.widest, every / gauge.total)
         self.size, self._is_settled = max(min(int(fitting), _MOST_ROWS[self._kind]), 1), True
 
 
 class _Gauge(TorchFunctionMode):
-    """Counts the bytes of the tensors that operations make."""
+    """Counts the bytes of the tensors that operations make, and of the weights that they read."""
 
-    widest = total = 1
+    widest = total = weights = 1
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         answer = function(*args, **(kwargs or {}))
+        if isinstance(answer, Tensor | tuple):
+            self.weights += sum(own.nbytes for own in args if type(own) is torch.nn.Parameter)
         for made in answer if isinstance(answer, tuple) else (answer,):
             is_new = type(made) is Tensor and not (args and made is args[0])
             if is_new and made._base is None and made.layout == torch.strided:

@@ -1,5 +1,6 @@
 """Grad-CAM: where in an image the channels that raise an output are active."""
 
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import torch
@@ -9,9 +10,8 @@ from whyfast.errors import InputError
 from whyfast.nn.autograd import gradient
 from whyfast.nn.inputs import as_array
 from whyfast.nn.layers import Layer, LayerLike
-from whyfast.nn.network import Network
 from whyfast.nn.patches import resized
-from whyfast.nn.question import asking
+from whyfast.nn.question import Question, asking
 from whyfast.results.nn.attribution import TensorAttribution
 
 _CONVOLUTIONS = (torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)
@@ -58,10 +58,12 @@ def grad_cam(
         network, inputs = question.network, question.inputs
         mapped = None if layer is None else network.layer(layer)
         predictions, maps = question.tally(), []
-        question.network.expect_passes(1)
+        network.expect_passes(1)
         for rows in network.batches():
-            mapped = mapped or _last_convolution(network)
-            scores, channels = question.scores_behind(mapped, rows)
+            if mapped is None:
+                mapped, (scores, channels) = _behind_last_convolution(question, rows)
+            else:
+                scores, channels = question.scores_behind(mapped, rows)
             if channels.ndim != inputs.main.ndim or not 3 <= channels.ndim <= 5:
                 raise InputError(
                     f"Grad-CAM needs channels with the positions of x, {tuple(inputs.shape)}, but "
@@ -85,16 +87,31 @@ def _map(channels: Tensor, gradients: Tensor) -> Tensor:
     return found.to("cpu", torch.promote_types(found.dtype, torch.float32))
 
 
-def _last_convolution(network: Network) -> Layer:
-    """Heads and squeeze-excitation blocks convolve a single position, and are passed over."""
-    found = []
+def _behind_last_convolution(
+    question: Question, rows: slice
+) -> tuple[Layer, tuple[Tensor, Tensor]]:
+    """The last convolution to run, and what `scores_behind` gives for it.
+
+    That is mostly the last one defined, so the pass that finds it is tried on that one. Heads and
+    squeeze-excitation blocks convolve a single position, and are passed over.
+    """
+    network, found, tried = question.network, [], None
+    convolutions = [part for part in network.parts if isinstance(part, _CONVOLUTIONS)]
 
     def notice(part: torch.nn.Module, _: Any, output: Tensor) -> None:
         if output.shape[2:].numel() > 1:
             found.append(part)
 
-    convolutions = (part for part in network.parts if isinstance(part, _CONVOLUTIONS))
-    network.rehearse(part.register_forward_hook(notice) for part in convolutions)
+    with ExitStack() as hooks:
+        for part in convolutions:
+            hooks.enter_context(part.register_forward_hook(notice))
+        # A guess that does not run is refused only after the pass.
+        with suppress(InputError):
+            if convolutions:
+                tried = question.scores_behind(network.layer(convolutions[-1]), rows)
     if not found:
         raise InputError("The model runs no convolution. Pass the layer to map as layer=.")
-    return network.layer(found[-1])
+    layer = network.layer(found[-1])
+    if tried is None or found[-1] is not convolutions[-1]:
+        tried = question.scores_behind(layer, rows)
+    return layer, tried
