@@ -58,7 +58,7 @@ def _attacks(model: Any, x: Any, steps: int, epsilon: float) -> tuple[Any, Any]:
         with torch.no_grad():
             return examples, model(examples).argmax(dim=1) != labels
 
-    options = {"method": "fgsm" if steps == 1 else "pgd", "steps": steps, "labels": labels}
+    options = {"method": "fgsm" if steps == 1 else "pgd", "steps": steps, "y": labels}
     return partial(wf.nn.adversarial, model, x, epsilon=epsilon, **options), theirs
 
 

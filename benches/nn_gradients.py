@@ -4,9 +4,10 @@ The peer is captum, at the faster of its default batch and batches of 8 images. 
 MLP of 30 columns, a small CNN on 32 × 32 images, ResNet-18 on scikit-image's cat, and DistilBERT.
 
 At their defaults, whyfast's integrated gradients add up within 1% for each input. captum's steps
-rise by factors of √2 until it leaves no more inputs short of that. It is also timed at the steps
-that bring its values as near to a finer integral, whatever they add up to. SmoothGrad's error is
-the distance between two seeds, and captum's time is scaled to the samples that it would need.
+rise by factors of √2 until it leaves no more inputs short of that, or up to 543. It is also timed
+at the steps that bring its values as near to a finer integral, whatever they add up to.
+SmoothGrad's error is the distance between two seeds, and captum's time is scaled to the samples
+that it would need.
 """
 
 from collections.abc import Iterator
