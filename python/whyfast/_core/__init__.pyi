@@ -24,6 +24,7 @@ from whyfast._core import (
     shapley as shapley,
     surrogate as surrogate,
     tables as tables,
+    transformed as transformed,
     tree_ensemble as tree_ensemble,
     tree_shap as tree_shap,
     verification as verification,

@@ -23,6 +23,7 @@ mod rule;
 mod shapley;
 mod surrogate;
 mod tables;
+mod transformed;
 mod tree_ensemble;
 mod tree_shap;
 mod verification;
@@ -53,6 +54,7 @@ mod _core {
         shapley::shapley,
         surrogate::surrogate,
         tables::tables,
+        transformed::transformed,
         tree_ensemble::tree_ensemble,
         tree_shap::tree_shap,
         verification::verification,

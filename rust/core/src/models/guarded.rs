@@ -8,6 +8,7 @@ use std::sync::Arc;
 use crate::data::matrix::{Matrix, Rows};
 use crate::models::linear::LinearModel;
 use crate::models::model::Model;
+use crate::models::transformed::Transformed;
 use crate::runtime::job::Job;
 use crate::runtime::masked::MaskedPredictor;
 use crate::trees::TreeModel;
@@ -100,5 +101,9 @@ impl Model for Guarded {
 
     fn linear(&self) -> Option<&LinearModel> {
         self.native.linear()
+    }
+
+    fn transformed(&self) -> Option<&Transformed> {
+        self.native.transformed()
     }
 }

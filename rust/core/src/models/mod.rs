@@ -7,3 +7,4 @@ pub mod link;
 pub mod mlp;
 pub mod model;
 pub mod terms;
+pub mod transformed;

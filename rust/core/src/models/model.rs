@@ -3,6 +3,7 @@
 use crate::Result;
 use crate::data::matrix::{Matrix, Rows};
 use crate::models::linear::LinearModel;
+use crate::models::transformed::Transformed;
 use crate::runtime::job::Job;
 use crate::runtime::masked::MaskedPredictor;
 use crate::trees::TreeModel;
@@ -61,6 +62,11 @@ pub trait Model {
 
     /// The linear model, for methods that use its coefficients.
     fn linear(&self) -> Option<&LinearModel> {
+        None
+    }
+
+    /// The transform and the last model, for methods that use its dependencies.
+    fn transformed(&self) -> Option<&Transformed> {
         None
     }
 }

@@ -14,7 +14,7 @@ use crate::runtime::job::Job;
 use crate::{Result, require};
 
 /// The size limit of a batch: 16 MB.
-const BATCH_CELLS: usize = 1 << 21;
+pub(crate) const BATCH_CELLS: usize = 1 << 21;
 /// The number of cells that one worker writes at a time.
 const TASK_CELLS: usize = 1 << 15;
 /// Up to this many cells, waking the workers takes longer than writing them.

@@ -1,0 +1,155 @@
+//! A model behind a transform, of which only the dependencies are known.
+//!
+//! The transform maps the user's columns, the *inputs*, to the *features* that the last model
+//! reads. A feature of one input has, in any mix of two rows, the value of one of the two. A
+//! *derived* feature has several inputs, so its values in mixed rows must be computed.
+
+use std::sync::Arc;
+
+use crate::data::matrix::{Matrix, Rows};
+use crate::models::model::Model;
+use crate::runtime::batching;
+use crate::runtime::job::Job;
+use crate::{Result, require};
+
+/// A value that a [`Derivation`] reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Argument {
+    /// An input column.
+    Input(usize),
+    /// A feature of one input. Its few distinct values make fewer mixes than the input's would.
+    Feature(usize),
+}
+
+/// Computes some derived features from a few values, without the rest of the transform.
+#[derive(Clone)]
+pub struct Derivation {
+    /// The columns of the rows that `function` takes.
+    pub arguments: Vec<Argument>,
+    /// The features that `function` returns.
+    pub features: Vec<usize>,
+    /// The function.
+    pub function: Arc<dyn Model + Send + Sync>,
+}
+
+/// A transform followed by a model. A clone shares all its parts.
+#[derive(Clone)]
+pub struct Transformed {
+    transform: Arc<dyn Model + Send + Sync>,
+    dependencies: Arc<[Vec<usize>]>,
+    derivations: Arc<[Derivation]>,
+    last: Arc<dyn Model + Send + Sync>,
+}
+
+impl Transformed {
+    /// Takes the inputs of each feature as `dependencies`.
+    ///
+    /// The transform may return more features than `last` reads: it then reads the first ones, and
+    /// the others only serve as arguments. A derived feature needs no derivation to be predicted.
+    pub fn new(
+        transform: Arc<dyn Model + Send + Sync>,
+        dependencies: Vec<Vec<usize>>,
+        derivations: Vec<Derivation>,
+        last: Arc<dyn Model + Send + Sync>,
+    ) -> Result<Self> {
+        let (inputs, features) = (transform.inputs(), transform.outputs());
+        let has_one_input = |argument: &Argument| match *argument {
+            Argument::Input(input) => input < inputs,
+            Argument::Feature(feature) => dependencies.get(feature).is_some_and(|d| d.len() == 1),
+        };
+        let fits = |derivation: &Derivation| {
+            let Derivation { arguments, features: derived, function } = derivation;
+            (function.inputs(), function.outputs()) == (arguments.len(), derived.len())
+                && arguments.iter().all(has_one_input)
+                && derived.iter().all(|&feature| feature < features)
+        };
+        require!(
+            dependencies.len() == features
+                && last.inputs() <= features
+                && dependencies.iter().flatten().all(|&input| input < inputs)
+                && derivations.iter().all(fits),
+            "The transform, its dependencies and the last model do not fit."
+        );
+        Ok(Self {
+            transform,
+            dependencies: dependencies.into(),
+            derivations: derivations.into(),
+            last,
+        })
+    }
+
+    /// The inputs of each feature.
+    pub fn dependencies(&self) -> &[Vec<usize>] {
+        &self.dependencies
+    }
+
+    /// The functions of the derived features.
+    pub fn derivations(&self) -> &[Derivation] {
+        &self.derivations
+    }
+
+    /// The model that reads the features.
+    pub fn last(&self) -> &(dyn Model + Send + Sync) {
+        &*self.last
+    }
+
+    /// The input that an argument depends on.
+    pub fn input_of(&self, argument: Argument) -> usize {
+        match argument {
+            Argument::Input(input) => input,
+            Argument::Feature(feature) => self.dependencies[feature][0],
+        }
+    }
+
+    /// All features of some rows, computed in batches.
+    pub fn features(&self, rows: Rows<'_>, job: &Job) -> Result<Matrix> {
+        batching::predict(&*self.transform, rows, job)
+    }
+
+    /// The features that the last model reads.
+    pub fn read_by_last(&self, features: Matrix) -> Matrix {
+        let (rows, width) = (features.view(), self.last.inputs());
+        if rows.width() == width {
+            return features;
+        }
+        Matrix::new(rows.iter().flat_map(|row| &row[..width]).copied().collect(), width)
+    }
+
+    fn predict_features(&self, features: Vec<f64>, job: &Job) -> Result<Vec<f64>> {
+        self.last.predict(self.read_by_last(Matrix::new(features, self.transform.outputs())), job)
+    }
+}
+
+impl Model for Transformed {
+    fn inputs(&self) -> usize {
+        self.transform.inputs()
+    }
+
+    fn outputs(&self) -> usize {
+        self.last.outputs()
+    }
+
+    fn predict(&self, rows: Matrix, job: &Job) -> Result<Vec<f64>> {
+        self.predict_features(self.transform.predict(rows, job)?, job)
+    }
+
+    fn prefers_columns(&self) -> bool {
+        self.transform.prefers_columns()
+    }
+
+    fn predict_columns(&self, columns: Matrix, job: &Job) -> Result<Vec<f64>> {
+        self.predict_features(self.transform.predict_columns(columns, job)?, job)
+    }
+
+    fn batch_rows(&self) -> usize {
+        self.transform.batch_rows().min(batching::BATCH_CELLS / self.transform.outputs()).max(1)
+    }
+
+    fn is_costly(&self) -> bool {
+        self.transform.is_costly() || self.last.is_costly()
+    }
+
+    fn transformed(&self) -> Option<&Transformed> {
+        Some(self)
+    }
+}
