@@ -77,7 +77,7 @@ class Predictions:
         if isinstance(adapter, FunctionAdapter) and scale == "label" and not class_codes:
             kind = infer_function_kind(values)
             if output and kind is FunctionKind.PROBABILITY:
-                adapted = adapt(with_both_classes(model), tables, job, output="label")
+                adapted = adapt(with_both_classes(adapter.model), tables, job, output="label")
                 values, class_codes = (values > THRESHOLD).astype(np.float64), [0.0, 1.0]
             elif kind is FunctionKind.LABELS or (output and kind is FunctionKind.INTEGERS):
                 class_codes = np.unique(values).tolist()

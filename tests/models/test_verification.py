@@ -350,17 +350,6 @@ def test_names_that_cannot_be_read_follow_the_conventions():
     assert Broken(Ridge().fit(LOANS, LOANS.term)).names() == ["term", "income"]
 
 
-def test_a_cvbooster_is_refused_with_a_remedy_that_works():
-    data, options = lightgbm.Dataset(X[:200], Y[:200]), {"verbose": -1, "num_threads": 1}
-    folds = lightgbm.cv(options, data, 2, nfold=2, stratified=False, return_cvbooster=True)
-    folds = folds["cvbooster"]
-    with pytest.raises(wf.InputTypeError, match=r"CVBooster.*\.boosters"):
-        wf.partial_dependence(folds, X[:5])
-    mean = wf.shapley(lambda X: np.mean(folds.predict(X), axis=0), X[:2], background=X[:3])
-    each = [wf.shapley(fold, X[:2], background=X[:3]).values for fold in folds.boosters]
-    assert_allclose(mean.values, np.mean(each, axis=0), atol=1e-9)
-
-
 TEXTS = ["a good film", "a bad film", "good fun", "bad plot"]
 
 

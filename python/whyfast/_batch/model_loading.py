@@ -29,9 +29,13 @@ class LoadedModel(NamedTuple):
 
 
 def load_model(model: Any, *, trust_pickle: bool) -> LoadedModel:
-    """Load the model that a name stands for. A model object is returned as it is."""
+    """Load the model that a name stands for, or a list of them. A model object stays as it is."""
     if isinstance(model, str | os.PathLike):
         return LoadedModel(*_load_named(model, trust_pickle))
+    if type(model) in (list, tuple):
+        members = [load_model(member, trust_pickle=trust_pickle) for member in model]
+        files = [path for member in members for path in member.files]
+        return LoadedModel([member.model for member in members], files)
     return model if isinstance(model, LoadedModel) else LoadedModel(model, [])
 
 

@@ -155,6 +155,9 @@ class ModelAdapter:
     additive_output: Output = "raw"
     """The output on which a model that is not a classifier is additive."""
 
+    deciding_output: Output = "raw"
+    """The output that decides a classifier's label."""
+
     package = "sklearn"
     """The model is imported only if it predicts with this package's code."""
 

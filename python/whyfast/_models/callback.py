@@ -22,6 +22,25 @@ def _ignore_name_warnings(predictor: Predictor) -> Predictor:
     return predict
 
 
+def to_numbers(result: Any, probabilities: bool) -> Floats:
+    """Convert what a model returned to an array of float64."""
+    if probabilities and isinstance(result, list) and np.ndim(result[0]) == 2:
+        # A classifier of several targets returns an array for each.
+        result = np.hstack([each[:, 1:] if each.shape[1] == 2 else each for each in result])
+    if hasattr(result, "toarray"):
+        result = result.toarray()
+    try:
+        array = np.asarray(result)
+        if result is not None and array.dtype.kind in "fiubO":
+            return array.astype(np.float64, copy=False)
+    except (TypeError, ValueError):
+        pass
+    raise ModelError(
+        f"The model must return numbers, but it returned {result!r:.80}. For a classifier, "
+        "pass the model itself or its predict_proba."
+    )
+
+
 class Callback:
     """A model's own function, called with the user's table type, names and dtypes.
 
@@ -55,21 +74,7 @@ class Callback:
         return np.require(matrix[:, 1:] if self._is_binary else matrix, np.float64, ["C", "A"])
 
     def _to_numbers(self, result: Any) -> Floats:
-        if self._probabilities and isinstance(result, list) and np.ndim(result[0]) == 2:
-            # A classifier of several targets returns an array for each.
-            result = np.hstack([each[:, 1:] if each.shape[1] == 2 else each for each in result])
-        if hasattr(result, "toarray"):
-            result = result.toarray()
-        try:
-            array = np.asarray(result)
-            if result is not None and array.dtype.kind in "fiubO":
-                return array.astype(np.float64, copy=False)
-        except (TypeError, ValueError):
-            pass
-        raise ModelError(
-            f"The model must return numbers, but it returned {result!r:.80}. For a classifier, "
-            "pass the model itself or its predict_proba."
-        )
+        return to_numbers(result, self._probabilities)
 
     def _to_matrix(self, result: Floats, count: int) -> Floats:
         matrix = result.reshape(1, -1) if count == 1 and result.ndim < 2 else result

@@ -6,6 +6,7 @@ from typing import Any
 from whyfast._base.typing import Data
 from whyfast._models.adapter import FunctionAdapter, ModelAdapter
 from whyfast._models.column_spec import UNKNOWN, ColumnSpec
+from whyfast._models.mean import MeanAdapter
 from whyfast._models.meta.base import MetaAdapter
 from whyfast._models.pipeline.adapter import PipelineAdapter
 from whyfast._models.registry import get_adapter
@@ -49,6 +50,9 @@ def _dropped_columns(adapter: ModelAdapter) -> frozenset[str]:
     if isinstance(adapter, MetaAdapter) and adapter.forwards_table:
         members = [adapter.adapter_of(member) for member in adapter.members()]
         return frozenset.intersection(*map(_dropped_columns, members))
+    if isinstance(adapter, MeanAdapter):
+        needed = [set(each.names() or ()) - _dropped_columns(each) for each in adapter.members]
+        return frozenset().union(*map(_dropped_columns, adapter.members)).difference(*needed)
     if isinstance(adapter, FunctionAdapter):
         # A classifier's bound `predict` is called as a function.
         owner = getattr(adapter.model, "__self__", None)

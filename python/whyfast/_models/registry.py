@@ -15,6 +15,7 @@ from whyfast._models.adapter import (
 )
 from whyfast._models.glassbox import GlassBoxLinearAdapter
 from whyfast._models.linear import LinearAdapter, is_linear
+from whyfast._models.mean import mean_adapter, members_of
 from whyfast._models.meta import ensembles
 from whyfast._models.meta.base import MetaAdapter
 from whyfast._models.meta.calibration import CalibratedAdapter
@@ -34,6 +35,8 @@ from whyfast.errors import InputTypeError
 
 def get_adapter(model: Any) -> tuple[ModelAdapter, Output | None]:
     """Return the model's adapter and, for a bound method such as `predict_proba`, its output."""
+    if (members := members_of(model)) is not None:
+        return mean_adapter(members, get_adapter)
     owner, method = getattr(model, "__self__", None), getattr(model, "__name__", "")
     if is_module(module := owner if method == "forward" else model):
         return TorchAdapter(module), None
@@ -46,19 +49,13 @@ def get_adapter(model: Any) -> tuple[ModelAdapter, Output | None]:
         return load_model(model), None
     if isinstance(model, SavedModel):
         return model, None
-    if type(model).__name__ == "CVBooster":
-        # It forwards any method to its folds, so it appears to have every method.
-        raise InputTypeError(
-            "A CVBooster holds one model for each fold. Pass one of its .boosters, or a function "
-            "for their mean: lambda X: np.mean(cvbooster.predict(X), axis=0)."
-        )
     if not isinstance(model, type) and any(hasattr(model, name) for name in OUTPUT_OF_METHOD):
         return _adapter_for(model), None
     if callable(model) and not isinstance(model, type):
         return FunctionAdapter(model), None
     raise InputTypeError(
         "model must be a fitted estimator, a Pipeline, a booster, the path of a saved one, a "
-        f"PyTorch module, or a function of a table, not {type(model).__name__}."
+        f"PyTorch module, a function of a table, or a list of these, not {type(model).__name__}."
     )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from whyfast import _core
 from whyfast._base.typing import Data
 from whyfast._base.validation import check_int, check_seed, format_list
+from whyfast._models.mean import members_of
 from whyfast._report import global_sections, row_sections
 from whyfast._report.context import ReportContext
 from whyfast._report.page import Block, Report, Section
@@ -154,6 +155,8 @@ def _choose_target(context: ReportContext, target: Any) -> tuple[Any, int]:
 
 
 def _model_name(model: Any) -> str:
+    if (members := members_of(model)) is not None:
+        return f"the mean of {len(members)} models"
     if steps := getattr(model, "steps", None):
         return f"a Pipeline ending in {_model_name(steps[-1][1])}"
     return str(getattr(model, "__name__", type(model).__name__)).replace("<lambda>", "a function")

@@ -80,7 +80,8 @@ class ReportContext:
         self._permutation = np.random.default_rng(self.seed).permutation(len(self.table))
         self.budget = self.budget or max(2_000_000, 4000 * self.table.width)
         self.model_rows = _PROBE_ROWS
-        if isinstance(get_adapter(self.model)[0], FunctionAdapter):
+        if isinstance(adapter := get_adapter(self.model)[0], FunctionAdapter):
+            self.model = adapter.model
             self._wrap_label_function()
         additive_model = adapt(self.model, [self.table], job, additive=True)
         default_model = adapt(self.model, [self.table], job)

@@ -41,7 +41,7 @@ def read_table(
     labels = backend.labels(data)
     if not optional or names is None or labels is None:
         return _read_first(backend, data, role, names)
-    by_name = _positions_by_name(labels)
+    by_name = positions_by_name(labels)
     names = [name for name in names if name in by_name or name not in optional]
     try:
         table = _read_first(backend, data, role, names)
@@ -105,7 +105,7 @@ def _read_filling_optional(
 ) -> tuple[Schema, list[ColumnData]]:
     """Parse a frame's columns, with missing values for optional ones that are absent or invalid."""
     labels = backend.labels(data) or []
-    by_name = _positions_by_name(labels)
+    by_name = positions_by_name(labels)
     required = [name for name in schema.names if name not in schema.optional]
     positions = _match_columns(labels, data.shape[1], required, role, "the model reads")
     parsed = dict(zip(required, backend.read(data, positions, required), strict=True))
@@ -162,7 +162,7 @@ def _match_columns(
             raise InputError(f"{role} has more than one column named {repeated[0]!r}. Rename them.")
     if wanted is None or names == wanted:
         return range(width)
-    by_name = _positions_by_name(labels)
+    by_name = positions_by_name(labels)
     if absent := [name for name in wanted if name not in by_name]:
         noun = "column" if len(absent) == 1 else "columns"
         raise InputError(
@@ -172,7 +172,7 @@ def _match_columns(
     return [by_name[name] for name in wanted]
 
 
-def _positions_by_name(labels: list[Any]) -> dict[str, int]:
+def positions_by_name(labels: list[Any]) -> dict[str, int]:
     """Map each column name to its position, including the names that boosters would store."""
     by_name = {str(label): i for i, label in enumerate(labels)}
     # XGBoost joins the parts of a MultiIndex label with spaces.

@@ -129,9 +129,9 @@ def _classifier_objective(
     labelled = adapt_to(output="label", native=False)
     verify_model, classes = Scorer(labelled.original, "label"), labelled.classes
     has_probability = adapter.predictor("probability") is not None
-    if adapter.predictor("raw") == adapter.predictor("label"):
+    if adapter.predictor(adapter.deciding_output) == adapter.predictor("label"):
         return _black_box_objective(verify_model, labelled, _class_code(desired, classes), classes)
-    scored = reported = adapt_to(output="raw")
+    scored = reported = adapt_to(output=adapter.deciding_output)
     if has_probability and scored.output != "probability":
         reported = adapt_to(output="probability", native=False)
     n_scores = len(scored.output_names)
