@@ -2,6 +2,7 @@
 
 mod aligned;
 pub(crate) mod bins;
+pub mod derived;
 mod ensemble;
 pub mod import;
 pub(crate) mod keys;

@@ -16,7 +16,7 @@
 //! the path at every split on that player, and otherwise *fails* it.
 
 mod accumulator;
-mod betas;
+pub(super) mod betas;
 mod cost_model;
 mod flat_tree;
 mod interventional;
