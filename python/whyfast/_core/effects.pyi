@@ -17,5 +17,9 @@ def partial_dependence(
 def standard_error_factors(skewness: Floats, kurtosis: Floats) -> Floats: ...
 def unused_columns(model: Model) -> list[bool]: ...
 def ale_moments(
-    model: Model, table: Floats, features: Sequence[Sequence[tuple[int, Floats, Floats]]], job: Job
+    model: Model,
+    table: Floats,
+    features: Sequence[Sequence[tuple[int, Floats, Floats]]],
+    job: Job,
+    weights: Floats | None,
 ) -> list[Floats]: ...

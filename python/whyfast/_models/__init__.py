@@ -12,6 +12,7 @@ from whyfast._models.inputs import (
     read_inputs,
     read_rows,
 )
+from whyfast._models.offset_input import with_offset
 from whyfast._models.preparation import adapt
 from whyfast._models.prepared import PreparedModel
 from whyfast._models.torch import as_function, is_module
@@ -27,4 +28,5 @@ __all__ = [
     "read_background",
     "read_inputs",
     "read_rows",
+    "with_offset",
 ]

@@ -12,6 +12,7 @@ import numpy as np
 from whyfast import _core
 from whyfast._base.typing import Data, Floats
 from whyfast._models.column_spec import UNKNOWN, ColumnSpec, spec_from_column
+from whyfast._models.offset_predictors import OffsetPredictor, adding_offset, passing_offset
 from whyfast._models.overrides import overridden_method
 from whyfast._models.pipeline import Domain, StepInput
 from whyfast._models.text_input import refuse_vectorizer
@@ -244,6 +245,32 @@ class ModelAdapter:
         found = (getattr(self.model, method, None) for method in methods)
         return next((method for method in found if method is not None), None)
 
+    def n_offsets(self) -> int | None:
+        """Return the number of offsets for a row, one for each margin; None if it is unknown."""
+        return None
+
+    def offset_predictor(self, output: Output) -> OffsetPredictor:
+        """Return the model's own function for an output at given offsets. Raise if it has none."""
+        predict, predict_margins = self.predictor(output), self.predictor("raw")
+        assert predict is not None
+        if (passing := passing_offset(predict, _statsmodels_predict(predict))) is not None:
+            return passing
+        if self.is_additive and self.has_link and predict_margins and self.scale("raw") == "log":
+            # Such a model is fitted on rates, so an exposure multiplies its prediction.
+            links = _core.link.Link
+            return adding_offset(
+                predict_margins, links.identity() if output == "raw" else links.exponential(1.0)
+            )
+        raise InputError(
+            f"{getattr(self.model, '__name__', self.title)} cannot take an offset. XGBoost, "
+            "LightGBM, CatBoost and GLMs with a log link can, and so can a function or a predict "
+            "method with an argument named offset: lambda X, offset: model.predict(X) + offset."
+        )
+
+    def replaced_intercepts(self) -> Floats | float:
+        """Return the part of the margins that an offset replaces, rather than adds to."""
+        return 0.0
+
     def fast_predictor(self, output: Output) -> Predictor | None:
         """Return a function with the same predictions and less overhead on few rows, if any."""
         return None
@@ -284,6 +311,13 @@ class ModelAdapter:
 
     def find_override(self) -> str | None:
         return overridden_method(self.model, self.package)
+
+
+def _statsmodels_predict(predict: Predictor) -> Any:
+    """Return the method to which the `predict` of statsmodels' results passes its keywords."""
+    results = getattr(predict, "__self__", None)
+    is_results = type(results).__module__.startswith("statsmodels.")
+    return getattr(getattr(results, "model", None), "predict", None) if is_results else None
 
 
 def _with_fallback(method: Callable[..., Any], fallback: Callable[..., Any]) -> Callable[..., Any]:

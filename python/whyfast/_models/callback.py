@@ -1,23 +1,24 @@
 """Call the user's model as a black box: encoded rows in, validated (n, k) predictions out."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from whyfast._base.typing import Data, Floats
+from whyfast._base.typing import Floats
 from whyfast._models.adapter import ModelAdapter, Output, Predictor
 from whyfast._tables import Schema
 from whyfast.errors import InputError, ModelError
 
 
-def _ignore_name_warnings(predictor: Predictor) -> Predictor:
+def _ignore_name_warnings(predictor: Callable[..., Any]) -> Callable[..., Any]:
 
-    def predict(data: Data) -> Any:
+    def predict(*arguments: Any) -> Any:
         # It would warn for each of many batches, none of which the user built.
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "X does not have valid feature names")
-            return predictor(data)
+            return predictor(*arguments)
 
     return predict
 
@@ -56,9 +57,10 @@ class Callback:
         self._width: int | None = None
         self._is_binary = False
 
-    def __call__(self, rows: Floats) -> Floats:
-        """Predict the rows, which the model may keep or overwrite."""
-        matrix = self._to_matrix(self._to_numbers(self._predictor(self._build(rows))), len(rows))
+    def __call__(self, rows: Floats, *offsets: Floats) -> Floats:
+        """Predict the rows, which the model may keep or overwrite, at their offsets if given."""
+        result = self._predictor(self._build(rows), *offsets)
+        matrix = self._to_matrix(self._to_numbers(result), len(rows))
         if not np.isfinite(matrix).all():
             invalid = np.flatnonzero(~np.isfinite(matrix).all(axis=1))
             example = self._schema.describe(rows[invalid[0]])

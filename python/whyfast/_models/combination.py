@@ -89,6 +89,19 @@ def weighted_sum(terms: Sequence[tuple[NativeModel, Floats]], intercepts: Any = 
     return _Combined(parts=parts, intercepts=intercepts, **fields)
 
 
+def shifted(native: NativeModel, shift: Floats | float) -> NativeModel:
+    """Add a constant to each margin, before the links."""
+    if not np.any(shift):
+        return native
+    moved = weighted_sum([(native, np.eye(native.margins))], shift)
+    return replace(moved, output_links=native.output_links)
+
+
+def margins_of(native: NativeModel) -> _core.Model:
+    """Return the core model whose outputs are the margins."""
+    return native.to_core(_full_head(native.margins, _core.link.Link.identity()))
+
+
 def concatenate(natives: Sequence[NativeModel]) -> NativeModel:
     ends = np.cumsum([native.margins for native in natives])
     blocks = np.split(np.eye(ends[-1]), ends[:-1])

@@ -8,6 +8,7 @@ from whyfast._models.adapter import FunctionAdapter, ModelAdapter
 from whyfast._models.column_spec import UNKNOWN, ColumnSpec
 from whyfast._models.mean import MeanAdapter
 from whyfast._models.meta.base import MetaAdapter
+from whyfast._models.offset_input import feature_names, with_offset
 from whyfast._models.pipeline.adapter import PipelineAdapter
 from whyfast._models.registry import get_adapter
 from whyfast._models.text_input import hinting_at_text_input
@@ -35,14 +36,18 @@ def infer_column_specs(model: Any) -> list[ColumnSpec] | None:
     return [replace(spec, name=name) for spec, name in zip(specs, names, strict=True)]
 
 
-def read_rows(model: Any, X: Data, role: str = "X") -> Table:
+def read_rows(model: Any, X: Data, role: str = "X", offset: Any = None) -> Table:
     """Read the first table of a call, which sets the table type and dtypes for the model."""
+    return with_offset(_read_features(model, X, role, offset), model, X, offset)
+
+
+def _read_features(model: Any, X: Data, role: str, offset: Any) -> Table:
     adapter = get_adapter(model)[0]
     try:
         dropped = _dropped_columns(adapter)
     except Exception:  # Private parts of the library have changed, so every column is required.
         dropped = frozenset()
-    return read_table(X, role, adapter.names(), dropped)
+    return read_table(X, role, feature_names(adapter, X, role, offset), dropped)
 
 
 def _dropped_columns(adapter: ModelAdapter) -> frozenset[str]:
@@ -63,20 +68,20 @@ def _dropped_columns(adapter: ModelAdapter) -> frozenset[str]:
     return adapter.dropped() if adapter.steps else _dropped_columns(adapter.final)
 
 
-def read_background(model: Any, background: Data) -> Table:
+def read_background(model: Any, background: Data, offset: Any = None) -> Table:
     """Read a background as the first table, copied so that an explainer can keep it."""
-    return _read_background(model, background).owned()
+    return _read_background(model, background, offset).owned()
 
 
-def _read_background(model: Any, background: Data) -> Table:
-    table = read_rows(model, background, "background")
+def _read_background(model: Any, background: Data, offset: Any) -> Table:
+    table = _read_features(model, background, "background", offset)
     if not len(table):
         raise InputError("background has no rows. Pass at least one.")
     return table
 
 
-def read_inputs(model: Any, X: Data, background: Data) -> tuple[Table, Table]:
-    reference = _read_background(model, background)
+def read_inputs(model: Any, X: Data, background: Data, offset: Any = None) -> tuple[Table, Table]:
+    reference = _read_background(model, background, offset)
     with hinting_at_text_input(reference):
         table = read_like(reference.schema, X)
-    return table, replace(reference, schema=table.schema)
+    return with_offset(table, model, X, offset), replace(reference, schema=table.schema)

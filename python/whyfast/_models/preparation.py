@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from whyfast import _core
@@ -17,10 +18,11 @@ from whyfast._models.adapter import (
     fallback_reason,
 )
 from whyfast._models.callback import Callback, LabelCallback, declared_labels, make_callback
+from whyfast._models.combination import shifted
 from whyfast._models.consistency import CONSISTENCY_ROWS, Fingerprint, check_consistent
 from whyfast._models.outputs import TargetSelection, scale_name
 from whyfast._models.pipeline import StepInput
-from whyfast._models.prepared import PreparedModel, invalid_row_error, invalid_row_reason
+from whyfast._models.prepared import Offsets, PreparedModel, invalid_row_error, invalid_row_reason
 from whyfast._models.resolution import OutputRequest
 from whyfast._models.text_input import hinting_at_text_input
 from whyfast._models.trees.saved_model import SavedModel
@@ -62,6 +64,7 @@ def adapt(
         model: A fitted estimator, a Pipeline, a booster, a bound method of one, the path of a
             saved booster, a PyTorch module, or a function.
         tables: The user's tables with that schema. The model is verified on a sample of them.
+            If one has offsets, the result is the model at offset 0, which can be set to others.
         job: Counts the rows that the user's model predicts.
         output: "raw", "probability", "prediction" (a regressor's, after its link) or "label" (the
             index of the predicted class; a regressor's prediction). By default, the probability
@@ -74,7 +77,8 @@ def adapt(
         batch_rows: The maximum number of rows in a call. The default depends on the table type.
         may_pad: Whether the rows stand for texts or images, which a model may pad to one size.
     """
-    request = OutputRequest(model, tables[0].schema, output, additive, label_is_default)
+    n_offsets = _count_offsets(tables)
+    request = OutputRequest(model, tables[0].schema, output, additive, label_is_default, n_offsets)
     adapter, resolved_output = request.resolve()
     if isinstance(adapter, SavedModel):
         return _import_file(adapter, tables, job, resolved_output, target)
@@ -114,6 +118,8 @@ class _Preparation:
         adapter, schema = self.adapter, self.request.schema
         try:
             native = adapter.to_native(StepInput.of(schema, self.job), self.output)
+            if self.request.n_offsets:
+                native = shifted(native, -adapter.replaced_intercepts())
         except FATAL_ERRORS:
             raise
         except Exception as error:
@@ -126,7 +132,7 @@ class _Preparation:
             raise _FallbackError(invalid_row_reason(schema, row))
         try:
             black_box, selection = self._wrap(callback, _count_outputs(native, self.output))
-            prepared = _with_native(black_box, native, selection)
+            prepared = black_box.with_native(native, selection)
         except Exception as error:
             # If the target is at fault, the black-box path reports it with the real outputs.
             raise _FallbackError(fallback_reason(adapter.model, error)) from error
@@ -152,6 +158,8 @@ class _Preparation:
             raise _FallbackError("The model refuses some rows that mix the values of others.")
         has_same_width = predictions.shape[1] == _count_outputs(native, self.output)
         if not has_same_width or not prepared.matches(sample, selection.select(predictions)):
+            raise self._mismatch()
+        if not prepared.matches_at_offsets(tables, self.job):
             raise self._mismatch()
         fingerprint = Fingerprint(self.request.predict, sample.rows, predictions)
         return replace(prepared, fingerprint=fingerprint)
@@ -188,28 +196,30 @@ class _Preparation:
         classes = [0, 1] if is_probability_function and n_outputs == 1 else adapter.classes()
         selection = TargetSelection.of(n_outputs, classes, output, self.target)
 
-        def function(rows: Any) -> Floats:
-            return selection.select(callback(rows))
+        def function(rows: Any, *offsets: Floats) -> Floats:
+            return selection.select(callback(rows, *offsets))
 
         schema = adapter.input_schema(self.request.schema)
-        is_frame = schema.backend.is_frame
-        core = _core.Model.callback(
-            function,
-            inputs=len(schema.columns),
+        is_frame, width = schema.backend.is_frame, len(schema.columns)
+        to_core = partial(
+            _core.Model.callback,
             outputs=len(selection.columns),
             batch_rows=self.batch_rows or (_FRAME_BATCH_ROWS if is_frame else _ARRAY_BATCH_ROWS),
             by_column=is_frame,
         )
+        core = to_core(function, inputs=width)
         labels = callback.classes if isinstance(callback, LabelCallback) else []
         scale = scale_name(adapter, output, self.request.output)
         names = selection.names
         prepared = PreparedModel(core, core, output, names, labels, function=function, scale=scale)
+        if count := self.request.n_offsets:
+            prepared = replace(prepared, offsets=Offsets(width, count, selection, to_core))
         return prepared, selection
 
     def _predict(self, callback: Callback, rows: Floats) -> Floats:
         """Predict with the adapter's low-overhead function if that works, else with `callback`."""
         adapter, output = self.adapter, self.output
-        if (fast := adapter.fast_predictor(output)) is not None:
+        if not self.request.n_offsets and (fast := adapter.fast_predictor(output)) is not None:
             with suppress(Exception):
                 return make_callback(adapter, output, self.request.schema, fast)(rows.copy())
         return callback(rows)
@@ -219,31 +229,12 @@ class _Preparation:
         return _FallbackError(f"What was read of {name} does not give its {self.output} output.")
 
 
+def _count_offsets(tables: Sequence[Table]) -> int:
+    return max(table.n_offsets for table in tables)
+
+
 def _count_outputs(native: NativeModel, output: Output) -> int:
     return 1 if output == "label" and native.output_links.threshold is not None else native.margins
-
-
-def _with_native(
-    black_box: PreparedModel, native: NativeModel, selection: TargetSelection
-) -> PreparedModel | None:
-    """Replace a black box's `core` with a native model; None if that lacks the output."""
-    if (head := selection.head(native, black_box.output)) is None:
-        return None
-    # The constant of a complement belongs to the sum, so only the first summand gets it.
-    without_constant = replace(selection, complement_of=selection.complement_of and 0.0)
-    heads = head, without_constant.head(native, black_box.output)
-    summands = zip(native.summands() if head.is_affine else (), heads, strict=False)
-    core = native.to_core(head)
-    if ranges := native.domain.guard_ranges():
-        core = _core.verification.guarded(core, black_box.original, ranges)
-    return replace(
-        black_box,
-        core=core,
-        kind=native.kind,
-        additive=head.is_affine and native.kind != "native",
-        native_model=native,
-        summands=tuple(part.to_core(part_head) for part, part_head in summands if part_head),
-    )
 
 
 def _import_file(
@@ -251,7 +242,9 @@ def _import_file(
 ) -> PreparedModel:
     """A file has no code to call or verify against, so its native model is also the original."""
     schema = tables[0].schema
-    native = saved.import_trees(StepInput.of(schema, job))
+    native: NativeModel = saved.import_trees(StepInput.of(schema, job))
+    if n_offsets := _count_offsets(tables):
+        native = shifted(native, -saved.replaced_intercepts())
     if (row := first_invalid_row(native, tables, job)) is not None:
         raise invalid_row_error(native, schema, row)
     labels = declared_labels(saved) if output == "label" else []
@@ -260,4 +253,6 @@ def _import_file(
         raise UnreadableModelError(f'The file has no {output} output. Use output="raw".')
     core = native.to_core(head)
     prepared = PreparedModel(core, core, output, selection.names, labels, scale=saved.scale(output))
+    if n_offsets:
+        prepared = replace(prepared, offsets=Offsets(len(schema.columns), n_offsets, selection))
     return replace(prepared, kind="tree", additive=head.is_affine, native_model=native)

@@ -1,15 +1,17 @@
 """`PreparedModel`: a model in the form that the core's methods take."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
 from whyfast import _core
 from whyfast._base.typing import Floats
 from whyfast._models.adapter import NativeModel, Output
+from whyfast._models.combination import margins_of, shifted
 from whyfast._models.consistency import CONSISTENCY_ROWS, Fingerprint
+from whyfast._models.outputs import TargetSelection
 from whyfast._models.resolution import OutputRequest
 from whyfast._models.verification import (
     VerificationRows,
@@ -22,6 +24,22 @@ from whyfast.errors import InputError
 
 _REVERIFIED_ROWS = 16
 """The sample size for a model that has already passed a full verification."""
+
+
+class Offsets(NamedTuple):
+    """What it takes to set a prepared model to other offsets than 0.
+
+    Attributes:
+        n_features: The number of columns that the model reads.
+        n_margins: The number of offsets for a row.
+        selection: The outputs that are kept.
+        to_core: Wraps a function as `original` is wrapped. None for a model without code to call.
+    """
+
+    n_features: int
+    n_margins: int
+    selection: TargetSelection
+    to_core: Callable[..., _core.Model] | None = None
 
 
 @dataclass(frozen=True)
@@ -39,9 +57,11 @@ class PreparedModel:
         fallback_reason: Why the model is a black box rather than native, as a sentence.
         native_model: What `core` was built from, if the model was imported.
         summands: The tree part and the linear part, if the output is the sum of both.
-        function: The Python function behind `original`, if there is one.
+        function: The Python function behind `original`, if there is one. It takes rows, and
+            optionally their offsets.
         fingerprint: Detects a change to the user's model. None for a file or a random model.
         scale: The scale of the output, as in `Result.scale`.
+        offsets: Set if the rows have offsets. The other fields are then the model at offset 0.
     """
 
     core: _core.Model
@@ -54,9 +74,92 @@ class PreparedModel:
     fallback_reason: str = ""
     native_model: NativeModel | None = None
     summands: tuple[_core.Model, ...] = ()
-    function: Callable[[Any], Floats] | None = None
+    function: Callable[..., Floats] | None = None
     fingerprint: Fingerprint | None = None
     scale: str = "unknown"
+    offsets: Offsets | None = None
+
+    def with_native(self, native: NativeModel, selection: TargetSelection) -> Self | None:
+        """Replace `core` with a native model; None if that lacks the output."""
+        if (head := selection.head(native, self.output)) is None:
+            return None
+        # The constant of a complement belongs to the sum, so only the first summand gets it.
+        without_constant = replace(selection, complement_of=selection.complement_of and 0.0)
+        heads = head, without_constant.head(native, self.output)
+        summands = zip(native.summands() if head.is_affine else (), heads, strict=False)
+        core = native.to_core(head)
+        original = core if self.function is None else self.original
+        return replace(
+            self,
+            core=_guarded(core, original, native),
+            original=original,
+            kind=native.kind,
+            additive=head.is_affine and native.kind != "native",
+            native_model=native,
+            summands=tuple(part.to_core(part_head) for part, part_head in summands if part_head),
+        )
+
+    def at_offset(self, offset: Floats | None) -> Self:
+        """Return the model with the same offset, (margins,), for all rows."""
+        if offset is None or self.offsets is None:
+            return self
+        (width, _, selection, to_core), predict = self.offsets, self.function
+        model = replace(self, offsets=None)
+        if predict is not None and to_core is not None:
+
+            def function(rows: Any) -> Floats:
+                return predict(rows, np.tile(offset, (rows.shape[0], 1)))
+
+            original = to_core(function, inputs=width)
+            model = replace(model, core=original, original=original, function=function)
+        if self.native_model is None:
+            return model
+        held = model.with_native(shifted(self.native_model, offset), selection)
+        assert held is not None
+        return held
+
+    def with_offset_columns(self) -> _core.Model:
+        """Return `core` for the rows of `Table.matrix_with_offsets`."""
+        if self.offsets is None:
+            return self.core
+        width, n_margins, selection, to_core = self.offsets
+        native, predict, core, original = self.native_model, self.function, None, None
+        if native is not None and (head := selection.head(native, self.output)) is not None:
+            core = margins_of(native).with_offset_columns(head)
+        if predict is not None and to_core is not None:
+            original = to_core(
+                lambda rows: predict(rows[:, :width].copy("K"), rows[:, width:]),
+                inputs=width + n_margins,
+            )
+        if native is not None and core is not None:
+            return _guarded(core, original or core, native)
+        assert original is not None
+        return original
+
+    def predict_at_offsets(self, rows: Floats, offsets: Floats, job: _core.Job) -> Iterator[Floats]:
+        """Yield the outputs of all the rows at each offset."""
+        native = self.native_model
+        link = None if native is None else native.output_links.links.get(self.output)
+        if native is None or link is None or self.offsets is None:
+            yield from (self.at_offset(offset).core.predict(rows, job) for offset in offsets)
+            return
+        margins = margins_of(native).predict(rows, job)
+        for offset in offsets:
+            link.apply(outputs := margins + offset)
+            yield self.offsets.selection.select(outputs)
+
+    def matches_at_offsets(self, tables: Sequence[Table], job: _core.Job) -> bool:
+        """Whether `core` matches the original model at the tables' least offset, and above all."""
+        if self.offsets is None or self.native_model is None:
+            return True
+        if self.native_model.margins != self.offsets.n_margins:
+            return False
+        offsets = np.vstack([table.offset for table in tables if table.offset is not None])
+        above = offsets.max(axis=0, initial=0) + np.arange(1, offsets.shape[1] + 1)
+        # XGBoost and CatBoost round an offset to float32.
+        probes = np.float32([offsets.min(axis=0, initial=0), above]).astype(np.float64)
+        filled, no_rows = [*filter(len, tables)], np.empty((0, self.offsets.n_features))
+        return all(self.at_offset(each).matches_predict(filled, no_rows, job) for each in probes)
 
     def as_black_box(self, reason: str) -> Self:
         return replace(
@@ -125,6 +228,12 @@ class PreparedModel:
             if not (errors[:end] <= allowed).all():
                 return False
         return True
+
+
+def _guarded(core: _core.Model, original: _core.Model, native: NativeModel) -> _core.Model:
+    """Leave values outside the native model's domain to the original, if that is another."""
+    ranges = [] if original is core else native.domain.guard_ranges()
+    return _core.verification.guarded(core, original, ranges) if ranges else core
 
 
 def compute_fingerprint(model: Any, table: Table) -> Fingerprint:

@@ -16,6 +16,9 @@ from whyfast._tables import Feature, Table
 
 AXES = ("row", "feature", "output")
 
+_OUTPUTS = ("base_values", "predictions", "local_predictions")
+"""The arrays that hold outputs. Those with a feature axis hold differences of outputs."""
+
 
 def array_field(*axes: str, **options: Any) -> Any:
     """Declare a dataclass field for an array with these axes."""
@@ -47,6 +50,14 @@ class Sliceable(Result):
         """The features' names."""
         return [feature.name for feature in self.features]
 
+    @property
+    def offset(self) -> Floats | None:
+        """The rows' offsets, (n,), or (n, k) for k margins; None if there were none."""
+        if (offset := self.table.offset) is None:
+            return None
+        by_row = offset[:, 0] if offset.shape[1] == 1 else offset
+        return np.array(by_row if "row" in self.axes else by_row[0])
+
     def full(self) -> Self:
         """Return the same result with every axis, even those of length one."""
         return self.keeping(AXES)
@@ -64,9 +75,20 @@ class Sliceable(Result):
         sizes = dict(zip(AXES, lengths, strict=True))
         arrays: dict[str, Any] = {
             name: array.reshape([sizes[axis] for axis in array_axes if axis in axes])
-            for name, array_axes, array in self._arrays()
+            for name, array_axes, array in self.arrays()
         }
         return replace(self, axes=tuple(axes), **arrays)
+
+    def rescaled(self, scale: Floats, shift: Floats) -> Self:
+        """Return the explanation of `scale` × output + `shift`, which are (n, k) or broadcast."""
+        full, arrays = self.full(), {}
+        for name, axes, array in full.arrays():
+            factor = scale.reshape(len(scale), *[1] * axes.count("feature"), scale.shape[1])
+            if name in _OUTPUTS:
+                arrays[name] = array * factor + shift
+            elif "feature" in axes and (scale != 1).any():
+                arrays[name] = array * (np.abs(factor) if name == "standard_errors" else factor)
+        return replace(full, **arrays).keeping(self.axes)
 
     def to_parquet(self, path: str | os.PathLike[str]) -> None:
         """Write the result and its rows to a Parquet file, from which `load` brings it back."""
@@ -114,13 +136,14 @@ class Sliceable(Result):
             names = self.feature_names if axis == "feature" else items
             chosen = _to_positions(index, len(items), names)
             changes = {name: tuple(items[i] for i in np.arange(len(items))[chosen])}
-        for name, array_axes, array in self._arrays():
+        for name, array_axes, array in self.arrays():
             changes[name] = array
             for i in (i for i, array_axis in enumerate(array_axes) if array_axis == axis):
                 changes[name] = changes[name][(slice(None),) * i + (chosen,)]
         return replace(self, **changes)
 
-    def _arrays(self) -> Iterator[tuple[str, tuple[str, ...], NDArray[Any]]]:
+    def arrays(self) -> Iterator[tuple[str, tuple[str, ...], NDArray[Any]]]:
+        """Yield the name, the full axes and the content of each array."""
         for item in fields(self):
             if "axes" in item.metadata and (array := getattr(self, item.name)) is not None:
                 yield item.name, item.metadata["axes"], array

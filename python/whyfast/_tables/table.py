@@ -102,6 +102,7 @@ class Table:
         origin: The backend that the rows came from, which also builds frames of results.
         index: The row labels, if they came from pandas.
         is_borrowed: Whether `cells` may share the user's memory. Keep `owned()` beyond a call.
+        offset: What is added to the model's margins for each row, (n, margins), if anything.
     """
 
     schema: Schema
@@ -109,6 +110,7 @@ class Table:
     origin: TableBackend = field(repr=False)
     index: Any = field(default=None, repr=False)
     is_borrowed: bool = False
+    offset: Floats | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
         cells = self.cells[0].array if isinstance(self.cells, list) else self.cells
@@ -147,6 +149,15 @@ class Table:
             )
         return self.source().matrix(start, stop)
 
+    @property
+    def n_offsets(self) -> int:
+        """The number of offsets for a row."""
+        return 0 if self.offset is None else int(self.offset.shape[1])
+
+    def matrix_with_offsets(self) -> Floats:
+        """Return the rows, with any offsets as their last columns."""
+        return self.matrix() if self.offset is None else np.hstack([self.matrix(), self.offset])
+
     def column(self, position: int) -> Floats:
         if isinstance(self.cells, list):
             cells: ColumnData = self.cells[position]
@@ -183,7 +194,8 @@ class Table:
         is_list = isinstance(self.cells, list)
         cells = [column.take(rows) for column in self.cells] if is_list else self.cells[rows]
         is_borrowed = self.is_borrowed and isinstance(rows, slice)
-        return replace(self, cells=cells, index=index, is_borrowed=is_borrowed)
+        offset = None if self.offset is None else self.offset[rows]
+        return replace(self, cells=cells, index=index, is_borrowed=is_borrowed, offset=offset)
 
     def to_original(self) -> Data:
         """Return the rows as the type of table that the model receives."""

@@ -71,15 +71,16 @@ pub mod effects {
         table: Table<'py>,
         features: Vec<Vec<Cut<'py>>>,
         job: &PyJob,
+        weights: Option<Vector<'py>>,
     ) -> PyResult<Vec<Flat<'py>>> {
-        let (py, table) = (table.py(), rows(&table)?);
+        let (py, table, weights) = (table.py(), rows(&table)?, slice(weights.as_ref())?);
         let cells = |(column, cuts, corners): &Cut| {
             let corners = rows(corners)?.cells().as_chunks::<CORNERS>().0.to_vec();
             Cells::new(*column, cuts.to_vec()?, corners).map_err(raise)
         };
         let features = features.iter().map(|axes| axes.iter().map(cells).collect());
         let features = features.collect::<PyResult<Vec<_>>>()?;
-        let sums = job.run(py, |job| ale::moments(model.get(), table, &features, job))?;
+        let sums = job.run(py, |job| ale::moments(model.get(), table, weights, &features, job))?;
         Ok(sums.into_iter().map(|sums| sums.into_pyarray(py)).collect())
     }
 }

@@ -44,6 +44,11 @@ pub mod importers {
             self.0.trees().len()
         }
 
+        #[getter]
+        fn intercepts(&self) -> Vec<f64> {
+            self.0.intercepts().to_vec()
+        }
+
         fn margin_bounds(&self) -> Vec<f64> {
             import::margin_bounds(&self.0)
         }

@@ -7,13 +7,15 @@ use numpy::prelude::*;
 use pyo3::prelude::*;
 use whyfast_core::data::matrix::{Matrix, Rows};
 use whyfast_core::models::model::Model;
+use whyfast_core::models::offset::OffsetModel;
 use whyfast_core::models::terms::Curves;
 use whyfast_core::runtime::batching;
 use whyfast_core::runtime::job::Job;
 
 use crate::arrays::{PyMatrix, Table, rows, to_numpy};
-use crate::errors::{ModelError, wrap_exception};
+use crate::errors::{ModelError, raise, wrap_exception};
 use crate::job::PyJob;
+use crate::link::link::PyHead;
 
 /// A model as the core sees it: native, or a Python callback.
 #[pyclass(name = "Model", module = "whyfast._core", frozen)]
@@ -49,6 +51,11 @@ impl PyModel {
         by_column: bool,
     ) -> Self {
         Self::new(Callback { function, inputs, outputs, batch_rows, by_column })
+    }
+
+    /// The model that adds a row's last columns to this one's outputs, and applies `head`.
+    fn with_offset_columns(&self, head: &PyHead) -> PyResult<Self> {
+        OffsetModel::new(self.shared(), head.0.clone()).map(Self::new).map_err(raise)
     }
 
     #[getter]

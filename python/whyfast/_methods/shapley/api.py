@@ -19,6 +19,7 @@ def shapley(
     groups: Groups | None = None,
     output: str | None = None,
     target: Any = None,
+    offset: Any = None,
     budget: int | None = None,
     tolerance: float | None = None,
     seed: int = 0,
@@ -45,6 +46,10 @@ def shapley(
             otherwise the probability.
         target: The class or output to explain. By default, a binary classifier's second class,
             and all outputs of other models.
+        offset: What is added to each row's margin, such as the log of its exposure: XGBoost's
+            `base_margin`, LightGBM's `init_score` or CatBoost's `baseline`. It is a number for each
+            row (for each margin, with several), one for all, or the name of a column of X. It is
+            no feature: it keeps the row's value, and so is part of the row's base value.
         budget: The maximum number of rows that the model predicts for each explained row; 500,000
             by default. A budget given without a tolerance is used in full.
         tolerance: Sampling stops when the norm of a row's standard errors is this fraction of the
@@ -70,6 +75,7 @@ def shapley(
         groups=groups,
         output=output,
         target=target,
+        offset=offset,
         budget=budget,
         tolerance=tolerance,
         seed=seed,
@@ -88,6 +94,7 @@ def shapley_interactions(
     groups: Groups | None = None,
     output: str | None = None,
     target: Any = None,
+    offset: Any = None,
     budget: int | None = None,
     threads: int | None = None,
     progress: bool | None = None,
@@ -108,6 +115,7 @@ def shapley_interactions(
         groups=groups,
         output=output,
         target=target,
+        offset=offset,
         budget=budget,
         threads=threads,
         progress=progress,

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from whyfast import _core
 from whyfast._base.typing import Booleans, Floats
+from whyfast._methods.offsets import explain_at_offsets
 from whyfast._models import PreparedModel
 from whyfast._results.attribution import Attribution, Interactions
 from whyfast._results.sliceable import AXES
@@ -116,7 +117,7 @@ class ShapleyEngine:
         job: _core.Job,
         groups: Groups | None = None,
     ) -> None:
-        self.model = model
+        self.model, self._setup, self._groups = model, (schema, background, method), groups
         self.features = group_features(schema, groups)
         self.method = _choose_algorithm(model, method, has_background=background is not None)
         players = column_to_feature(self.features) if groups else list(range(len(self.features)))
@@ -124,6 +125,25 @@ class ShapleyEngine:
         self.calls_model = isinstance(self._strategy, _BlackBox) and self._strategy.calls_model
 
     def values(self, table: Table, sampling: SamplingOptions, job: _core.Job) -> Attribution:
+        return explain_at_offsets(
+            self.model,
+            table,
+            lambda model, rows: self._for(model, job)._values(rows, sampling, job),
+        )
+
+    def interactions(self, table: Table, budget: int | None, job: _core.Job) -> Interactions:
+        def explain(model: PreparedModel, rows: Table) -> Interactions:
+            return self._for(model, job)._interactions(rows, budget, job)
+
+        return explain_at_offsets(self.model, table, explain)
+
+    def _for(self, model: PreparedModel, job: _core.Job) -> "ShapleyEngine":
+        """Return the engine of the model at some offset."""
+        return (
+            self if model is self.model else ShapleyEngine(model, *self._setup, job, self._groups)
+        )
+
+    def _values(self, table: Table, sampling: SamplingOptions, job: _core.Job) -> Attribution:
         method = self.method
         if isinstance(self._strategy, _BlackBox) and method != "exact":
             arrays, errors, converged, is_exact = self._strategy.estimate(
@@ -142,7 +162,7 @@ class ShapleyEngine:
             **self._result_fields(arrays, table, job),
         )
 
-    def interactions(self, table: Table, budget: int | None, job: _core.Job) -> Interactions:
+    def _interactions(self, table: Table, budget: int | None, job: _core.Job) -> Interactions:
         if self.method == "kernel":
             raise InputError('Interaction values are not sampled. Use method="auto" or "exact".')
         arrays = self._exact(table, budget, job, interactions=True)

@@ -9,7 +9,7 @@ from whyfast._base.job import open_job
 from whyfast._base.typing import Data
 from whyfast._base.validation import check_choice, check_float, check_int, check_seed, check_weights
 from whyfast._methods.shapley.engine import Method, SamplingOptions, ShapleyEngine
-from whyfast._models import PreparedModel, adapt, read_background, read_rows
+from whyfast._models import PreparedModel, adapt, read_background, read_rows, with_offset
 from whyfast._models.consistency import Fingerprint
 from whyfast._models.text_input import hinting_at_text_input
 from whyfast._models.verification import RANKED_ROWS, VERIFIED_ROWS, extreme_indices
@@ -37,6 +37,12 @@ class _CachedEngine:
     unchecked_rows: int = 0
     """The rows explained since the last verification."""
 
+    def suits(self, table: Table) -> bool:
+        """Whether the table is encoded alike, and has as many offsets for a row."""
+        offsets = self.engine.model.offsets
+        expected = 0 if offsets is None else offsets.n_margins
+        return table.n_offsets == expected and self.schema.has_same_encoding(table.schema)
+
     def needs_verification(self, rows: int) -> bool:
         """Count a call's rows, and return whether that call should be verified."""
         self.unchecked_rows += rows
@@ -59,6 +65,9 @@ class ShapleyExplainer:
     _fingerprint: Fingerprint | None = None
     """The model's predictions on first use, which reveal a refit."""
 
+    _offset: Any = None
+    """The offset of calls that pass none."""
+
     def __init__(
         self,
         model: Any,
@@ -69,6 +78,7 @@ class ShapleyExplainer:
         groups: Groups | None = None,
         output: str | None = None,
         target: Any = None,
+        offset: Any = None,
         budget: int | None = None,
         tolerance: float | None = None,
         seed: int = 0,
@@ -78,8 +88,9 @@ class ShapleyExplainer:
         check_choice("method", method, get_args(Method))
         if background is None and background_weights is not None:
             raise InputError("background_weights needs a background.")
-        self._model = model
-        self._background = None if background is None else read_background(model, background)
+        self._model, self._offset, self._background = model, offset, None
+        if background is not None:
+            self._background = read_background(model, background, offset)
         self._weights = check_weights(
             "background_weights", background_weights, len(self._background or ())
         )
@@ -92,18 +103,20 @@ class ShapleyExplainer:
         self._threads, self._progress = threads, progress
         self._prepared: _CachedEngine | None = None
 
-    def __call__(self, X: Data) -> Attribution:
-        """Compute the SHAP values of the rows of X."""
+    def __call__(self, X: Data, *, offset: Any = None) -> Attribution:
+        """Compute the SHAP values of the rows of X. An `offset` overrides the explainer's."""
         return self._explain(
-            "Shapley values", X, lambda engine, rows, job: engine.values(rows, self._sampling, job)
+            "Shapley values",
+            self._read(X, offset),
+            lambda engine, rows, job: engine.values(rows, self._sampling, job),
         )
 
-    def interactions(self, X: Data) -> Interactions:
+    def interactions(self, X: Data, *, offset: Any = None) -> Interactions:
         """Compute the exact SHAP interaction values of the rows of X."""
         budget = self._sampling.budget
         return self._explain(
             "Interaction values",
-            X,
+            self._read(X, offset),
             lambda engine, rows, job: engine.interactions(rows, budget, job),
         )
 
@@ -118,7 +131,11 @@ class ShapleyExplainer:
         model = getattr(self._model, "__name__", type(self._model).__name__)
         return f"ShapleyExplainer({model}, background: {rows}, method {self._method!r})"
 
-    def _read(self, X: Data) -> Table:
+    def _read(self, X: Data, offset: Any) -> Table:
+        offset = self._offset if offset is None else offset
+        return with_offset(self._read_features(X, offset), self._model, X, offset)
+
+    def _read_features(self, X: Data, offset: Any) -> Table:
         if self._background is not None:
             try:
                 return read_like(self._background.schema, X)
@@ -129,13 +146,15 @@ class ShapleyExplainer:
             table = read_like(self._prepared.schema, X)
             if not table.schema.is_mixed:
                 return table
-        return read_rows(self._model, X)
+        return read_rows(self._model, X, offset=offset)
 
     def _explain(
-        self, title: str, X: Data, compute: Callable[[ShapleyEngine, Table, _core.Job], _Result]
+        self,
+        title: str,
+        table: Table,
+        compute: Callable[[ShapleyEngine, Table, _core.Job], _Result],
     ) -> _Result:
         """Run the engine, then verify a native model on the rows with extreme predictions."""
-        table = self._read(X)
         with open_job(title, len(table), threads=self._threads, progress=self._progress) as job:
             cached, to_verify = self._engine_for(table, job)
             result, model = compute(cached.engine, table, job), cached.engine.model
@@ -155,7 +174,7 @@ class ShapleyExplainer:
     def _engine_for(self, table: Table, job: _core.Job) -> tuple[_CachedEngine, Table | None]:
         """Return an engine for the table, and the rows still to be verified, if any."""
         cached = self._prepared
-        if cached is not None and cached.schema.has_same_encoding(table.schema):
+        if cached is not None and cached.suits(table):
             if cached.engine.calls_model:
                 self._check_unchanged(job)
             if cached.engine.model.accepts_values(table):

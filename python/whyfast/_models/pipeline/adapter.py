@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from whyfast._base.typing import Data
+from whyfast._base.typing import Data, Floats
 from whyfast._models.adapter import ModelAdapter, NativeModel, Output, Predictor
 from whyfast._models.column_spec import ColumnSpec, infer_input_specs
+from whyfast._models.offset_predictors import OffsetPredictor
 from whyfast._models.pipeline import StepInput
 
 
@@ -58,13 +59,22 @@ class PipelineAdapter(ModelAdapter):
             return final
         if final == ModelAdapter(self.final.model).predictor(output):
             return super().predictor(output)
+        return lambda data: final(self._transform(data))
 
-        def predict(data: Data) -> Any:
-            for step in self.steps:
-                data = step.transform(data)
-            return final(data)
+    def n_offsets(self) -> int | None:
+        return self.final.n_offsets()
 
-        return predict
+    def offset_predictor(self, output: Output) -> OffsetPredictor:
+        final = self.final.offset_predictor(output)
+        return lambda data, offset: final(self._transform(data), offset)
+
+    def replaced_intercepts(self) -> Floats | float:
+        return self.final.replaced_intercepts()
+
+    def _transform(self, data: Data) -> Data:
+        for step in self.steps:
+            data = step.transform(data)
+        return data
 
     def on_one_thread(self) -> AbstractContextManager[Any]:
         return self.final.on_one_thread()

@@ -18,9 +18,11 @@ from whyfast._models.adapter import (
     Predictor,
     margin_scale,
 )
+from whyfast._models.offset_predictors import OffsetPredictor, adding_offset
 from whyfast._models.pipeline import StepInput
 from whyfast._models.trees.ensemble import NativeTrees
 from whyfast._tables import Column
+from whyfast.errors import InputError
 
 
 class Objective(NamedTuple):
@@ -122,6 +124,21 @@ class BoosterAdapter(ModelAdapter, ABC):
             return None if self.objective.link is None else self.predict_linked
         return self._predict_labels
 
+    def n_offsets(self) -> int:
+        return self.objective.margins
+
+    def offset_predictor(self, output: Output) -> OffsetPredictor:
+        """Add the offsets to the margins, as LightGBM does with its `init_score` in training."""
+        identity = _core.link.Link.identity()
+        margins = adding_offset(self.predict_margins, identity)
+        if output == "label" and self.is_classifier():
+            return lambda data, offset: self._labels_of(margins(data, offset))
+        if (link := identity if output == "raw" else self.objective.link) is None:
+            raise InputError(
+                'The link of this objective is unknown. With offset, use output="raw".'
+            )
+        return adding_offset(self.predict_margins, link)
+
     def has_custom_objective(self) -> bool:
         """Whether it was fitted with a user-defined loss, whose link is unknown."""
         return callable(getattr(self.model, "objective", None))
@@ -153,8 +170,10 @@ class BoosterAdapter(ModelAdapter, ABC):
     def _is_two_class_softmax(self) -> bool:
         return self.objective.margins == 2 and self.objective.link == _core.link.Link.softmax()
 
-    def _predict_labels(self, data: Data) -> Any:
-        margins: Floats = np.asarray(self.predict_margins(data))
+    def _predict_labels(self, data: Data, **options: Any) -> Any:
+        return self._labels_of(np.asarray(self.predict_margins(data, **options)))
+
+    def _labels_of(self, margins: Floats) -> Any:
         margins = margins.reshape(len(margins), -1)
         indices = margins.argmax(axis=1) if margins.shape[1] > 1 else margins[:, 0] > 0
         return np.array(self.classes())[indices.astype(np.intp)]

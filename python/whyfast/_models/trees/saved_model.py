@@ -12,8 +12,10 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from whyfast import _core
-from whyfast._base.typing import Data
+from whyfast._base.typing import Data, Floats
 from whyfast._models.adapter import OutputLinks
 from whyfast._models.column_spec import ColumnSpec
 from whyfast._models.pipeline import StepInput
@@ -33,6 +35,7 @@ class _ModelFile(NamedTuple):
     columns: list[ColumnSpec]
     labels: list[Any] | None = None
     is_multilabel: bool = False
+    replaced_intercepts: Floats | float = 0.0
 
 
 def load_model(path: "str | os.PathLike[str]") -> "SavedModel":
@@ -82,6 +85,9 @@ class SavedModel(BoosterAdapter):
 
     def is_multilabel(self) -> bool:
         return self._contents.is_multilabel
+
+    def replaced_intercepts(self) -> Floats | float:
+        return self._contents.replaced_intercepts
 
     def predict_margins(self, data: Data) -> Any:
         raise UnreadableModelError(f"This output cannot be computed from the file. {_ADVICE}")
@@ -184,4 +190,5 @@ def _parse_xgboost(data: bytes, job: _core.Job) -> _ModelFile:
         xgboost.xgboost_columns(parsed),
         None,
         parsed.notes["targets"] > 1,
+        np.array(parsed.ensemble.intercepts),
     )

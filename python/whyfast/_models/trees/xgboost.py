@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from whyfast import _core
-from whyfast._base.typing import Data
+from whyfast._base.typing import Data, Floats
 from whyfast._models.adapter import Output, OutputLinks
 from whyfast._models.column_spec import NUMBER, ColumnSpec
+from whyfast._models.offset_predictors import OffsetPredictor, flat_if_single
 from whyfast._models.pipeline import StepInput
 from whyfast._models.trees.booster import BoosterAdapter, Objective, ParsedBooster, has_codes
 from whyfast._models.trees.ensemble import NativeTrees, fold_into_trees
@@ -61,26 +62,35 @@ class XGBoostAdapter(BoosterAdapter):
         is_linked = self._settings["objective"]["name"] not in ("binary:logitraw", "multi:softmax")
         return super().output_of(method) if is_linked or not self.is_bare else None
 
-    def predict_margins(self, data: Data) -> Any:
-        if self.is_bare:
-            return self._predict(data, output_margin=True)
-        return self.model.predict(data, output_margin=True)
+    def offset_predictor(self, output: Output) -> OffsetPredictor:
+        predict: Any = self.predictor(output)
+        return lambda data, offset: predict(data, base_margin=flat_if_single(offset))
 
-    def predict_linked(self, data: Data) -> Any:
+    def replaced_intercepts(self) -> Floats:
+        """A `base_margin` takes the place of `base_score`."""
+        return np.array(self._parse(_core.Job(1)).ensemble.intercepts)
+
+    def predict_margins(self, data: Data, **options: Any) -> Any:
+        predict = self._predict if self.is_bare else self.model.predict
+        return predict(data, output_margin=True, **options)
+
+    def predict_linked(self, data: Data, **options: Any) -> Any:
         if not self.is_bare:
-            return self.model.predict(data)
+            return self.model.predict(data, **options)
         from scipy.special import expit, softmax
 
         # These two objectives predict margins or labels, not probabilities.
         match self._settings["objective"]["name"]:
             case "binary:logitraw":
-                return expit(self.predict_margins(data))
+                return expit(self.predict_margins(data, **options))
             case "multi:softmax":
-                return softmax(self.predict_margins(data), axis=1)
-        return self._predict(data)
+                return softmax(self.predict_margins(data, **options), axis=1)
+        return self._predict(data, **options)
 
-    def _predict(self, data: Data, **options: bool) -> Any:
-        matrix = sys.modules["xgboost"].DMatrix(data, enable_categorical=True)
+    def _predict(self, data: Data, base_margin: Floats | None = None, **options: bool) -> Any:
+        matrix = sys.modules["xgboost"].DMatrix(
+            data, base_margin=base_margin, enable_categorical=True
+        )
         # The columns are in the model's order already, and an array has no names to validate.
         return self.model.predict(matrix, validate_features=False, **options)
 

@@ -17,6 +17,9 @@ pub const CORNERS: usize = 4;
 /// differences a and b. For a pair, a is the second difference less the first.
 pub const MOMENTS: usize = 10;
 
+/// With weights, those sums are taken with each weight to the power of 0, 1, 2, 3 and 4.
+const WEIGHT_POWERS: usize = 5;
+
 /// A column, cut into cells.
 pub struct Cells {
     column: usize,
@@ -37,18 +40,20 @@ impl Cells {
     }
 }
 
-/// For each feature, cells × outputs × [`MOMENTS`]. A feature is one column or more, whose cells
-/// are crossed; no column is in two. Each feature is a unit of progress.
+/// For each feature, cells × outputs × powers of the weights × [`MOMENTS`]. A feature is one column
+/// or more, whose cells are crossed; no column is in two. Each feature is a unit of progress.
 pub fn moments(
     model: &dyn Model,
     rows: Rows<'_>,
+    weights: Option<&[f64]>,
     features: &[Vec<Cells>],
     job: &Job,
 ) -> Result<Vec<Vec<f64>>> {
-    let outputs = model.outputs();
+    require!(weights.is_none_or(|w| w.len() == rows.len()), "Each row needs a weight.");
+    let (outputs, powers) = (model.outputs(), weights.map_or(1, |_| WEIGHT_POWERS));
     let cells = |axes: &Vec<Cells>| axes.iter().map(|axis| axis.corners.len()).product::<usize>();
     let mut sums: Vec<_> =
-        features.iter().map(|f| vec![0.0; cells(f) * outputs * MOMENTS]).collect();
+        features.iter().map(|f| vec![0.0; cells(f) * outputs * powers * MOMENTS]).collect();
     for (features, sums) in features.chunks(MAX_GROUPS).zip(sums.chunks_mut(MAX_GROUPS)) {
         let columns = |axes: &Vec<Cells>| axes.iter().map(|axis| axis.column).collect();
         // A corner that always repeats the one before it reuses its replacement.
@@ -76,18 +81,23 @@ pub fn moments(
         };
         input.run(model, features.len() as f64, job, &mut |block| {
             let by_row = block.variants.chunks_exact(features.len() * count * outputs);
-            for (variants, row) in by_row.zip(block.rows.iter().map(|&row| rows.row(row))) {
+            for (variants, &row) in by_row.zip(&block.rows) {
+                let (weight, row) = (weights.map_or(1.0, |weights| weights[row]), rows.row(row));
                 let by_feature = variants.chunks_exact(count * outputs);
                 for ((predicted, axes), sums) in by_feature.zip(features).zip(&mut *sums) {
                     let cell = axes.iter().fold(0, |c, axis| c * axis.corners.len() + axis.of(row));
-                    let sums = &mut sums.as_chunks_mut::<MOMENTS>().0[cell * outputs..][..outputs];
-                    for (k, sums) in sums.iter_mut().enumerate() {
+                    let sums = &mut sums.as_chunks_mut::<MOMENTS>().0[cell * outputs * powers..];
+                    for (k, sums) in sums.chunks_exact_mut(powers).take(outputs).enumerate() {
                         let corners = slot_of.map(|slot| predicted[slot * outputs + k]);
                         let (a, b) = (corners[1] - corners[0], corners[3] - corners[2]);
                         let (a, b) = if axes.len() > 1 { (b - a, b) } else { (a, b) };
                         let (aa, bb) = (a * a, b * b);
-                        let terms = [1.0, a, b, aa, bb, a * b, aa * a, bb * b, aa * aa, bb * bb];
-                        sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
+                        let mut terms =
+                            [1.0, a, b, aa, bb, a * b, aa * a, bb * b, aa * aa, bb * bb];
+                        for sums in sums {
+                            sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
+                            terms = terms.map(|term| term * weight);
+                        }
                     }
                 }
             }

@@ -95,6 +95,10 @@ impl Model for Guarded {
         self.native.trees()
     }
 
+    fn trees_before_offsets(&self) -> Option<&TreeModel> {
+        self.native.trees_before_offsets()
+    }
+
     fn masked_predictor(&self) -> Option<&dyn MaskedPredictor> {
         self.native.masked_predictor()
     }

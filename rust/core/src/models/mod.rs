@@ -6,5 +6,6 @@ pub mod linear;
 pub mod link;
 pub mod mlp;
 pub mod model;
+pub mod offset;
 pub mod terms;
 pub mod transformed;

@@ -55,6 +55,11 @@ pub trait Model {
         None
     }
 
+    /// The trees, if their margins get the [offsets](super::offset) in a row's last columns.
+    fn trees_before_offsets(&self) -> Option<&TreeModel> {
+        None
+    }
+
     /// Its fast path for masked rows, if it has one.
     fn masked_predictor(&self) -> Option<&dyn MaskedPredictor> {
         None

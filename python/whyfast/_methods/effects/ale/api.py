@@ -102,7 +102,7 @@ def ale(
         pairs: list[list[tuple[int, ...]]] = [[columns] for columns in chosen if len(columns) == 2]
         for batch in [singles, *pairs]:
             cells = [_cells(columns, bin_edges[columns]) for columns in batch]
-            batch_sums = _core.effects.ale_moments(adapted.core, rows, cells, job)
+            batch_sums = _core.effects.ale_moments(adapted.core, rows, cells, job, None)
             sums.update(zip(batch, batch_sums, strict=True))
     outputs = len(adapted.output_names)
     unused = _core.effects.unused_columns(adapted.core)

@@ -88,11 +88,13 @@ impl<'a> Sample<'a> {
             return linear::run(self, &terms, sweeps, job);
         }
         let points: usize = sweeps.iter().map(|sweep| sweep.points.len()).sum();
-        let trees = model.trees().filter(|trees| points > trees::break_even_points(trees));
+        let has_offsets = model.trees_before_offsets().is_some();
+        let trees = model.trees().or(model.trees_before_offsets());
+        let trees = trees.filter(|trees| points > trees::break_even_points(trees));
         let is_native = |sweep: &Sweep| trees.is_some() && sweep.columns.len() <= 2;
         let native_sweeps: Vec<_> = sweeps.iter().copied().filter(is_native).collect();
-        let native = trees.map(|trees| trees::run(self, trees, &native_sweeps, job)).transpose()?;
-        let mut native = native.into_iter().flatten();
+        let native = trees.map(|trees| trees::run(self, trees, has_offsets, &native_sweeps, job));
+        let mut native = native.transpose()?.into_iter().flatten();
         let needs_baseline =
             sweeps.iter().any(|sweep| !is_native(sweep) && sweep.weights.is_some());
         let baseline =

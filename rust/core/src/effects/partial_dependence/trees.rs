@@ -12,6 +12,7 @@ use super::{Block, Sample, Sweep, SweepResult};
 use crate::Result;
 use crate::effects::to_outputs;
 use crate::models::model::Model;
+use crate::models::offset::add_offsets;
 use crate::runtime::job::{Job, Watch};
 use crate::trees::perturb::grid::{Columns, DifferenceGrid, Grid, RowPaths, Walk};
 use crate::trees::perturb::{add_leaves, splits};
@@ -40,6 +41,7 @@ pub fn break_even_points(model: &TreeModel) -> usize {
 pub fn run(
     sample: &Sample,
     model: &TreeModel,
+    has_offsets: bool,
     sweeps: &[Sweep],
     job: &Job,
 ) -> Result<Vec<SweepResult>> {
@@ -59,7 +61,7 @@ pub fn run(
     let pooled = is_additive && !sample.individual && sweeps.iter().all(can_pool);
     let mut wanted = vec![false; ensemble.features()];
     sweeps.iter().flat_map(|sweep| sweep.columns).for_each(|&column| wanted[column] = true);
-    let kernel = Kernel { model, sweeps, grids: &grids, wanted, pooled };
+    let kernel = Kernel { model, has_offsets, sweeps, grids: &grids, wanted, pooled };
 
     // The size of a block sets the order of sums, so it does not depend on the threads.
     let trees = ensemble.trees().len().max(1);
@@ -97,6 +99,8 @@ fn splits_by_column(ensemble: &Ensemble) -> Vec<Vec<&Split>> {
 
 struct Kernel<'a> {
     model: &'a TreeModel,
+    /// Whether the rows end in offsets.
+    has_offsets: bool,
     sweeps: &'a [Sweep<'a>],
     grids: &'a [Grid],
     /// Whether each column is swept.
@@ -129,6 +133,10 @@ impl Kernel<'_> {
         let mut margins = ensemble.intercepts().repeat(rows);
         for (tree, paths) in ensemble.trees().iter().zip(&paths) {
             add_leaves(tree, &paths.leaves, &mut margins);
+        }
+        if self.has_offsets {
+            let each = block.rows.iter().zip(margins.chunks_exact_mut(ensemble.outputs()));
+            each.for_each(|(row, margins)| add_offsets(row, ensemble.outputs(), margins));
         }
         let traced = Traced { block, ensemble, columns, paths, margins, watch };
         let each = |(sweep, grid)| {

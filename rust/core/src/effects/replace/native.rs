@@ -11,6 +11,7 @@ use crate::effects::to_outputs;
 use crate::models::linear::{LinearTerms, check_finite};
 use crate::models::link::Head;
 use crate::models::model::Model;
+use crate::models::offset::add_offsets;
 use crate::runtime::job::Job;
 use crate::trees::perturb::replace::{DeepTrees, ShallowTrees};
 
@@ -25,6 +26,8 @@ const ROUNDER: f64 = (3 << 19) as f64;
 pub struct NativeModel<'a> {
     input: &'a Perturbation<'a>,
     head: &'a Head,
+    /// Whether the rows end in offsets.
+    has_offsets: bool,
     kernel: Kernel<'a>,
 }
 
@@ -37,15 +40,21 @@ enum Kernel<'a> {
 impl<'a> NativeModel<'a> {
     /// Prepares a model, or returns `None` for a black box.
     pub fn of(input: &'a Perturbation<'a>, model: &'a dyn Model, job: &Job) -> Option<Self> {
-        let Some(trees) = model.trees() else {
+        let has_offsets = model.trees_before_offsets().is_some();
+        let Some(trees) = model.trees().or(model.trees_before_offsets()) else {
             let terms = LinearTerms::of(model)?;
-            return Some(Self { input, head: terms.head(), kernel: Kernel::Linear(terms) });
+            return Some(Self {
+                input,
+                head: terms.head(),
+                has_offsets,
+                kernel: Kernel::Linear(terms),
+            });
         };
         let kernel = match ShallowTrees::new(input, trees.ensemble()) {
             Some(shallow) => Kernel::Shallow(Box::new(shallow)),
             None => Kernel::Deep(DeepTrees::new(input, trees, input.rows.len() / job.threads())),
         };
-        Some(Self { input, head: trees.head(), kernel })
+        Some(Self { input, head: trees.head(), has_offsets, kernel })
     }
 
     /// Passes the outputs of all rows to `take`.
@@ -71,7 +80,8 @@ impl<'a> NativeModel<'a> {
                         Kernel::Linear(terms) => linear_margins(input, terms, rows),
                     };
                     watch.advance(units_per_row * rows.len() as f64);
-                    let (baseline, variants) = (self.outputs(baseline)?, self.outputs(variants)?);
+                    let baseline = self.outputs(rows, baseline)?;
+                    let variants = self.outputs(rows, variants)?;
                     Ok(PerturbedOutputs { rows: rows.to_vec(), baseline, variants })
                 };
                 let blocks = rows.par_chunks(size).with_max_len(1);
@@ -82,7 +92,14 @@ impl<'a> NativeModel<'a> {
         Ok(())
     }
 
-    fn outputs(&self, mut margins: Vec<f64>) -> Result<Vec<f64>> {
+    /// Converts margins, of which each of `rows` has equally many.
+    fn outputs(&self, rows: &[usize], mut margins: Vec<f64>) -> Result<Vec<f64>> {
+        if self.has_offsets && !margins.is_empty() {
+            let per_row = margins.len() / rows.len();
+            for (&row, margins) in rows.iter().zip(margins.chunks_exact_mut(per_row)) {
+                add_offsets(self.input.rows.row(row), self.head.margins(), margins);
+            }
+        }
         if let Kernel::Linear(_) = self.kernel {
             return check_finite(to_outputs(self.head, check_finite(margins)?));
         }

@@ -1,0 +1,81 @@
+"""Read the `offset` option: numbers for the rows of X, or the names of columns that hold them."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from whyfast._base.typing import Data, Floats
+from whyfast._base.validation import format_list
+from whyfast._models.adapter import ModelAdapter
+from whyfast._models.registry import get_adapter
+from whyfast._tables import Table, read_table
+from whyfast._tables.registry import detect_backend
+from whyfast.errors import InputError, InputTypeError
+
+
+def offset_columns(offset: Any) -> list[str]:
+    """Return the columns that `offset` names; none if it holds numbers."""
+    names = offset if isinstance(offset, list | tuple) else [offset]
+    return list(names) if all(isinstance(name, str) for name in names) else []
+
+
+def feature_names(adapter: ModelAdapter, data: Data, role: str, offset: Any) -> list[str] | None:
+    """Return the columns that the model reads, if it or a named offset tells.
+
+    A model without names reads all columns but the offset's, unless it was fitted on that many.
+    """
+    if (names := adapter.names()) is not None or not (held := offset_columns(offset)):
+        return names
+    labels = _labels(data, role)
+    if not labels or len(labels) == len(adapter.column_specs() or ()):
+        return None
+    return [label for label in labels if label not in held]
+
+
+def with_offset(table: Table, model: Any, X: Data, offset: Any) -> Table:
+    """Return the table that was read from X with its rows' offsets, if there are any."""
+    if offset is None:
+        return table
+    names, count = offset_columns(offset), get_adapter(model)[0].n_offsets()
+    values = _read_columns(X, names) if names else _read_numbers(offset)
+    if values.ndim == 0:
+        values = np.full((len(table), count or 1), values)
+    shape, values = values.shape, values[:, None] if values.ndim == 1 else values
+    if values.ndim > 2 or values.shape != (len(table), count or max(values.shape[1], 1)):
+        each = f"a number for each of the model's {count} margins" if (count or 1) > 1 else "one"
+        raise InputError(
+            f"offset has shape {shape}, but X has {len(table):,} rows. Give each {each}."
+        )
+    if not (is_finite := np.isfinite(values).all(axis=1)).all():
+        raise InputError(
+            f"offset must be finite, but is {values[is_finite.argmin()].squeeze().tolist()} in row "
+            f"{is_finite.argmin()}. An exposure of 0 has no logarithm: drop such rows."
+        )
+    return replace(table, offset=values)
+
+
+def _labels(data: Data, role: str) -> list[str]:
+    backend, data = detect_backend(data, role)
+    return [str(label) for label in backend.labels(data) or ()]
+
+
+def _read_columns(X: Data, names: list[str]) -> Floats:
+    labels = _labels(X, "X")
+    if absent := [name for name in names if name not in labels]:
+        found = f"X has: {format_list(labels)}." if labels else "X has no names, so pass numbers."
+        raise InputError(f"X lacks the column {absent[0]!r}, which offset names. {found}")
+    table = read_table(X, "X", names)
+    for column in table.schema.columns:
+        if column.kind not in ("float", "integer"):
+            raise InputTypeError(f"The offset's column {column.name!r} must hold numbers.")
+    return table.matrix().copy()
+
+
+def _read_numbers(offset: Any) -> Floats:
+    try:
+        return np.array(offset, np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise InputTypeError(
+            "offset must be a number for each row, one for all, or the name of a column of X."
+        ) from error
