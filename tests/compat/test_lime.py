@@ -110,13 +110,21 @@ def test_a_series_is_named_by_feature_and_lag():
     assert explainer.explain_instance(series[0], lambda s: s[:, 0, 1]).as_list()[0][0] == "v_t-2"
 
 
-def test_a_random_state_repeats_its_sequence_of_explanations():
-    first, second = (
-        [explainer.explain_instance(X[0], stepped).as_map() for _ in range(2)]
-        for explainer in (regression(), regression())
-    )
-    assert first == second
-    assert first[0] != first[1]
+def test_a_seeded_explainer_gives_the_same_answer_twice_and_an_unseeded_one_does_not():
+    def twice(explainer):
+        return [explainer.explain_instance(X[0], stepped).as_map() for _ in range(2)]
+
+    first, second = twice(regression())
+    assert [first, second] == [second, first] == twice(regression())
+    first, second = twice(Tabular(X, "regression"))
+    assert first != second
+
+
+def test_a_list_of_categorical_names_leaves_the_codes_as_in_lime():
+    flags = np.column_stack([X[:, 0] > 0, X[:, 1]])
+    explainer = regression(flags, categorical_features=[0], categorical_names=["member"])
+    found = explainer.explain_instance(np.ones(2), lambda rows: rows[:, 0])
+    assert found.as_list()[0][0] == "0=1"
 
 
 def test_an_explanation_pickles_without_its_model():

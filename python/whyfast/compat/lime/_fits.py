@@ -68,7 +68,7 @@ class Explainer:
     def _options(
         self, num_features: int, width: int, num_samples: int, model_regressor: Any
     ) -> dict[str, Any]:
-        """Return the native options for an input of `width` features, with the next seed."""
+        """Return the native options for an input of `width` features, with the seed."""
         if model_regressor is not None and not _is_plain_ridge(model_regressor):
             raise UnsupportedError(
                 "whyfast's lime fits a ridge regression with alpha=1. Leave `model_regressor` out."
@@ -77,7 +77,7 @@ class Explainer:
         if name == "auto":
             is_few = max_features <= _MAX_FORWARD_FEATURES
             name = "forward_selection" if is_few else "highest_weights"
-        options = {"budget": num_samples, "seed": int(self.random_state.randint(2**31))}
+        options = {"budget": num_samples, "seed": draw_seed(self.random_state)}
         if name == "none" or max_features >= width:
             return options
         return options | {"max_features": max_features, "selection": _SELECTIONS[name]}
@@ -115,6 +115,15 @@ class Explainer:
                 print("Intercept", fit.intercepts[label])
                 print("Prediction_local", explanation.local_pred)
                 print("Right:", fit.predictions[label])
+
+
+def draw_seed(generator: Any) -> int:
+    """Draw a seed. Only NumPy's global generator moves on, so a seeded explainer repeats itself."""
+    if generator is check_random_state(None):
+        return int(generator.randint(2**31))
+    state, seed = generator.get_state(legacy=False), generator.randint(2**31)
+    generator.set_state(state)
+    return int(seed)
 
 
 def check_distance(given: Any, supported: str) -> None:

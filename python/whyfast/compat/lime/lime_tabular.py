@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import Any
 
@@ -17,6 +18,7 @@ from whyfast.compat.lime._fits import (
     Fit,
     check_distance,
     check_probabilities,
+    draw_seed,
     split_fits,
 )
 from whyfast.compat.lime.discretize import (
@@ -129,7 +131,7 @@ class LimeTabularExplainer(Explainer):
             raise InputError(f"{len(self.feature_names)} feature_names for {width} columns.")
         self.categorical_names = categorical_names or {}
         categorical = [] if categorical_features is None else [*map(int, categorical_features)]
-        self._levels = {j: self.categorical_names.get(j) for j in categorical}
+        self._levels = {j: _level_names(self.categorical_names, j) for j in categorical}
         self.discretizer: BaseDiscretizer | None = None
         if discretize_continuous and not is_sparse:
             self.discretizer = self._discretizer(discretizer, training_labels)
@@ -206,7 +208,7 @@ class LimeTabularExplainer(Explainer):
         width = self._training.shape[1]
         options = self._options(num_features, width, num_samples, model_regressor)
         if self.discretizer:
-            options["seed"] += int(self.discretizer.random_state.randint(2**31)) << 31
+            options["seed"] += draw_seed(self.discretizer.random_state) << 31
         is_sparse = sparse.issparse(rows)
         given: Any = sparse.csr_matrix(rows) if is_sparse else as_float_array(rows, 2)
         if given.shape[1] != width:
@@ -340,6 +342,11 @@ def as_float_array(data: Any, axes: int) -> Floats:
     if array.ndim != axes:
         raise InputError(f"Expected an array with {axes} axes, but its shape is {array.shape}.")
     return array
+
+
+def _level_names(categorical_names: Any, column: int) -> Any:
+    """Return a column's level names. As in lime, a list names no column, and codes are shown."""
+    return categorical_names.get(column) if isinstance(categorical_names, Mapping) else None
 
 
 def _predict_sample(model: Any, training: Any) -> Any:
