@@ -6,6 +6,6 @@ translates arguments and shapes: the algorithms and the drawing are the native o
 """
 
 from whyfast.compat._redirection import install, uninstall
-from whyfast.compat._unsupported import UnsupportedError
+from whyfast.compat._unsupported import FallbackWarning, UnsupportedError
 
-__all__ = ["UnsupportedError", "install", "uninstall"]
+__all__ = ["FallbackWarning", "UnsupportedError", "install", "uninstall"]

@@ -1,6 +1,7 @@
 """`python -m whyfast.compat script.py`: run a program with the drop-ins installed."""
 
 import argparse
+import multiprocessing
 import runpy
 import sys
 from pathlib import Path
@@ -23,6 +24,9 @@ def main() -> None:
     # argparse drops a "--" that follows the program, which is the program's to read.
     sys.argv = sys.argv[sys.argv.index(options.program, 1) :]
     install()
+    if "forkserver" in multiprocessing.get_all_start_methods():
+        # The fork server would import the program before any worker has installed the drop-ins.
+        multiprocessing.set_forkserver_preload([])
     if options.is_module:
         runpy.run_module(options.program, run_name="__main__", alter_sys=True)
         return

@@ -11,10 +11,12 @@ from contextlib import contextmanager
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from whyfast._base.validation import check_choice
+from whyfast.compat._workers import pass_on
 
 DROP_INS = {
     "shap": "whyfast.compat.shap",
@@ -22,12 +24,38 @@ DROP_INS = {
     "anchor": "whyfast.compat.anchor",
     "sklearn.inspection": "whyfast.compat.inspection",
 }
+_SHARED_MODULES = {
+    "shap.explainers._agnostic": (
+        "_additive",
+        "_coalition",
+        "_exact",
+        "_partition",
+        "_permutation",
+    ),
+    "shap.explainers._deep": ("_gradient",),
+    "shap.explainers._kernel": ("_sampling",),
+    "shap.maskers._composite": ("_fixed", "_fixed_composite", "_output_composite"),
+    "shap.plots._bar": ("_group_difference",),
+    "shap.plots._beeswarm": ("_heatmap", "_violin"),
+    "shap.plots._scatter": ("_embedding", "_monitoring"),
+}
+"""The drop-in's modules that also stand for others of shap's in the same package."""
+
+_ALIASES = {
+    f"{module.rpartition('.')[0]}.{name}": module
+    for module, names in _SHARED_MODULES.items()
+    for name in names
+} | {"shap.plots.colors._colors": "shap.plots.colors"}
+
+_SLICER_MODULES = ("slicer", "slicer.slicer", "slicer.slicer_internal")
+"""The modules of another package that the pickle of one of shap's explanations names."""
 
 
 def install(*libraries: str) -> None:
     """Redirect later imports of the libraries to whyfast, whether or not they are installed.
 
-    Names that were imported before keep their meaning, so call this first.
+    Names that were imported before keep their meaning, so call this first. Workers that
+    multiprocessing or joblib start later do the same.
 
     Args:
         libraries: Any of "shap", "lime", "anchor" and "sklearn.inspection". By default, all.
@@ -39,6 +67,7 @@ def install(*libraries: str) -> None:
             _FINDER.displaced[library] = _evict(library)
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
+    pass_on(install, (*_FINDER.displaced,))
 
 
 def uninstall() -> None:
@@ -47,19 +76,35 @@ def uninstall() -> None:
         sys.meta_path.remove(_FINDER)
     for library in [*_FINDER.displaced]:
         _restore(library)
+    pass_on(install, ())
 
 
 @contextmanager
 def suspended(library: str) -> Iterator[None]:
     """Inside this block, imports of a library reach the library itself."""
-    is_served = library in _FINDER.displaced
-    if is_served:
-        _restore(library)
+    if library not in _FINDER.displaced:
+        yield
+        return
+    served = _evict(library)
+    _restore(library)
     try:
         yield
     finally:
-        if is_served:
-            install(library)
+        _FINDER.displaced[library] = _evict(library)
+        sys.modules.update(served)
+
+
+def served_name(module: str) -> str:
+    """Return the name of the drop-in's module that stands for one of a library's."""
+    library = _library_of(module, DROP_INS) or ""
+    return DROP_INS[library] + _ALIASES.get(module, module).removeprefix(library)
+
+
+def installed_folder(library: str) -> Path | None:
+    """Return the folder of the library itself, if it is installed."""
+    specs = (finder.find_spec(library, None) for finder in sys.meta_path if finder is not _FINDER)
+    origin = next((spec.origin for spec in specs if spec), None)
+    return Path(origin).parent if origin and origin.endswith("__init__.py") else None
 
 
 def _restore(library: str) -> None:
@@ -90,15 +135,40 @@ class _Redirection(MetaPathFinder, Loader):
     def find_spec(self, fullname: str, path: Any, target: Any = None) -> ModuleSpec | None:
         library = _library_of(fullname, self.displaced)
         if library is None:
+            is_needed = fullname in _SLICER_MODULES and "shap" in self.displaced
+            if is_needed and installed_folder("slicer") is None:
+                return ModuleSpec(fullname, self, loader_state="whyfast.compat.shap._slicer")
             return None
-        served = DROP_INS[library] + fullname.removeprefix(library)
-        found = served in sys.modules or find_spec(served)
-        return ModuleSpec(fullname, self, loader_state=served) if found else None
+        served = served_name(fullname)
+        if (own := _own_spec(served)) is not None:
+            spec = ModuleSpec(fullname, self, origin=own.origin, loader_state=served)
+            spec.submodule_search_locations = own.submodule_search_locations
+            return spec
+        from whyfast.compat._fallback import original_source
+
+        return ModuleSpec(fullname, self) if original_source(fullname) else None
 
     def exec_module(self, module: ModuleType) -> None:
+        from whyfast.compat._fallback import original_module
+
         assert module.__spec__ is not None
+        name, served = module.__name__, module.__spec__.loader_state
         # An import gives whatever stands under its name once the module has run.
-        sys.modules[module.__name__] = importlib.import_module(module.__spec__.loader_state)
+        sys.modules[name] = importlib.import_module(served) if served else original_module(name)
+
+    def find_distributions(self, context: Any) -> Iterator[Any]:
+        """Answer `importlib.metadata`."""
+        from whyfast.compat._metadata import RELEASES, find_release
+
+        for library in RELEASES.keys() & self.displaced.keys():
+            yield from find_release(library, context)
+
+
+def _own_spec(module: str) -> ModuleSpec | None:
+    try:
+        return find_spec(module)
+    except ModuleNotFoundError:  # Its package is the original's, too.
+        return None
 
 
 _FINDER = _Redirection()

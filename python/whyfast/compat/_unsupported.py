@@ -1,4 +1,4 @@
-"""The error for options that a drop-in does not cover, so that none is ignored."""
+"""The error and the warning for what a drop-in does not cover, so that nothing is ignored."""
 
 from typing import Any
 
@@ -7,6 +7,10 @@ from whyfast.errors import WhyfastError
 
 class UnsupportedError(WhyfastError, NotImplementedError):
     """An option or a name of the original library that whyfast does not cover."""
+
+
+class FallbackWarning(UserWarning):
+    """The original library serves a name or a model that whyfast does not cover."""
 
 
 def check_unsupported(where: str, **options: Any) -> None:

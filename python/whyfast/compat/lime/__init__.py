@@ -1,5 +1,6 @@
 """The interface of the lime package, over `whyfast.lime`, `lime_text` and `lime_image`."""
 
+from whyfast.compat._fallback import serve_missing_names
 from whyfast.compat.lime import (
     discretize,
     exceptions,
@@ -21,3 +22,5 @@ __all__ = [
     "submodular_pick",
     "wrappers",
 ]
+
+serve_missing_names("lime")

@@ -1,8 +1,11 @@
 """The interface of shap 0.54. Modules keep shap's paths, since programs import from them."""
 
+from importlib.util import find_spec
 from operator import attrgetter
 from typing import Any
 
+from whyfast.compat._fallback import missing_name, serve_missing_names
+from whyfast.compat._metadata import RELEASES
 from whyfast.compat.shap import actions, datasets, explainers, links, maskers, models, utils
 from whyfast.compat.shap._cohorts import Cohorts
 from whyfast.compat.shap._explanation import Explanation
@@ -25,7 +28,7 @@ from whyfast.compat.shap.explainers._explainer import Explainer
 from whyfast.compat.shap.utils import sample
 from whyfast.compat.shap.utils._legacy import kmeans
 
-__version__ = "0.54.1"
+__version__ = RELEASES["shap"][1]
 """The release whose interface this follows. Programs branch on it."""
 
 __all__ = [
@@ -78,14 +81,14 @@ _PLOTS = {
     "violin_plot": "_beeswarm.violin",
     "waterfall_plot": "_waterfall.waterfall",
 }
+if find_spec("matplotlib") and find_spec("jinja2"):
+    __all__ += ["plots", *_PLOTS]
 
 
 def __getattr__(name: str) -> Any:
     """Import the plots when one is first used."""
     if name not in (*_PLOTS, "plots"):
-        raise AttributeError(
-            f"whyfast's shap has no {name!r}. docs/shap-dropin.md lists what it has."
-        )
+        return missing_name(__name__, name)
     import whyfast.compat.shap.plots as plots
 
     return plots if name == "plots" else attrgetter(_PLOTS[name])(plots)
@@ -94,3 +97,6 @@ def __getattr__(name: str) -> Any:
 def __dir__() -> list[str]:
     """All names, with the plots."""
     return [*globals(), *_PLOTS, "plots"]
+
+
+serve_missing_names("shap")

@@ -4,8 +4,6 @@ Which axes hold rows, features and outputs is inferred once from the shapes, and
 through every index and reduction.
 """
 
-import copy
-import importlib
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
@@ -14,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from whyfast.compat._redirection import suspended
+from whyfast.compat._fallback import import_original
 from whyfast.compat.shap._layout import OTHER_FIELDS, VALUE_FIELDS, Layout, resolve_index
 from whyfast.compat.shap._nesting import is_nested, shape_of, stack_rows, take
 from whyfast.compat.shap.utils._clustering import hclust_ordering
@@ -103,6 +101,23 @@ class Explanation(metaclass=_OpChainMeta):
         self._layout = Layout.of(self)
         if output_names is None and self._layout.output is not None:
             self.output_names = [f"Output {i}" for i in range(self.shape[-1] or 0)]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Restore a pickle: the drop-in's, or shap's, which keeps the fields in a `Slicer`."""
+        if "_s" in state:
+            state = vars(_from_original_state(state))
+        vars(self).update(state)
+
+    @property
+    def display_data(self) -> Any:
+        """What plots show in place of the data. Of a longer table, the first rows count."""
+        return vars(self)["display_data"]
+
+    @display_data.setter
+    def display_data(self, table: Any) -> None:
+        if len(shape_of(table)) == 2 and len(self.shape) > 1 and shape_of(table)[0] > len(self):
+            table = take(table, 0, slice(len(self)))
+        vars(self)["display_data"] = table
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -230,14 +245,14 @@ class Explanation(metaclass=_OpChainMeta):
 
     def to_shap(self) -> Any:
         """Convert to shap's own `Explanation`. shap must be installed."""
-        with suspended("shap"):
-            original = importlib.import_module("shap")
         fields = {name: getattr(self, name) for name in (*VALUE_FIELDS, *OTHER_FIELDS)}
-        return original.Explanation(**fields | {"output_indexes": None})
+        return import_original("shap").Explanation(**fields | {"output_indexes": None})
 
     def _with_step(self, step: OpHistoryItem, **changes: Any) -> Self:
-        result = copy.copy(self)
-        vars(result).update(changes, op_history=[*self.op_history, step], _layout=self.layout)
+        result = object.__new__(type(self))
+        vars(result).update(
+            vars(self), **changes, op_history=[*self.op_history, step], _layout=self.layout
+        )
         return result
 
     def _index_axis(self, axis: int, index: Any) -> bool:
@@ -305,6 +320,26 @@ class Explanation(metaclass=_OpChainMeta):
         ):
             result.clustering = self.clustering[0]
         return result
+
+
+def from_original(value: Any) -> Any:
+    """Convert one of shap's own explanations, and leave anything else as it is."""
+    is_original = type(value).__module__ == "shap._explanation" and hasattr(value, "_s")
+    return _from_original_state(vars(value)) if is_original else value
+
+
+def _from_original_state(state: dict[str, Any]) -> Explanation:
+    tracked = state["_s"]._objects | state["_s"]._aliases
+    fields = {name: tracked[name].o for name in (*VALUE_FIELDS, *OTHER_FIELDS) if name in tracked}
+    fields |= {"output_indexes": None, "compute_time": state.get("compute_time")}
+    explanation = Explanation(**fields)
+    # Older releases of shap keep each step as a dict.
+    steps = (getattr(step, "__dict__", step) for step in state.get("op_history", ()))
+    explanation.op_history = [
+        OpHistoryItem(x["name"], x["prev_shape"], (), {}, x.get("collapsed_instances", False))
+        for x in steps
+    ]
+    return explanation
 
 
 def _as_list(names: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from typing import IO, Any, Self
+from typing import IO, Any, Self, cast
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from whyfast._base.validation import format_list
 from whyfast.compat._unsupported import UnsupportedError
 from whyfast.compat.shap import _serializable, links, maskers, models
 from whyfast.compat.shap._explanation import Explanation as Explanation
+from whyfast.compat.shap._original import original_explainer
 from whyfast.compat.shap.utils._exceptions import InvalidAlgorithmError
 from whyfast.compat.shap.utils._general import safe_isinstance
 from whyfast.compat.shap.utils._legacy import DenseData
@@ -37,6 +38,8 @@ class Explainer:
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         """Keep the arguments, from which `save` and `load` work."""
+        if (original := original_explainer(cls, args, kwargs)) is not None:
+            return cast(Self, original)
         self = super().__new__(cls)
         if args or kwargs:
             self._given = cls, args, kwargs

@@ -1,10 +1,11 @@
-"""shap's plots, drawn by `whyfast.plot` on pyplot's current figure."""
+"""shap's plots, drawn by `whyfast.plot` on the figures that shap would use."""
 
 # ruff: noqa: E402 (a missing extra must be named before anything imports it)
 from whyfast._base.extras import require
 
 require("matplotlib", "plot")
 
+from whyfast.compat._fallback import serve_missing_names
 from whyfast.compat.shap.plots import colors
 from whyfast.compat.shap.plots._bar import bar, group_difference
 from whyfast.compat.shap.plots._beeswarm import beeswarm, heatmap, violin
@@ -35,3 +36,5 @@ __all__ = [
     "violin",
     "waterfall",
 ]
+
+serve_missing_names("shap")

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from whyfast.compat._fallback import missing_name
 from whyfast.compat.shap.utils import _exceptions, _warnings
 from whyfast.compat.shap.utils._clustering import (
     hclust,
@@ -43,7 +44,7 @@ def __getattr__(name: str) -> Any:
 
         return MaskedModel
     if name not in ("approximate_interactions", "potential_interactions"):
-        raise AttributeError(f"whyfast's shap.utils has no {name!r}.")
+        return missing_name(__name__, name)
     from whyfast.compat.shap.plots import _scatter
 
     return getattr(_scatter, name)

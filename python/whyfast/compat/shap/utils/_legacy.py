@@ -7,7 +7,11 @@ import numpy as np
 from whyfast.compat.shap.utils._general import is_frame, is_sparse
 
 
-class DenseData:
+class Data:
+    """The base class of weighted backgrounds."""
+
+
+class DenseData(Data):
     """Background rows with their weights, and the columns of each named feature."""
 
     def __init__(
@@ -18,6 +22,16 @@ class DenseData:
         self.groups_size = len(self.groups)
         weights = np.ones(data.shape[0]) if weights is None else np.asarray(weights, np.float64)
         self.weights = weights / weights.sum()
+
+
+class DenseDataWithIndex(DenseData):
+    """The same, with the rows' index."""
+
+    def __init__(
+        self, data: Any, group_names: Any, index: Any, index_name: Any, *args: Any
+    ) -> None:
+        super().__init__(data, group_names, *args)
+        self.index_value, self.index_name = index, index_name
 
 
 def kmeans(X: Any, k: int, round_values: bool = True) -> DenseData:
