@@ -103,6 +103,11 @@ class Condition:
                 return f"{name} {'!=' if self.negated else '='} {labels[0]}"
             relation = "not in" if self.negated else "in"
             return f"{name} {relation} {{{', '.join(labels)}}}" if labels else None
+        is_bounded = math.isfinite(self.above) and math.isfinite(self.at_most)
+        if self.column.kind == "integer" and is_bounded:
+            first, last = math.floor(self.above) + 1, math.floor(self.at_most)
+            if first == last:
+                return f"{name} = {last}"
         if self.at_most == math.inf:
             return None if self.above == -math.inf else f"{name} > {self._text(self.above)}"
         lower = "" if self.above == -math.inf else f"{self._text(self.above)} < "

@@ -92,13 +92,18 @@ def label_axis(axis: Axis, text: str) -> None:
     """Label an axis, wrapping the text to the axis's length."""
     side = int(axis.axis_name == "y")  # type: ignore[attr-defined]
     width = max(int(size_inches(axis.axes)[side] * 12), 24)
-    axis.set_label_text(_wrap_evenly(truncate(text, 3 * width), width), fontsize=10, **PLAIN)
+    has_long_word = any(len(word) > width for word in text.split())
+    text = (
+        wrap_label(text, width) if has_long_word else _wrap_evenly(truncate(text, 3 * width), width)
+    )
+    axis.set_label_text(text, fontsize=10, **PLAIN)
 
 
 def _wrap_evenly(text: str, width: int) -> str:
     """Wrap text into lines of about equal length."""
     lines = -(-len(text) // width) or 1
-    return textwrap.fill(text, min(len(text) // lines + 8, width), break_on_hyphens=False)
+    even = min(len(text) // lines + 8, width)
+    return textwrap.fill(text, even, break_long_words=False, break_on_hyphens=False)
 
 
 def size_inches(ax: Axes) -> tuple[float, float]:

@@ -4,8 +4,8 @@ Each feature has its own colour key beside its row, in its own units or labels.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -48,7 +48,7 @@ def beeswarm(
     target: Any = None,
     color: Color = None,
     cmap: CmapLike = None,
-    key: bool = True,
+    key: bool | Literal["levels"] = True,
     alpha: float = 1.0,
     size: float | None = None,
     ax: Axes | None = None,
@@ -63,7 +63,8 @@ def beeswarm(
         target: The output to show, if there are several.
         color: One colour for all dots, instead of colours by value.
         cmap: The colours of numeric values, from the 5th percentile to the 95th.
-        key: Whether each row has a key to its colours.
+        key: Whether each row has a key to its colours. With "levels", only categories have, and
+            the rest share the colormap, from false to true for booleans.
         alpha: The dots' opacity.
         size: A dot's area in square points; by default less for more rows.
         ax: The axes to draw on; by default a new figure's.
@@ -104,7 +105,7 @@ class FeatureRows:
     rest: bool
     color: Color
     cmap: Colormap
-    has_key: bool
+    key: bool | Literal["levels"]
 
     def __post_init__(self) -> None:
         count = None if self.rest else len(self.ranking.shown)
@@ -131,12 +132,16 @@ class FeatureRows:
                 yield height, values, Coloring.uniform(len(table), uniform)
                 continue
             column = table.schema.columns[columns[0]]
+            if self.key == "levels" and column.kind == "boolean":
+                column = replace(column, kind="integer")
             levels = 5 if len(column.levels) <= 5 else 4
             coloring = Coloring.from_column(column, numbers, self.cmap, levels, n_colors)
-            if self.has_key:
+            if self.key and (self.key != "levels" or column.is_categorical):
                 self._add_key(ax, height, column, coloring)
             yield height, values, coloring
-        if any(isinstance(artist, AnnotationBbox) for artist in ax.artists):
+        if self.key != "levels" and any(
+            isinstance(artist, AnnotationBbox) for artist in ax.artists
+        ):
             add_text(ax, "feature value", (1, 1), (8, 2), xycoords="axes fraction", color=MUTED)
 
     def _add_key(self, ax: Axes, height: int, column: Column, coloring: Coloring) -> None:

@@ -5,10 +5,8 @@ from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
 from matplotlib.colors import Normalize
 
-from whyfast._base.typing import Floats
 from whyfast._base.validation import check_choice, check_float, check_int
 from whyfast._methods.effects.result import Effect, EffectAxis
 from whyfast._results.importance import format_rows_used
@@ -23,6 +21,7 @@ from whyfast.plot._colors import (
     cycle_colors,
     get_cmap,
 )
+from whyfast.plot._curves import Curve, align_levels, draw_distribution, remember, take_back
 from whyfast.plot._feature_axis import HISTOGRAM_HEIGHT, LEVEL_WIDTH, FeatureAxis
 from whyfast.plot._format import describe_output, truncate_distinct
 from whyfast.plot._inputs import check_type, output_index
@@ -40,6 +39,8 @@ def effect(
     color: Color = None,
     cmap: CmapLike = None,
     alpha: float = 0.15,
+    label: str | None = None,
+    compress_tails: bool = True,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw a partial dependence (PDP), ICE or ALE curve with its 95% band, or a map of a pair.
@@ -54,100 +55,82 @@ def effect(
         color: The curve's colour, or one for each output.
         cmap: A map's colours.
         alpha: The opacity of the ICE curves.
-        ax: The axes to draw on; by default a new figure's.
+        label: The curve's name in a key.
+        compress_tails: Whether a numeric axis becomes logarithmic where the values have long tails.
+        ax: The axes to draw on; by default a new figure's. Curves of the same feature that are
+            there already stay, and all share the limits and a key.
     """
     check_type(result, Effect, "effect")
     if distribution is not None:
         check_choice("distribution", distribution, ("histogram", "rug"))
     if target is not None or len(result.axes) == 2 or len(result.output_names) > len(PALETTE):
         result = result.for_output(result.output_names[output_index(result, target)])
-    ax = get_axes(ax, 6.4, 4 + label_inches([result]))
+    n_levels = len(result.axes[0].numbers) * result.axes[0].is_categorical
+    ax = get_axes(ax, float(np.clip(0.2 * n_levels + 1, 6.4, 16)), 4 + label_inches([result]))
     result = result.centered() if centered else result
     is_relative = result.kind == "ale" or centered
-    label = ("effect on the " if is_relative else "mean ") + describe_output(result)
+    quantity = ("effect on the " if is_relative else "mean ") + describe_output(result)
     notes = [result.title.lower(), format_rows_used(result.rows, result.total_rows)]
     if len(result.axes) == 2:
-        caption(ax, *notes, _draw_map(ax, result, label, cmap))
+        caption(ax, *notes, _draw_map(ax, result, quantity, cmap))
         return ax
 
     (axis,), count = result.axes, len(result.output_names)
-    x_axis = _feature_axis(axis)
-    colors = cycle_colors(color if isinstance(color, list) or color is None else [color], count)
-    interval = np.reshape(result.interval(), (2, -1, count))
-    known = np.append(interval[np.isfinite(interval)], result.values)
-    extent = [known.min(), known.max()]
+    earlier = take_back(ax, axis)
+    colors = cycle_colors(None, len(earlier) + count)[len(earlier) :]
+    if color is not None:
+        colors = cycle_colors(color if isinstance(color, list) else [color], count)
+    values = result.values.reshape(-1, count)
+    interval, ice = np.reshape(result.interval(), (2, -1, count)), np.zeros((0, *values.shape))
     if result.individual is not None and individual:
         max_curves = 100 if individual is True else check_int("individual", individual)
         rows = evenly_spaced(len(result.individual), max_curves)
-        ice = result.individual[rows].reshape(-1, *interval.shape[1:])
-        alpha = check_float("alpha", alpha, 0, 1)
-        for i, line_color in enumerate(colors):
-            _draw_ice(ax, x_axis, axis, ice[..., i], color=line_color, alpha=alpha)
-        extent += [ice.min(), ice.max()]
+        ice = result.individual[rows].reshape(-1, *values.shape)
         notes.append(f"thin lines are {len(ice):,} single rows")
-    for i, line_color in enumerate(colors * average):
-        offset = (i - (count - 1) / 2) * x_axis.slot * 0.5 / count
-        values = result.values.reshape(-1, count)[:, i]
-        _draw_mean(ax, axis, values, interval[..., i], offset, line_color)
+    notes.append("with 95% intervals" * bool(average and (result.standard_errors > 0).any()))
+    prefix = "" if label is None else f"{label}, "
+    names = [label] if count == 1 else [f"{prefix}{name}" for name in result.output_names]
+    alpha = check_float("alpha", alpha, 0, 1)
+    curves = earlier + [
+        Curve(axis, values[:, i], interval[..., i], ice[..., i], colors[i], alpha, average, name)
+        for i, name in enumerate(names)
+    ]
+    before = set(ax.get_children())
+    notes += _draw_curves(ax, curves, distribution, compress_tails)
     if is_relative:
         ax.axhline(0, color=MUTED, linewidth=0.8, zorder=0.8)
-    if distribution is not None:
-        _draw_distribution(ax, x_axis, axis, distribution)
-    below = 0.06 + 1.2 * HISTOGRAM_HEIGHT * bool(distribution)
-    ax.set_ylim(pad_limits(min(extent), max(extent), below, 0.06))
-    x_axis.decorate(ax.xaxis)
-    label_axis(ax.yaxis, label)
-    if count > 1:
-        legend(ax, list(zip(colors, result.output_names, strict=True)))
-    caption(ax, *notes, "with 95% intervals" * bool(average and (result.standard_errors > 0).any()))
+    named = ax.get_ylabel().replace("\n", " ").split("; ") if earlier else []
+    label_axis(ax.yaxis, "; ".join(dict.fromkeys([*named, quantity])))
+    caption(ax, *notes)
+    remember(ax, curves, set(ax.get_children()) - before)
+    if len(curves) > 1 or label is not None:
+        legend(ax, [(x.color, x.name or f"curve {i}") for i, x in enumerate(curves, 1)])
     return ax
+
+
+def _draw_curves(
+    ax: Axes, curves: list[Curve], distribution: str | None, compress_tails: bool
+) -> list[str]:
+    """Draw curves on an axis that holds them all, and return captions."""
+    notes: list[str] = []
+    if is_categorical := curves[0].axis.is_categorical:
+        curves, notes = align_levels(ax, curves)
+    numbers = np.sort(np.concatenate([curve.axis.numbers for curve in curves]))
+    column = curves[0].axis.column
+    x_axis = FeatureAxis(column, numbers, is_categorical, pool=False, compress=compress_tails)
+    for i, curve in enumerate(curves):
+        curve.draw(ax, x_axis, shift=(i - (len(curves) - 1) / 2) * 0.5 / len(curves))
+    if distribution is not None:
+        draw_distribution(ax, x_axis, curves[0].axis, distribution)
+    extent = np.array([curve.extent() for curve in curves])
+    below = 0.06 + 1.2 * HISTOGRAM_HEIGHT * bool(distribution)
+    ax.set_ylim(pad_limits(extent.min(), extent.max(), below, 0.06))
+    x_axis.decorate(ax.xaxis)
+    return [*notes, x_axis.note]
 
 
 def _feature_axis(axis: EffectAxis) -> FeatureAxis:
     return FeatureAxis(axis.column, axis.numbers, axis.is_categorical, pool=False)
-
-
-def _draw_mean(
-    ax: Axes, axis: EffectAxis, values: Floats, band: Floats, shift: float, color: Color
-) -> None:
-    """Draw a line through numeric points, and unjoined dots for levels and missing values."""
-    x_axis = _feature_axis(axis)
-    x, discrete = x_axis.position(axis.numbers), x_axis.is_discrete(axis.numbers)
-    if (numeric := ~discrete).any():
-        marker = "o" if numeric.sum() <= 12 else ""
-        ax.plot(x[numeric], values[numeric], color=color, lw=2, marker=marker, ms=4, gid="mean")
-        ax.fill_between(x[numeric], *band[:, numeric], color=color, alpha=0.2, linewidth=0)
-    if discrete.any():
-        ax.plot(x[discrete] + shift, values[discrete], "o", color=color, ms=7, gid="mean")
-        ax.vlines(x[discrete] + shift, *band[:, discrete], color=color, linewidth=1.5)
-
-
-def _draw_ice(
-    ax: Axes, x_axis: FeatureAxis, axis: EffectAxis, curves: Floats, **style: Any
-) -> None:
-    x, discrete = x_axis.position(axis.numbers), x_axis.is_discrete(axis.numbers)
-    lines = [np.column_stack([x[~discrete], curve[~discrete]]) for curve in curves]
-    half = 0.25 * x_axis.slot
-    for position, heights in zip(x[discrete], curves[:, discrete].T, strict=True):
-        lines += [np.array([(position - half, y), (position + half, y)]) for y in heights]
-    lines = [line for line in lines if len(line)]
-    ax.add_collection(LineCollection(lines, lw=0.7, zorder=1, gid="individual", **style))
-
-
-def _draw_distribution(ax: Axes, x_axis: FeatureAxis, axis: EffectAxis, how: str) -> None:
-    values, weights = axis.numbers, axis.counts.astype(float)
-    if not axis.is_categorical and len(axis.percentiles):
-        if how == "rug":
-            marks, transform = axis.percentiles[10:-1:10], ax.get_xaxis_transform()
-            ax.vlines(marks, 0, 0.04, transform=transform, color=MUTED, lw=1, gid="distribution")
-            return
-        # The points may be unevenly spaced, so their counts would not show the density.
-        absent = np.isnan(values)
-        fine = np.interp(np.linspace(0, 100, 2000), range(101), axis.percentiles)
-        inside = fine[(fine >= x_axis.low) & (fine <= x_axis.high)]
-        each = np.full(len(inside), weights[~absent].sum() / len(fine))
-        values, weights = np.append(inside, values[absent]), np.append(each, weights[absent])
-    x_axis.histogram(ax, values, weights)
 
 
 def _draw_map(ax: Axes, result: Effect, label: str, cmap: CmapLike) -> str:

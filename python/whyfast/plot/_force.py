@@ -12,7 +12,6 @@ from whyfast.plot._axes import (
     add_text,
     caption,
     get_axes,
-    label_axis,
     legend,
     pad_limits,
     size_inches,
@@ -41,7 +40,7 @@ def force(
 
     Args:
         result: Attributions.
-        max_features: The maximum number of features to show; the others are summed.
+        max_features: The maximum number of features to show; the others are summed by sign.
         order: "importance", "table", or the names or positions of the features to show.
         row_order: "prediction", "similarity", "table", or the rows' positions.
         target: The output to show, if there are several.
@@ -50,13 +49,13 @@ def force(
         ax: The axes to draw on; by default a new figure's.
     """
     selected = get_attributions(result, target, "force")
-    steps = AdditiveSteps.from_attributions(selected, max_features, order)
+    steps = AdditiveSteps.from_attributions(selected, max_features, order, by_sign=True)
     output_axis = OutputAxis(selected, link)
     if len(selected) == 1:
         sign_colors = cycle_colors(colors or SIGN_COLORS, 2)
         return _draw_single_row(get_axes(ax, 10, 2.9), selected, steps, output_axis, sign_colors)
     bins = RowBins.from_order(selected, steps.values, row_order, 160)
-    fills = [*cycle_colors(colors, steps.n_features), OTHER, FAINT]
+    fills = [*cycle_colors(colors, steps.n_features), OTHER, FAINT, MUTED]
     ax = get_axes(ax, 9, 4.2)
     base = bins.means(selected.base_values)
     for part in (np.maximum(steps.values, 0), np.minimum(steps.values, 0)):
@@ -66,7 +65,7 @@ def force(
     ax.stairs(bins.means(selected.predictions), bins.edges, baseline=None, color=DARK, lw=1.5)
     ax.use_sticky_edges = False
     ax.set_xlim(0, bins.edges[-1])
-    label_axis(ax.xaxis, bins.label)
+    bins.decorate(ax, selected.table.index)
     output_axis.decorate(ax.yaxis)
     legend(ax, [(DARK, "prediction"), *zip(fills, steps.labels, strict=False)])
     hint = "what raises the output is stacked above the base value, what lowers it below"

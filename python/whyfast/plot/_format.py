@@ -1,7 +1,7 @@
 """Formatting of names and numbers for plots."""
 
 import math
-import textwrap
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,6 +20,8 @@ Z_95 = 1.96
 """The half-width of a 95% interval, in standard errors."""
 
 NAME_WIDTH = 30
+_WORD_END = re.compile(r"[ _/…](?=.)|(?<=[^\W\d])[-.:,](?=\w)|(?<=[a-z])(?=[A-Z])")
+_YEARS = range(1500, 2200)
 
 
 def truncate(text: Any, width: int = NAME_WIDTH) -> str:
@@ -39,10 +41,16 @@ def truncate_distinct(texts: Sequence[str], width: int) -> list[str]:
 
 
 def wrap_label(text: Any, width: int = NAME_WIDTH) -> str:
-    """Fit text on at most two lines."""
+    """Fit text on at most two lines, broken between words, also those of a name in code."""
     line = truncate(text, 2 * width)
-    lines = textwrap.wrap(line, width)
-    return "\n".join(lines if len(lines) <= 2 else (line[:width], line[width:]))
+    if len(line) <= width:
+        return line.strip()
+    # A line that runs a little over reads better than a word in two halves.
+    longest = width + width // 4
+    breaks = [match.end() for match in _WORD_END.finditer(line)]
+    fitting = [i for i in breaks if len(line) - longest <= i <= longest] or [width]
+    cut = min(fitting, key=lambda i: (max(i - 1, len(line) - i, width), line[i - 1] != " ", -i))
+    return f"{line[:cut].strip()}\n{line[cut:].strip()}"
 
 
 def format_number(value: float, span: float = 0.0, *, signed: bool = False) -> str:
@@ -53,9 +61,16 @@ def format_number(value: float, span: float = 0.0, *, signed: bool = False) -> s
         digits = min(3 + math.floor(math.log10(size)) - math.floor(math.log10(span)), 15)
     if 999.5 <= size < 10.0 ** max(digits, 7):
         text = f"{value:{sign},.{max(digits - len(str(int(size))), 0)}f}"
+        text = text.rstrip("0").rstrip(".") if "." in text else text
     else:
         text = f"{value + 0.0:{sign}.{digits}g}"
     return text.replace("e+0", "e").replace("e+", "e").replace("e-0", "e-").replace("-", "−")
+
+
+def format_feature_number(value: float, span: float = 0.0) -> str:
+    """Format a feature's value. What may be a year has no thousands separator."""
+    may_be_year = span < len(_YEARS) and float(value).is_integer() and int(value) in _YEARS
+    return str(int(value)) if may_be_year else format_number(value, span)
 
 
 def format_margin(margin: float) -> str:
@@ -92,24 +107,24 @@ def describe_output(result: Result, target: Any = None) -> str:
     return truncate(result.output_label, 60)
 
 
-def _format_feature_value(result: Sliceable, feature: int) -> str:
-    """Format the first row's value of a feature, or of the columns of a group."""
-    table, texts = result.table.take(slice(0, 1)), []
-    for i in result.features[feature].columns[:4]:
-        column, value = table.schema.columns[i], float(table.column(i)[0])
-        is_long = column.kind == "float" and 0 < abs(value) < 1000
-        texts.append(f"{value:.4g}" if is_long else column.text(value))
-    return ", ".join(texts) + ", …" * (len(result.features[feature].columns) > 4)
+def _format_feature_value(result: Sliceable, position: int) -> str:
+    """Format the first row's value of a column."""
+    table = result.table.take(slice(0, 1))
+    column, value = table.schema.columns[position], float(table.column(position)[0])
+    is_long = column.kind == "float" and 0 < abs(value) < 1000
+    return f"{value:.4g}" if is_long else column.text(value)
 
 
 def feature_label(result: Sliceable, feature: int) -> str:
-    """Label a feature with the first row's value, such as `age = 41`, if it has values."""
+    """Label a feature with the first row's value, such as `age = 41`. A group has none."""
     if isinstance(result, LimeAttribution):
         return str(result[:1, [feature]].descriptions()[0, 0])
     if isinstance(result, PartAttribution) or np.isnan(result.table.matrix(slice(1))).all():
         return result.features[feature].name
-    name = result.features[feature].name
-    value = truncate(_format_feature_value(result, feature), 20)
+    name, members = result.features[feature]
+    if len(members) != 1:
+        return name
+    value = truncate(_format_feature_value(result, members[0]), 20)
     return f"{truncate(name, 2 * NAME_WIDTH - 3 - len(value))} = {value}"
 
 

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 
 from whyfast._results.attribution import Attribution
-from whyfast.plot._axes import add_text, caption, colorbar, label_axis, row_axes
+from whyfast.plot._axes import add_text, caption, colorbar, row_axes
 from whyfast.plot._colors import DARK, DIVERGING, FAINT, MUTED, CmapLike, get_cmap
 from whyfast.plot._format import describe_output, format_number
 from whyfast.plot._inputs import get_attributions, sampling_note
@@ -68,7 +68,7 @@ def heatmap(
         add_text(ax, text, (0, height), (-6, 0), ha="right", color=MUTED, fontsize=8)
     add_text(ax, "prediction", (0, -1.8), (-6, 0), ha="right", style="italic")
     ax.set(xlim=(0, bins.edges[-1]), ylim=(count - 0.5, -3))
-    label_axis(ax.xaxis, bins.label)
+    bins.decorate(ax, selected.table.index)
     capped = f"colours end at ±{format_number(limit)}" * bool(np.abs(cells).max() > limit)
     caption(ax, bins.note, capped, sampling_note(selected))
     return ax

@@ -4,13 +4,12 @@ import io
 import re
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import matplotlib as mpl
 import numpy as np
 from markupsafe import Markup
-from matplotlib.colors import to_hex
 
 from whyfast._base.validation import check_int
 from whyfast._results.text_and_image import PartAttributions, TextAttribution
@@ -35,6 +34,12 @@ class Html(Markup):
 
     def _repr_html_(self) -> str:
         return str(self)
+
+
+class _Mark(NamedTuple):
+    fill: str
+    ink: str
+    value: str
 
 
 @cache
@@ -113,14 +118,15 @@ def _text_html(result: Any, *, target: Any = None, cmap: CmapLike = None, key: b
     passage = result if isinstance(result, Passage) else Passage.of(result, target)
     palette = passage.shades(cmap)
 
-    def mark(value: float | None) -> dict[str, str] | None:
-        if value is None:
-            return None
-        fill: Any = palette.to_rgba(np.array(value))
-        label = format_number(value, signed=True)
-        return {"fill": to_hex(fill), "ink": text_color_on(fill), "value": label}
-
+    values = [*passage.values, *palette.get_clim()]
+    fills = palette.to_rgba(np.array([value or 0.0 for value in values]))[:, :3]
+    codes = ((255 * fills).round().astype(int) @ [1 << 16, 1 << 8, 1]).tolist()
+    *marks, low, high = (
+        None
+        if value is None
+        else _Mark(f"#{code:06x}", text_color_on(fill), format_number(value, signed=True))
+        for value, fill, code in zip(values, fills.tolist(), codes, strict=True)
+    )
     page = templates("whyfast.plot").get_template("passage.html")
-    pieces = zip(passage.pieces, map(mark, passage.values), strict=True)
-    ends = [*map(mark, palette.get_clim())] * key
-    return Html(page.render(passage=passage, pieces=pieces, ends=ends))
+    pieces = zip(passage.pieces, marks, strict=True)
+    return Html(page.render(passage=passage, pieces=pieces, ends=[low, high] * key))

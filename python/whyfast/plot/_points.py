@@ -15,7 +15,7 @@ from matplotlib.colors import Colormap, to_rgba_array
 from whyfast._base.typing import Floats, Integers
 from whyfast._tables import Column
 from whyfast.plot._colors import MISSING, OTHER, PALETTE, Color
-from whyfast.plot._format import format_number
+from whyfast.plot._format import format_feature_number
 
 _FEW_DOTS = 300
 """Up to this many dots in a cloud, all are drawn, and as vectors."""
@@ -78,7 +78,7 @@ def _span(values: Floats) -> tuple[float, float]:
 def format_value(column: Column, value: float, span: float) -> str:
     """Format a number or date briefly."""
     if column.kind != "date":
-        return format_number(value, span)
+        return format_feature_number(value, span)
     day = 86_400e6
     return column.text(value)[: 10 if span > 3 * day else 19]
 

@@ -1,13 +1,16 @@
 """The order of the rows in a heatmap or stacked force plot."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from whyfast._base.typing import Floats, Integers
 from whyfast._base.validation import check_choice
 from whyfast._results.attribution import Attribution
+from whyfast.plot._axes import SLANTED, SMALL, label_axis
+from whyfast.plot._format import truncate_distinct
 
 RowOrder: TypeAlias = str | Sequence[int] | Integers
 """Rows by "prediction", by "similarity", as in the "table", or at these positions."""
@@ -39,11 +42,23 @@ class RowBins(NamedTuple):
         elif order == "prediction":
             rows, label = np.argsort(result.predictions, kind="stable"), "rows, by prediction"
         elif order == "similarity":
-            rows, label = _by_similarity(values), "rows, similar ones together"
+            rows, label = by_similarity(values), "rows, similar ones together"
         else:
             check_choice("row_order", order, ("prediction", "similarity", "table"))
         edges = np.linspace(0, len(rows), min(len(rows), max_bins) + 1).round()
         return cls(rows, edges.astype(np.intp), label)
+
+    def decorate(self, ax: Axes, index: Any) -> None:
+        """Label the x axis. Rows in the order of their pandas labels, such as dates, show those."""
+        label_axis(ax.xaxis, self.label)
+        if index is None or self.label != "rows" or np.array_equal(index[self.rows], self.rows):
+            return
+        places = evenly_spaced(len(self.rows), 6)
+        labels = truncate_distinct([*index[self.rows[places]].to_flat_index().astype(str)], 20)
+        ax.set_xticks(
+            places + 0.5, labels, **SMALL | (SLANTED if len("".join(labels)) > 72 else {})
+        )
+        label_axis(ax.xaxis, str(index.name or self.label))
 
     @property
     def note(self) -> str:
@@ -61,7 +76,7 @@ def evenly_spaced(count: int, max_count: int) -> Integers:
     return np.linspace(0, count - 1, min(count, max_count)).round().astype(np.intp)
 
 
-def _by_similarity(values: Floats) -> Integers:
+def by_similarity(values: Floats) -> Integers:
     """Order rows by Ward clustering. It is quadratic, so most rows join their nearest anchor."""
     from scipy.cluster import hierarchy
 

@@ -50,6 +50,7 @@ def scatter(
     size: float | None = None,
     jitter: float | None = None,
     histogram: bool = True,
+    compress_tails: bool = True,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw a dependence plot: a feature's SHAP values against its values, a dot for each row.
@@ -69,6 +70,7 @@ def scatter(
         jitter: The fraction of the gap between values over which equal ones are spread. By default,
             only levels and missing values are spread.
         histogram: Whether to show how many rows lie where.
+        compress_tails: Whether a numeric axis becomes logarithmic where the values have long tails.
         ax: The axes to draw on; by default a new figure's.
     """
     selected = get_attributions(result, target, "scatter")
@@ -92,7 +94,9 @@ def scatter(
     elif color_by is not None and color_by is not False:
         color_column = find_column(table.schema, color_by, "color_by")
 
-    ax, feature_axis = get_axes(ax), FeatureAxis(column, numbers, column.is_categorical)
+    ax = get_axes(ax)
+    feature_axis = FeatureAxis(column, numbers, column.is_categorical, compress=compress_tails)
+    feature_axis.sort_levels(numbers, values)
     coloring = Coloring.uniform(len(table), color)
     if color_column is not None:
         other, colormap = table.schema.columns[color_column], get_cmap(cmap, VALUE_CMAP)
@@ -107,8 +111,9 @@ def scatter(
         note = INTERVAL_NOTE
     low, high = min((values - margins).min(), 0), max((values + margins).max(), 0)
     low, high = pad_limits(low, high, 0.05 + 1.2 * HISTOGRAM_HEIGHT * histogram, 0.05)
-    order, (left, right) = shuffle_rows(len(table)), pad_limits(x.min(), x.max(), 0, 0)
-    fractions = ((x[order] - left) / (right - left), (values[order] - low) / (high - low))
+    order, spaced = shuffle_rows(len(table)), feature_axis.scale.forward(x)
+    left, right = pad_limits(spaced.min(), spaced.max(), 0, 0)
+    fractions = ((spaced[order] - left) / (right - left), (values[order] - low) / (high - low))
     shown = order[visible_dots(*fractions, _DOT_GRID, alpha)]
     colors = coloring.colors[coloring.codes[shown]]
     scatter_dots(ax, x[shown], values[shown], colors, size or dot_area(len(table)), alpha)
@@ -125,11 +130,11 @@ def scatter(
 def _jitter(feature_axis: FeatureAxis, numbers: Floats, jitter: float | None) -> Floats:
     positions, discrete = feature_axis.position(numbers), feature_axis.is_discrete(numbers)
     fraction = None if jitter is None else check_float("jitter", jitter, 0, 1)
-    gaps = np.diff(np.unique(positions)) if fraction else np.zeros(0)
-    numeric_width = (fraction or 0) * (gaps.min() if len(gaps) else feature_axis.slot)
-    slot_width = (0.6 if fraction is None else fraction) * feature_axis.slot
-    widths = np.where(discrete, slot_width, numeric_width)
-    return positions + widths * np.random.default_rng(1).uniform(-0.5, 0.5, len(positions))
+    gaps = np.diff(feature_axis.scale.forward(np.unique(positions) if fraction else np.zeros(0)))
+    numeric_slots = (fraction or 0) * (gaps.min() / feature_axis.slot if len(gaps) else 1)
+    slots = np.where(discrete, 0.6 if fraction is None else fraction, numeric_slots)
+    noise = np.random.default_rng(1).uniform(-0.5, 0.5, len(positions))
+    return np.where(slots > 0, feature_axis.shifted(positions, slots * noise), positions)
 
 
 def _add_key(ax: Axes, column: Column, coloring: Coloring, cmap: Colormap) -> None:

@@ -31,12 +31,14 @@ class Passage(NamedTuple):
         values: The value of each.
         label: What the values are.
         note: A caption.
+        limit: The value at which the colours end; by default the strongest.
     """
 
     pieces: Sequence[str]
     values: Sequence[float | None]
     label: str = "contribution"
     note: str = ""
+    limit: float | None = None
 
     @classmethod
     def of(cls, result: TextAttribution | TensorAttribution, target: Any) -> "Passage":
@@ -65,7 +67,7 @@ class Passage(NamedTuple):
         """Return the colour scale, with the strongest value at an end and zero in the middle."""
         if len(self.pieces) != len(self.values):
             raise InputError(f"{len(self.pieces)} pieces of text have {len(self.values)} values.")
-        limit = max((abs(value or 0) for value in self.values), default=0) or 1
+        limit = self.limit or max((abs(value or 0) for value in self.values), default=0) or 1
         return ScalarMappable(Normalize(-limit, limit), get_cmap(cmap, DIVERGING))
 
 

@@ -1,12 +1,12 @@
 """The violin plot of attributions."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 
-from whyfast._base.validation import check_float
+from whyfast._base.validation import check_float, check_int
 from whyfast._results.attribution import Attribution
 from whyfast.plot._beeswarm import HALF_ROW, FeatureRows
 from whyfast.plot._colors import MUTED, VALUE_CMAP, CmapLike, Color, get_cmap
@@ -25,13 +25,14 @@ def violin(
     target: Any = None,
     color: Color = None,
     cmap: CmapLike = None,
-    key: bool = True,
+    key: bool | Literal["levels"] = True,
     alpha: float = 1.0,
+    layers: int = 7,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw a violin plot of each feature's attributions, in layers by feature value.
 
-    The options are those of `beeswarm`.
+    The options are those of `beeswarm`, and `layers` is the number of colours of a numeric feature.
     """
     selected = get_attributions(result, target, "violin")
     alpha = check_float("alpha", alpha, 0, 1)
@@ -39,7 +40,7 @@ def violin(
     rows = FeatureRows(selected, ranking, rest, color, get_cmap(cmap, VALUE_CMAP), key)
     ax = rows.axes(ax)
     min_width = np.ptp(ax.get_xlim()) / 400
-    for height, values, coloring in rows.colored(ax, n_colors=7):
+    for height, values, coloring in rows.colored(ax, n_colors=check_int("layers", layers)):
         # The outline ends where the data do.
         low, high = values.min() - min_width, values.max() + min_width
         grid = np.linspace(low, high, _BINS)
@@ -47,10 +48,10 @@ def violin(
         counts = np.bincount(coloring.codes * _BINS + bins, minlength=len(coloring.colors) * _BINS)
         bandwidth = max(0.6 * values.std() * len(values) ** -0.2, min_width, grid[1] - grid[0])
         kernel = np.exp(-0.5 * ((grid[:, None] - grid) / bandwidth) ** 2)
-        layers = counts.reshape(-1, _BINS) @ kernel
-        levels = np.vstack([np.zeros(_BINS), layers.cumsum(axis=0)])
+        densities = counts.reshape(-1, _BINS) @ kernel
+        levels = np.vstack([np.zeros(_BINS), densities.cumsum(axis=0)])
         levels = height + (levels[-1] - 2 * levels) * HALF_ROW / levels[-1].max()
-        filled, edge = np.flatnonzero(layers.any(axis=1)), np.append(grid, grid[::-1])
+        filled, edge = np.flatnonzero(densities.any(axis=1)), np.append(grid, grid[::-1])
         bands = [np.column_stack([edge, np.append(levels[i], levels[i + 1, ::-1])]) for i in filled]
         fills = PolyCollection(bands, facecolors=coloring.colors[filled], alpha=alpha, lw=0)
         ax.add_collection(fills, autolim=False)

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 from whyfast._base.typing import Floats
 from whyfast._results.attribution import Attribution
+from whyfast._results.result import format_count
 from whyfast.plot._axes import ROW_INCHES, add_text, caption, pad_limits, row_axes
 from whyfast.plot._bar import INTERVAL_NOTE, draw_intervals, label_bar_end
 from whyfast.plot._colors import MUTED, SIGN_COLORS, Color, cycle_colors
@@ -37,13 +38,19 @@ class AdditiveSteps(NamedTuple):
 
     @classmethod
     def from_attributions(
-        cls, result: Attribution, max_features: int | None, order: Order
+        cls, result: Attribution, max_features: int | None, order: Order, by_sign: bool = False
     ) -> "AdditiveSteps":
-        """Build the steps of (n, p) attributions. A single row's labels include its values."""
+        """Build the steps of (n, p) attributions. A single row's labels include its values.
+
+        With `by_sign`, the other features make two steps: those that raise, and those that lower.
+        """
         ranking = Ranking.from_attributions(result, max_features, order)
         labels, values = ranking.labels(result.feature_names), ranking.gather(result.values)
         if len(result) == 1:
             labels[: len(ranking.shown)] = [feature_label(result, i) for i in ranking.shown]
+        if by_sign and len(ranking.others):
+            rest_labels, sums = sum_by_sign(result.values[:, ranking.others])
+            labels, values = labels[:-1] + rest_labels, np.column_stack([values[:, :-1], *sums])
         gaps = result.predictions - result.base_values - values.sum(axis=1)
         noise = _ROUNDING * np.abs(values).sum(axis=1) + 1e-6 * np.abs(result.predictions)
         if (np.abs(gaps) > noise).any():
@@ -54,6 +61,17 @@ class AdditiveSteps(NamedTuple):
     def path(self, base_values: Floats) -> Floats:
         """Return the output before the first step and after each, (n, steps + 1)."""
         return np.cumsum(np.column_stack([base_values, self.values]), axis=1)
+
+
+def sum_by_sign(values: Floats) -> tuple[list[str], list[Floats]]:
+    """Return the labels and the sums of each row's positive values and of its negative ones."""
+    labels, sums = [], []
+    for part, verb in (np.maximum(values, 0), "raising"), (np.minimum(values, 0), "lowering"):
+        if count := np.count_nonzero(part):
+            is_one_row = len(values) == 1
+            labels.append(format_count(count, "other feature") if is_one_row else f"others, {verb}")
+            sums.append(part.sum(axis=1))
+    return labels, sums
 
 
 def waterfall(
