@@ -90,6 +90,7 @@ from .errors import (
     MissingExtraError as MissingExtraError,
     ModelError as ModelError,
     OutputError as OutputError,
+    SlowPathWarning as SlowPathWarning,
     UnreadableModelError as UnreadableModelError,
     WhyfastError as WhyfastError,
 )

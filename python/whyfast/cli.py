@@ -10,7 +10,7 @@ from whyfast.errors import OutputError, WhyfastError
 
 _EPILOG = """\b
 MODEL is an XGBoost, LightGBM or CatBoost file, a .skops file, module:attribute,
-or with --trust-pickle a pickle or joblib file.
+or with --trust-pickle a pickle or joblib file. Several are explained as their mean.
 DATA is a Parquet, Arrow or CSV file, or a folder of them.
 
 \b
@@ -54,7 +54,10 @@ def _parse_delimiter(
 def _command(function: Command) -> click.Command:
     """Register a command, with the arguments and options that all commands share."""
     command = main.command(epilog=_EPILOG)(function)
-    command.params[:0] = [click.Argument(["model"]), click.Argument(["data"], type=Path)]
+    command.params[:0] = [
+        click.Argument(["model"], nargs=-1, required=True),
+        click.Argument(["data"], type=Path),
+    ]
     command.params += [
         click.Option(
             ["--seed"], type=int, default=0, show_default=True, help="Seed of all sampling."

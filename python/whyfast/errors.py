@@ -1,4 +1,4 @@
-"""The errors that whyfast raises. A model's own exceptions pass through unchanged."""
+"""The errors and warnings of whyfast. A model's own exceptions pass through unchanged."""
 
 
 class WhyfastError(Exception):
@@ -31,3 +31,7 @@ class OutputError(WhyfastError):
 
 class MissingExtraError(WhyfastError, ImportError):
     """A feature whose optional packages are not installed."""
+
+
+class SlowPathWarning(UserWarning):
+    """A model is called rather than read: the work will take over a minute, or an import failed."""

@@ -90,15 +90,15 @@ def test_boosters_live_and_saved(tmp_path):
 def test_different_scales_are_not_mixed():
     api = pytest.importorskip("statsmodels.api")
     pyplot = pytest.importorskip("matplotlib.pyplot")
-    assert explained(api.Logit(TWO, X).fit(disp=0)).scale == "probability"
-    rate = explained(api.GLM(COUNTS, X, family=api.families.Poisson()).fit())
+    assert explained(api.Logit(TWO, X).fit(disp=0)).scale == "log-odds"
+    rate = explained(api.GLM(COUNTS, X, family=api.families.Poisson()).fit(), "prediction")
     model = linear.PoissonRegressor().fit(X, COUNTS)
     with pytest.raises(InputError, match=r"'rate': identity; 'other': log.*prediction"):
         wf.plot.bar({"rate": rate, "other": explained(model)})
     with pytest.raises(InputError, match="different scales"):
         wf.submodular_pick([rate[0], explained(model)[0]], 1)
     axes = wf.plot.bar({"rate": rate, "other": explained(model, "prediction")})
-    assert "identity scale" in axes.get_xlabel()
+    assert "to the prediction" in axes.get_xlabel()
     pyplot.close(axes.figure)
 
 

@@ -252,18 +252,11 @@ def test_a_multi_label_booster_has_an_output_for_each_label(library):
         wf.shapley(model, X, background=X, output="label")
 
 
-@pytest.mark.parametrize(
-    ("model", "reason"),
-    [
-        (REGRESSORS["lightgbm"](linear_tree=True), "model in each leaf"),
-        (xgboost.XGBRegressor(booster="gblinear", n_estimators=3), "has no trees"),
-    ],
-    ids=["linear_tree", "gblinear"],
-)
-def test_what_is_not_a_sum_of_leaves_is_a_black_box(model, reason):
+def test_what_is_not_a_sum_of_leaves_is_a_black_box():
     X, y = numbers()
+    model = REGRESSORS["lightgbm"](linear_tree=True)
     assert_enumerates(model.fit(X, y), X[:2], X[:9], method="exact")
-    with pytest.raises(InputError, match=f"need a background.*{reason}"):
+    with pytest.raises(InputError, match=r"need a background.*model in each leaf"):
         wf.shapley(model, X)
 
 

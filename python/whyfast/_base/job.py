@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from whyfast import _core
+from whyfast._base.slow_path import Forecast
 from whyfast._base.validation import check_int
 
 QUIET_SECONDS = 2.0
@@ -18,23 +19,29 @@ _BLAS_BYTES = 33 << 20
 
 @contextmanager
 def open_job(
-    title: str, total: float, *, threads: int | None, progress: bool | None
+    title: str, total: float, *, threads: int | None, progress: bool | None, **expected: int
 ) -> Iterator[_core.Job]:
     """Open a job for the Rust core, which reports up to `total` units of progress.
 
     With `progress=None`, a bar appears after two seconds in a terminal or a notebook. True shows
-    it at once and anywhere, False never.
+    it at once and anywhere, False never. `expected` has further arguments of `Forecast`.
     """
     threads = None if threads is None else check_int("threads", threads, 1, 1024)
     _start_blas()
-    if not (_is_interactive() if progress is None else progress):
-        yield _core.Job(threads)
-        return
-    bar = _DelayedBar(title, total, delay=0.0 if progress else QUIET_SECONDS)
-    try:
-        yield _core.Job(threads, bar.advance)
-    finally:
-        bar.close()
+    with Forecast(title, total, **expected) as forecast:
+        if not (_is_interactive() if progress is None else progress):
+            yield _core.Job(threads, forecast.advance)
+            return
+        bar = _DelayedBar(title, total, delay=0.0 if progress else QUIET_SECONDS)
+
+        def advance(units: float) -> None:
+            forecast.advance(units)
+            bar.advance(units)
+
+        try:
+            yield _core.Job(threads, advance)
+        finally:
+            bar.close()
 
 
 @cache

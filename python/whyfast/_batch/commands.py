@@ -24,8 +24,8 @@ from whyfast._storage import build_table, library_versions, result_metadata, wri
 from whyfast.errors import InputError, OutputError
 
 
-def explain(model: str, data: Path, trust_pickle: bool, **options: Any) -> str:
-    loaded = load_model(model, trust_pickle=trust_pickle)
+def explain(model: tuple[str, ...], data: Path, trust_pickle: bool, **options: Any) -> str:
+    loaded = load_model(model if len(model) > 1 else model[0], trust_pickle=trust_pickle)
     return repr(wf.explain_files(loaded, data, **_parse_targets(loaded.model, options)))
 
 
@@ -63,7 +63,7 @@ class _LoadedInputs(NamedTuple):
 
 
 def _load_inputs(
-    model: str,
+    model: tuple[str, ...],
     data: Path,
     trust_pickle: bool,
     label: str | None = None,
@@ -72,7 +72,7 @@ def _load_inputs(
 ) -> _LoadedInputs:
     given = [field.name for field in fields(CsvOptions) if field.name in options]
     csv_options = CsvOptions(**{name: options.pop(name) for name in given})
-    loaded, _ = load_model(model, trust_pickle=trust_pickle)
+    loaded, _ = load_model(model if len(model) > 1 else model[0], trust_pickle=trust_pickle)
     source = open_data(loaded, data, [*([label] if label else []), *ignore], csv_options)
     _, schema, _, notes = read_inputs(loaded, source, None, csv_options)
     X = schema.frame(source.read_all(schema).features)

@@ -155,7 +155,10 @@ def explain_files(
         _check_same_model(spec, source, folder, resumed)
         if len(resumed) < folder.parts:
             folder.begin()
-            with open_job("Explaining", source.rows, threads=1, progress=progress) as bar:
+            parts = folder.parts - len(resumed)
+            with open_job(
+                "Explaining", source.rows, threads=1, progress=progress, parts=parts
+            ) as bar:
                 bar.advance(len(resumed) * size)
                 _run(spec, source, folder, resumed, scheduler, bar)
         source.check_unchanged()

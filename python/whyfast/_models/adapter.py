@@ -28,8 +28,6 @@ OUTPUT_OF_METHOD: dict[str, Output] = {
     "decision_function": "raw",
 }
 
-_STATSMODELS_CLASSIFIERS = {"BinaryModel", "Binomial", "OrderedModel"}
-
 FATAL_ERRORS = (InputError, MemoryError)
 """Import errors that are re-raised. After any other, the model is called as a black box."""
 
@@ -199,11 +197,6 @@ class ModelAdapter:
 
     def prediction_scale(self) -> str:
         """Name the scale of `predict`. It is "unknown" outside the known libraries."""
-        if type(self.model).__module__.startswith("statsmodels."):
-            fitted = getattr(self.model, "model", None)
-            parts = (fitted, getattr(fitted, "family", None))
-            bases = {base.__name__ for part in parts for base in type(part).__mro__}
-            return "probability" if bases & _STATSMODELS_CLASSIFIERS else "identity"
         is_known = type(self) is not ModelAdapter or hasattr(self.model, "get_params")
         return "identity" if is_known else "unknown"
 
@@ -253,7 +246,7 @@ class ModelAdapter:
         """Return the model's own function for an output at given offsets. Raise if it has none."""
         predict, predict_margins = self.predictor(output), self.predictor("raw")
         assert predict is not None
-        if (passing := passing_offset(predict, _statsmodels_predict(predict))) is not None:
+        if (passing := passing_offset(predict)) is not None:
             return passing
         if self.is_additive and self.has_link and predict_margins and self.scale("raw") == "log":
             # Such a model is fitted on rates, so an exposure multiplies its prediction.
@@ -313,13 +306,6 @@ class ModelAdapter:
         return overridden_method(self.model, self.package)
 
 
-def _statsmodels_predict(predict: Predictor) -> Any:
-    """Return the method to which the `predict` of statsmodels' results passes its keywords."""
-    results = getattr(predict, "__self__", None)
-    is_results = type(results).__module__.startswith("statsmodels.")
-    return getattr(getattr(results, "model", None), "predict", None) if is_results else None
-
-
 def _with_fallback(method: Callable[..., Any], fallback: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(method)
     def wrapper(*arguments: Any) -> Any:
@@ -333,21 +319,27 @@ def _with_fallback(method: Callable[..., Any], fallback: Callable[..., Any]) -> 
     return wrapper
 
 
-def fallback_reason(model: Any, error: Exception) -> str:
+class ImportFailure(UnreadableModelError):
+    """An import that should have worked, as opposed to a model that is known not to be read."""
+
+
+def as_unreadable(model: Any, error: Exception) -> UnreadableModelError:
+    """Give any error of an import as the reason why the model is called."""
     if isinstance(error, UnreadableModelError):
-        return str(error)
-    return f"Reading the {type(model).__name__} failed ({type(error).__name__}: {error})."
+        return error
+    name = type(model).__name__
+    return ImportFailure(f"Reading the {name} failed ({type(error).__name__}: {error}).")
 
 
 class BlackBoxAdapter(ModelAdapter):
     """A model from a known library that can only be called as a black box, for a `reason`."""
 
-    def __init__(self, model: Any, reason: str) -> None:
+    def __init__(self, model: Any, reason: UnreadableModelError) -> None:
         super().__init__(model)
         self.reason = reason
 
     def to_native(self, X: StepInput, output: Output) -> NativeModel:
-        raise UnreadableModelError(self.reason)
+        raise self.reason
 
 
 class UnknownLinkAdapter(BlackBoxAdapter):
@@ -375,6 +367,12 @@ class FunctionAdapter(ModelAdapter):
     def names(self) -> list[str] | None:
         """Return the feature names of the model that the function is a method of, if any."""
         return ModelAdapter(getattr(self.model, "__self__", None)).names()
+
+    def to_native(self, X: StepInput, output: Output) -> NativeModel:
+        raise UnreadableModelError(
+            "A function cannot be read. If it only wraps a model, pass the model itself, or a "
+            "list of models for their mean."
+        )
 
     def classes(self) -> None:
         """A function declares no classes."""

@@ -167,8 +167,18 @@ class LinearAdapter(ModelAdapter):
         if getattr(model, "loss", "log_loss") != "log_loss":
             return None
         if len(classes) == 2:
-            return links.logistic(1.0)
+            # Before scikit-learn 1.8, this option takes the softmax of (−margin, margin).
+            return links.logistic(2.0 if getattr(model, "multi_class", "") == "multinomial" else 1)
         return None if hasattr(model, "loss") else links.softmax()
+
+
+class PLSAdapter(LinearAdapter):
+    """Partial least squares or canonical correlation, which centre the columns first."""
+
+    def to_native(self, X: StepInput, output: Output) -> NativeLinear:
+        weights = self.model.coef_.T
+        intercepts = self.model.intercept_ - self.model._x_mean.astype(np.float64) @ weights
+        return NativeLinear.from_input(X, weights, intercepts, self.output_links())
 
 
 def _merge_tables(tables: Iterable[_LookupTable]) -> list[_LookupTable]:

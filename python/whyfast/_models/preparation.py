@@ -8,14 +8,16 @@ from functools import partial
 from typing import Any
 
 from whyfast import _core
+from whyfast._base.slow_path import record_model_call, warn_of_failed_import
 from whyfast._base.typing import Floats
 from whyfast._models.adapter import (
     FATAL_ERRORS,
     FunctionAdapter,
+    ImportFailure,
     ModelAdapter,
     NativeModel,
     Output,
-    fallback_reason,
+    as_unreadable,
 )
 from whyfast._models.callback import Callback, LabelCallback, declared_labels, make_callback
 from whyfast._models.combination import shifted
@@ -90,15 +92,19 @@ def adapt(
         try:
             if native:
                 return preparation.verify_native(*preparation.import_native())
-            reason = ""
+            cause: object = "A model of texts or images is always called."
         except _FallbackError as fallback:
-            reason = str(fallback)
+            [cause] = fallback.args
         with hinting_at_text_input(tables[0]):
-            return replace(preparation.black_box(may_pad=may_pad), fallback_reason=reason)
+            prepared = preparation.black_box(str(cause), may_pad=may_pad)
+    # If the user's input was at fault, the model has raised its own error by now.
+    if isinstance(cause, ImportFailure):
+        warn_of_failed_import(str(cause))
+    return prepared
 
 
 class _FallbackError(Exception):
-    """The model must be called as a black box. The message is the reason."""
+    """The model must be called as a black box. The argument is the reason, or an error with it."""
 
 
 @dataclass(frozen=True)
@@ -123,7 +129,7 @@ class _Preparation:
         except FATAL_ERRORS:
             raise
         except Exception as error:
-            raise _FallbackError(fallback_reason(adapter.model, error)) from error
+            raise _FallbackError(as_unreadable(adapter.model, error)) from error
         callback = self.request.callback(adapter, self.output)
         if (row := first_invalid_row(native, self.tables, self.job)) is not None:
             # The model should raise its own error on this row. If it does not, the import is wrong.
@@ -135,9 +141,11 @@ class _Preparation:
             prepared = black_box.with_native(native, selection)
         except Exception as error:
             # If the target is at fault, the black-box path reports it with the real outputs.
-            raise _FallbackError(fallback_reason(adapter.model, error)) from error
+            raise _FallbackError(as_unreadable(adapter.model, error)) from error
         if prepared is None:
-            raise self._mismatch()
+            raise _FallbackError(
+                f'The link to the {self.output} has no native form, but output="raw" is read.'
+            )
         return prepared, callback, selection
 
     def verify_native(
@@ -164,7 +172,7 @@ class _Preparation:
         fingerprint = Fingerprint(self.request.predict, sample.rows, predictions)
         return replace(prepared, fingerprint=fingerprint)
 
-    def black_box(self, *, may_pad: bool) -> PreparedModel:
+    def black_box(self, reason: str, *, may_pad: bool) -> PreparedModel:
         """Wrap the model as a callback, and check that its predictions are consistent."""
         callback, tables = self.request.callback(self.adapter, self.output), self.tables
 
@@ -184,20 +192,25 @@ class _Preparation:
             more = sample_rows(tables, _SEARCHED_ROWS // len(tables))
             if len(more) > len(rows) and ((varied := predict(more.copy())) != first[0]).any():
                 rows, first = more, varied
-        prepared, _ = self._wrap(callback, first.shape[1])
+        prepared, _ = self._wrap(callback, first.shape[1], reason)
         if not any(map(len, tables)) or not check_consistent(predict, rows, first, may_pad=may_pad):
             return prepared
         return replace(prepared, fingerprint=Fingerprint(self.request.predict, rows, first))
 
-    def _wrap(self, callback: Callback, n_outputs: int) -> tuple[PreparedModel, TargetSelection]:
-        """Wrap a callback as a core model of the selected target."""
+    def _wrap(
+        self, callback: Callback, n_outputs: int, reason: str = ""
+    ) -> tuple[PreparedModel, TargetSelection]:
+        """Wrap a callback as a core model of the selected target. A black box has a `reason`."""
         adapter, output = self.adapter, self.output
         is_probability_function = isinstance(adapter, FunctionAdapter) and output == "probability"
         classes = [0, 1] if is_probability_function and n_outputs == 1 else adapter.classes()
         selection = TargetSelection.of(n_outputs, classes, output, self.target)
 
         def function(rows: Any, *offsets: Floats) -> Floats:
-            return selection.select(callback(rows, *offsets))
+            predictions = selection.select(callback(rows, *offsets))
+            if reason:
+                record_model_call(reason, len(predictions))
+            return predictions
 
         schema = adapter.input_schema(self.request.schema)
         is_frame, width = schema.backend.is_frame, len(schema.columns)
@@ -211,7 +224,16 @@ class _Preparation:
         labels = callback.classes if isinstance(callback, LabelCallback) else []
         scale = scale_name(adapter, output, self.request.output)
         names = selection.names
-        prepared = PreparedModel(core, core, output, names, labels, function=function, scale=scale)
+        prepared = PreparedModel(
+            core,
+            core,
+            output,
+            names,
+            labels,
+            fallback_reason=reason,
+            function=function,
+            scale=scale,
+        )
         if count := self.request.n_offsets:
             prepared = replace(prepared, offsets=Offsets(width, count, selection, to_core))
         return prepared, selection
@@ -226,7 +248,8 @@ class _Preparation:
 
     def _mismatch(self) -> _FallbackError:
         name = type(self.adapter.model).__name__
-        return _FallbackError(f"What was read of {name} does not give its {self.output} output.")
+        reason = f"What was read of {name} does not give its {self.output} output."
+        return _FallbackError(ImportFailure(reason))
 
 
 def _count_offsets(tables: Sequence[Table]) -> int:

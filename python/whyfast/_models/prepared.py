@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 
 from whyfast import _core
+from whyfast._base.slow_path import record_model_call, warn_of_failed_import
 from whyfast._base.typing import Floats
 from whyfast._models.adapter import NativeModel, Output
 from whyfast._models.combination import margins_of, shifted
@@ -162,6 +163,9 @@ class PreparedModel:
         return all(self.at_offset(each).matches_predict(filled, no_rows, job) for each in probes)
 
     def as_black_box(self, reason: str) -> Self:
+        """Give up an import that has turned out to be wrong, with a warning."""
+        warn_of_failed_import(reason)
+        record_model_call(reason, 0)
         return replace(
             self,
             core=self.original,

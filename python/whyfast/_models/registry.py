@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from whyfast._models import survival
 from whyfast._models.adapter import (
     FATAL_ERRORS,
     OUTPUT_OF_METHOD,
@@ -11,10 +12,10 @@ from whyfast._models.adapter import (
     FunctionAdapter,
     ModelAdapter,
     Output,
-    fallback_reason,
+    as_unreadable,
 )
 from whyfast._models.glassbox import GlassBoxLinearAdapter
-from whyfast._models.linear import LinearAdapter, is_linear
+from whyfast._models.linear import LinearAdapter, PLSAdapter, is_linear
 from whyfast._models.mean import mean_adapter, members_of
 from whyfast._models.meta import ensembles
 from whyfast._models.meta.base import MetaAdapter
@@ -23,14 +24,16 @@ from whyfast._models.meta.threshold_and_target import ThresholdAdapter, Transfor
 from whyfast._models.mlp import MLPAdapter
 from whyfast._models.overrides import overridden_method
 from whyfast._models.pipeline.adapter import PipelineAdapter
+from whyfast._models.statsmodels import statsmodels_adapter
 from whyfast._models.svm import KernelRidgeAdapter, SVMAdapter
 from whyfast._models.torch import TorchAdapter, is_module
-from whyfast._models.trees import sklearn
+from whyfast._models.trees import adaboost, ngboost, sklearn
 from whyfast._models.trees.catboost import CatBoostAdapter
+from whyfast._models.trees.ebm import EBMAdapter
 from whyfast._models.trees.lightgbm import LightGBMAdapter
 from whyfast._models.trees.saved_model import SavedModel, load_model
 from whyfast._models.trees.xgboost import XGBoostAdapter
-from whyfast.errors import InputTypeError
+from whyfast.errors import InputTypeError, UnreadableModelError
 
 
 def get_adapter(model: Any) -> tuple[ModelAdapter, Output | None]:
@@ -70,9 +73,10 @@ def _adapter_for(model: Any) -> ModelAdapter:
     except FATAL_ERRORS:
         raise
     except Exception as error:
-        return BlackBoxAdapter(model, fallback_reason(model, error))
+        return BlackBoxAdapter(model, as_unreadable(model, error))
     if method is not None:
-        return BlackBoxAdapter(model, f"{type(model).__name__} has a {method} of its own.")
+        reason = f"{type(model).__name__} has a {method} of its own."
+        return BlackBoxAdapter(model, UnreadableModelError(reason))
     return adapter
 
 
@@ -111,6 +115,12 @@ def _bagging(model: Any) -> ModelAdapter:
     return ensembles.BaggingAdapter(model, _adapter_for)
 
 
+def _adaboost(model: Any) -> ModelAdapter:
+    if not sklearn.is_plain_tree(model.estimators_[0]):
+        return adaboost.AdaBoostAdapter(model, _adapter_for)
+    return adaboost.AdaBoostTreesAdapter(model)
+
+
 def _catboost(model: Any) -> ModelAdapter:
     return CatBoostAdapter(model) if model.is_fitted() else ModelAdapter(model)
 
@@ -127,6 +137,8 @@ _ADAPTERS: dict[tuple[str, str], tuple[Callable[[Any], ModelAdapter], str | None
     ("sklearn", "BaseGradientBoosting"): (sklearn.GradientBoostingAdapter, "estimators_"),
     ("sklearn", "BaseHistGradientBoosting"): (sklearn.HistGradientBoostingAdapter, "_predictors"),
     ("sklearn", "IsolationForest"): (sklearn.IsolationForestAdapter, "estimators_"),
+    ("sklearn", "AdaBoostClassifier"): (_adaboost, "estimators_"),
+    ("sklearn", "_PLS"): (PLSAdapter, "coef_"),
     ("sklearn", "BaseMultilayerPerceptron"): (MLPAdapter, "coefs_"),
     ("sklearn", "BaseLibSVM"): (SVMAdapter, "support_"),
     ("sklearn", "KernelRidge"): (KernelRidgeAdapter, "dual_coef_"),
@@ -143,4 +155,17 @@ _ADAPTERS: dict[tuple[str, str], tuple[Callable[[Any], ModelAdapter], str | None
     ("lightgbm", "LGBMModel"): (LightGBMAdapter, None),
     ("lightgbm", "Booster"): (LightGBMAdapter, None),
     ("catboost", "CatBoost"): (_catboost, None),
+    ("statsmodels", "ResultsWrapper"): (statsmodels_adapter, "params"),
+    ("statsmodels", "Results"): (statsmodels_adapter, "params"),
+    ("interpret", "EBMModel"): (EBMAdapter, "term_scores_"),
+    ("ngboost", "NGBoost"): (ngboost.NGBoostAdapter, "base_models"),
+    ("whyfast", "NGBoostParameter"): (ngboost.ParameterAdapter, None),
+    ("sksurv", "SurvivalTree"): (survival.SurvivalForestAdapter, "tree_"),
+    ("sksurv", "_BaseSurvivalForest"): (survival.SurvivalForestAdapter, "estimators_"),
+    ("sksurv", "GradientBoostingSurvivalAnalysis"): (survival.BoostingAdapter, "estimators_"),
+    ("sksurv", "ComponentwiseGradientBoostingSurvivalAnalysis"): (
+        survival.ComponentwiseAdapter,
+        "estimators_",
+    ),
+    ("sksurv", "CoxPHSurvivalAnalysis"): (survival.CoxAdapter, "coef_"),
 }

@@ -12,7 +12,7 @@ from whyfast._models.adapter import (
     Output,
     Predictor,
     UnknownLinkAdapter,
-    fallback_reason,
+    as_unreadable,
 )
 from whyfast._models.callback import Callback, make_callback
 from whyfast._models.offset_predictors import OffsetPredictor
@@ -43,7 +43,7 @@ class OutputRequest:
         except Exception as error:
             if isinstance(error, FATAL_ERRORS) or isinstance(adapter, SavedModel):
                 raise
-            adapter = UnknownLinkAdapter(adapter.model, fallback_reason(adapter.model, error))
+            adapter = UnknownLinkAdapter(adapter.model, as_unreadable(adapter.model, error))
         return adapter, choose_output(adapter, requested, self.additive)
 
     def callback(self, adapter: ModelAdapter, output: Output) -> Callback:

@@ -20,10 +20,11 @@ from whyfast._base.torch import (
     to_probabilities,
 )
 from whyfast._base.typing import Data, Floats
-from whyfast._models.adapter import FunctionAdapter, Output, Predictor
+from whyfast._models.adapter import FunctionAdapter, NativeModel, Output, Predictor
+from whyfast._models.pipeline import StepInput
 from whyfast._tables import Schema
 from whyfast._tables.arrays import DenseBackend
-from whyfast.errors import InputTypeError
+from whyfast.errors import InputTypeError, UnreadableModelError
 
 
 def is_module(model: Any) -> bool:
@@ -39,6 +40,9 @@ def as_function(model: Any, output: Output = "raw") -> Any:
 
 class TorchAdapter(FunctionAdapter):
     infers_output_type = True
+
+    def to_native(self, X: StepInput, output: Output) -> NativeModel:
+        raise UnreadableModelError("A PyTorch module cannot be read.")
 
     def predictor(self, output: Output) -> Predictor:
         """Return a function for the raw output, the probabilities, or class scores for labels."""

@@ -42,6 +42,11 @@ class AnchorOptions:
         self.budget = check_int("budget", budget, _MIN_BUDGET, 10**7)
         self.seed = check_seed(seed)
 
+    @property
+    def typical_rows(self) -> int:
+        """How many rows the model usually predicts for one anchor."""
+        return min(self.budget, 3000)
+
     def test_fields(
         self, path: Sequence[tuple[float, float]], bound: float, draws: int
     ) -> dict[str, Any]:

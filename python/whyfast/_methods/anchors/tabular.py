@@ -78,7 +78,10 @@ def anchors(
     schema, items = table.schema, []
     columns = mark_categorical([table, reference], categorical)
     cuts = bins_by_column(schema, bins, None)
-    with open_job("Anchors", len(table), threads=threads, progress=progress) as job:
+    typical_rows = len(table) * options.typical_rows
+    with open_job(
+        "Anchors", len(table), threads=threads, progress=progress, typical_rows=typical_rows
+    ) as job:
         adapted = adapt(
             model, [table, reference], job, output=matcher.output, label_is_default=target is None
         )

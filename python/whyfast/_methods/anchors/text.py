@@ -58,7 +58,10 @@ def anchors_text(  # noqa: D417
     matcher, size = PredictionMatcher(model, target, within), check_int("batch_size", batch_size)
     inputs = read_texts(texts)
     items, output, scale = [], matcher.output or "raw", "unknown"
-    with open_job("Anchors", len(inputs), threads=threads, progress=progress) as job:
+    typical_rows = len(inputs) * options.typical_rows
+    with open_job(
+        "Anchors", len(inputs), threads=threads, progress=progress, typical_rows=typical_rows
+    ) as job:
         for masker in (TextMasker.from_text(text, tokens, mask=mask) for text in inputs):
             adapted = masker.adapt(model, job, batch_size=size, output=matcher.output)
             names = masker.names

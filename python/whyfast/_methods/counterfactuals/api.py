@@ -117,7 +117,10 @@ def counterfactuals(
     if budget is None:
         n_mutable = sum(spec.may_increase or spec.may_decrease for spec in specs)
         budget = count * (_BUDGET + _BUDGET_PER_FEATURE * n_mutable)
-    with open_job("Counterfactuals", len(table), threads=threads, progress=progress) as job:
+    typical_rows = len(table) * check_int("budget", budget) // 2
+    with open_job(
+        "Counterfactuals", len(table), threads=threads, progress=progress, typical_rows=typical_rows
+    ) as job:
         search = _core.counterfactuals.Search(
             table.schema.columns,
             specs,

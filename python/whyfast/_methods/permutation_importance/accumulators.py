@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from whyfast import _core
+from whyfast._base.slow_path import record_model_call
 from whyfast._base.typing import Floats, Integers
 from whyfast._methods.permutation_importance import error_corrections as se
 from whyfast._methods.permutation_importance.scorers import Metric
@@ -24,6 +25,8 @@ from whyfast._methods.permutation_importance.targets import Targets
 from whyfast._methods.row_sample import RowSample
 from whyfast._methods.uncertainty import skewness_and_kurtosis_of_terms, standard_error_factors
 from whyfast.errors import InputError
+
+SCORER_REASON = "A scorer calls the model itself. A metric that is given by name does not."
 
 RowOrders: TypeAlias = NDArray[np.uint32]
 
@@ -228,6 +231,7 @@ class PythonMetricAccumulator:
         weights, inputs = self._sample.weights, block[rows]
         if self.metric.scale is None:
             self._job.count_model_rows(len(inputs))
+            record_model_call(SCORER_REASON, len(inputs))
             inputs = self._build(inputs.copy())
         score = self.metric.kernel(inputs, rows, None if weights is None else weights[rows].copy())
         if isinstance(score, Mapping):

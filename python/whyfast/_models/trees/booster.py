@@ -18,6 +18,7 @@ from whyfast._models.adapter import (
     Predictor,
     margin_scale,
 )
+from whyfast._models.combination import weighted_sum
 from whyfast._models.offset_predictors import OffsetPredictor, adding_offset
 from whyfast._models.pipeline import StepInput
 from whyfast._models.trees.ensemble import NativeTrees
@@ -56,6 +57,11 @@ class BoosterAdapter(ModelAdapter, ABC):
     """A booster, either bare or in a scikit-learn-style wrapper."""
 
     is_additive = True
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether it boosts coefficients rather than trees."""
+        return False
 
     @property
     @abstractmethod
@@ -156,15 +162,18 @@ class BoosterAdapter(ModelAdapter, ABC):
     def output_links(self) -> OutputLinks:
         return OutputLinks.of(self.objective.link, classifies=self.is_classifier())
 
+    def import_margins(self, X: StepInput) -> NativeModel:
+        """Import the model, with one margin for each of the library's."""
+        return self.import_trees(X)
+
     def to_native(self, X: StepInput, output: Output) -> NativeModel:
-        """Import the trees. A two-class softmax is the sigmoid of the margins' difference."""
-        trees = self.import_trees(X)
+        """Import the margins. A two-class softmax is the sigmoid of their difference."""
+        margins = self.import_margins(X)
         if output != "probability" or not self._is_two_class_softmax:
-            return trees
-        signs = np.array([[-1.0], [1.0]])
-        difference = _core.importers.weighted_sum([(trees.ensemble, signs)], [0.0])
+            return margins
+        difference = weighted_sum([(margins, np.array([[-1.0], [1.0]]))])
         links = OutputLinks.of(_core.link.Link.logistic(1.0), classifies=True)
-        return replace(trees, ensemble=difference, margins=1, output_links=links)
+        return replace(difference, output_links=links)
 
     @property
     def _is_two_class_softmax(self) -> bool:

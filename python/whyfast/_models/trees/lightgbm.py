@@ -92,6 +92,8 @@ class LightGBMAdapter(BoosterAdapter):
         if str(settings.get("pred_early_stop")).lower() in ("true", "+"):
             raise UnreadableModelError("With pred_early_stop, a row may skip some of the trees.")
         parsed = ParsedBooster.of(_core.importers.read_lightgbm(self._dump(), X.graph.job))
+        # A wrapper converts objects to float64, before its booster would make them float32.
+        X = X if self.is_bare or X.form == "frame" else X.to_numeric()
         return _import_trees(parsed, X, self.output_links(), self._booster.pandas_categorical)
 
     def _dump(self) -> bytes:
@@ -170,7 +172,7 @@ def _import_trees(
             f"The model was fitted on {len(stored)} columns of type category, but the table has "
             f"{len(declared)}. Give each column the type that it had in training."
         )
-    if X.form != "frame" and X.dtype != np.float64:
+    if X.form != "frame" and X.array_type != np.float64:
         X = cast_to(X, np.float32)
     X = X.recode({i: _level_encoder(levels) for i, levels in zip(declared, stored, strict=False)})
     return fold_into_trees(X, parsed.ensemble, links)

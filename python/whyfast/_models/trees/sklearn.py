@@ -38,7 +38,7 @@ _FIELDS = (
     "missing_go_to_left",
     "weighted_n_node_samples",
 )
-_HISTOGRAM_FIELDS = ("left", "right", "feature_idx", "num_threshold", "missing_go_to_left", "count")
+HISTOGRAM_FIELDS = ("left", "right", "feature_idx", "num_threshold", "missing_go_to_left", "count")
 _HASHED_SPLIT = 2
 _MAX_HASHES = 2**22
 
@@ -55,38 +55,44 @@ class NodeArrays(NamedTuple):
         """The nodes as bytes, which the core reads in place."""
         return self.nodes.view(np.uint8)
 
+    def scaled(self, factor: float) -> "NodeArrays":
+        return self._replace(values=factor * self.values)
+
 
 def is_plain_tree(model: Any) -> bool:
     return type(model).__module__ == "sklearn.tree._classes"
 
 
-class _SklearnTreesAdapter(ModelAdapter):
+def read_trees(
+    X: StepInput,
+    trees: list[NodeArrays],
+    intercepts: Any,
+    weight: float,
+    value_indices: Sequence[int] = (0,),
+) -> "_core.importers.Ensemble":
+    """Import trees over the columns of `X`. Each adds `weight` times some of its leaf's values."""
+    record: Any = trees[0].nodes.dtype
+    is_float32 = "left_child" in record.fields
+    layout = [record.fields[name] for name in (_FIELDS if is_float32 else HISTOGRAM_FIELDS)]
+    fields = [(offset, dtype.itemsize, dtype.kind == "f") for dtype, offset in layout]
+    return _core.importers.read_arrays(
+        trees,
+        (record.itemsize, fields, is_float32),
+        features=len(X.columns),
+        intercepts=np.ravel(intercepts).tolist(),
+        value_indices=value_indices,
+        weight=weight,
+        job=X.graph.job,
+    )
+
+
+class SklearnTreesAdapter(ModelAdapter):
+    """A model made of scikit-learn's trees."""
+
     def column_specs(self) -> list[ColumnSpec] | None:
         numbers = [NUMBER] * int(self.model.n_features_in_)
         specs = infer_input_specs(getattr(self.model, "_preprocessor", None), numbers) or numbers
         return [spec if spec.kind == "category" else NUMBER for spec in specs]
-
-    def _import_ensemble(
-        self,
-        X: StepInput,
-        trees: list[NodeArrays],
-        intercepts: Any,
-        weight: float,
-        value_indices: Sequence[int] = (0,),
-    ) -> "_core.importers.Ensemble":
-        record: Any = trees[0].nodes.dtype
-        is_float32 = "left_child" in record.fields
-        layout = [record.fields[name] for name in (_FIELDS if is_float32 else _HISTOGRAM_FIELDS)]
-        fields = [(offset, dtype.itemsize, dtype.kind == "f") for dtype, offset in layout]
-        return _core.importers.read_arrays(
-            trees,
-            (record.itemsize, fields, is_float32),
-            features=self.model.n_features_in_,
-            intercepts=np.ravel(intercepts).tolist(),
-            value_indices=value_indices,
-            weight=weight,
-            job=X.graph.job,
-        )
 
     def _apply_encoder(self, X: StepInput) -> StepInput:
         """Apply the model's internal category encoder, which moves categories to the front."""
@@ -110,7 +116,7 @@ class _SklearnTreesAdapter(ModelAdapter):
         return X
 
 
-class ForestAdapter(_SklearnTreesAdapter):
+class ForestAdapter(SklearnTreesAdapter):
     def on_one_thread(self) -> AbstractContextManager[Any]:
         """Avoid starting joblib's workers."""
         from joblib import parallel_config
@@ -151,7 +157,7 @@ class ForestAdapter(_SklearnTreesAdapter):
         X = self._validate_input(X)
         subsets = getattr(model, "estimators_features_", [None] * len(members))
         trees = [
-            _node_arrays(m.tree_, features=used) for m, used in zip(members, subsets, strict=True)
+            node_arrays(m.tree_, features=used) for m, used in zip(members, subsets, strict=True)
         ]
         counts = members[0].tree_.n_classes
         if any((member.tree_.n_classes != counts).any() for member in members):
@@ -161,14 +167,14 @@ class ForestAdapter(_SklearnTreesAdapter):
             for target, count in enumerate(counts.tolist())
             for label in range(count == 2, count)
         ]
-        ensemble = self._import_ensemble(X, trees, np.zeros(len(kept)), 1 / len(trees), kept)
+        ensemble = read_trees(X, trees, np.zeros(len(kept)), 1 / len(trees), kept)
         links = OutputLinks.of(_core.link.Link.identity(), classifies=self.is_classifier())
         return fold_into_trees(
             X, ensemble, replace(links, threshold=0.5) if self.is_classifier() else links
         )
 
 
-class _BoostingAdapter(_SklearnTreesAdapter):
+class _BoostingAdapter(SklearnTreesAdapter):
     is_additive = True
 
     @property
@@ -201,12 +207,12 @@ class GradientBoostingAdapter(_BoostingAdapter):
             if not is_dummy or model.init_.strategy == "stratified":
                 raise UnreadableModelError("The boosting starts from a model, not from a constant.")
             start = model._raw_predict_init(np.zeros((1, model.n_features_in_), np.float32))
-        trees = [
-            _node_arrays(tree.tree_, margin)
-            for (_, margin), tree in np.ndenumerate(model.estimators_)
-        ]
-        ensemble = self._import_ensemble(X, trees, start, model.learning_rate)
+        ensemble = read_trees(X, self._trees(), start, model.learning_rate)
         return fold_into_trees(X, ensemble, self._output_links())
+
+    def _trees(self) -> list[NodeArrays]:
+        stages = np.ndenumerate(self.model.estimators_)
+        return [node_arrays(tree.tree_, margin) for (_, margin), tree in stages]
 
 
 class HistGradientBoostingAdapter(_BoostingAdapter):
@@ -224,11 +230,11 @@ class HistGradientBoostingAdapter(_BoostingAdapter):
                     chosen = np.flatnonzero(nodes["is_categorical"]).astype(np.uint32)
                     sets = (chosen, tree.raw_left_cat_bitsets[nodes["bitset_idx"][chosen]].ravel())
                 trees.append(NodeArrays(nodes, nodes["value"].copy(), margin, sets=sets))
-        ensemble = self._import_ensemble(X, trees, self.model._baseline_prediction, 1.0)
+        ensemble = read_trees(X, trees, self.model._baseline_prediction, 1.0)
         return fold_into_trees(X, ensemble, self._output_links())
 
 
-class IsolationForestAdapter(_SklearnTreesAdapter):
+class IsolationForestAdapter(SklearnTreesAdapter):
     """It is additive in the mean path length, which is short for an outlier."""
 
     additive_output = "path_length"
@@ -241,7 +247,7 @@ class IsolationForestAdapter(_SklearnTreesAdapter):
         model, X = self.model, self._apply_encoder(X)
         is_subset = model._max_features != model.n_features_in_
         trees = [
-            _node_arrays(member.tree_, features=subset if is_subset else None)._replace(
+            node_arrays(member.tree_, features=subset if is_subset else None)._replace(
                 values=depth + rest - 1
             )
             for member, subset, depth, rest in zip(
@@ -255,7 +261,7 @@ class IsolationForestAdapter(_SklearnTreesAdapter):
         link = _core.link.Link
         score = link.isolation(self._expected_path_length(), model.offset_)
         links = OutputLinks({"path_length": link.identity(), "raw": score})
-        return fold_into_trees(X, self._import_ensemble(X, trees, [0.0], 1 / len(trees)), links)
+        return fold_into_trees(X, read_trees(X, trees, [0.0], 1 / len(trees)), links)
 
     def _expected_path_length(self) -> float:
         from sklearn.ensemble._iforest import _average_path_length
@@ -266,7 +272,8 @@ class IsolationForestAdapter(_SklearnTreesAdapter):
         return -np.log2(-self.model.score_samples(data)) * self._expected_path_length()
 
 
-def _node_arrays(tree: Any, first_output: int = 0, features: Any = None) -> NodeArrays:
+def node_arrays(tree: Any, first_output: int = 0, features: Any = None) -> NodeArrays:
+    """Take a `Tree`'s arrays. `features` are the ensemble's columns that it was fitted on."""
     state = tree.__getstate__()
     nodes, sets = state["nodes"], None
     if "split_kind" in nodes.dtype.names and (levels := int(tree._n_categories.max())) > 0:

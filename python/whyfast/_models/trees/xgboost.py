@@ -14,13 +14,14 @@ import numpy as np
 
 from whyfast import _core
 from whyfast._base.typing import Data, Floats
-from whyfast._models.adapter import Output, OutputLinks
+from whyfast._models.adapter import NativeModel, Output, OutputLinks
 from whyfast._models.column_spec import NUMBER, ColumnSpec
 from whyfast._models.offset_predictors import OffsetPredictor, flat_if_single
 from whyfast._models.pipeline import StepInput
 from whyfast._models.trees.booster import BoosterAdapter, Objective, ParsedBooster, has_codes
 from whyfast._models.trees.ensemble import NativeTrees, fold_into_trees
 from whyfast._models.trees.openmp import one_thread
+from whyfast._models.trees.xgboost_linear import LinearBooster
 from whyfast._tables import Column, Schema
 from whyfast._tables.column import is_missing
 from whyfast.errors import InputError, UnreadableModelError
@@ -46,6 +47,10 @@ class XGBoostAdapter(BoosterAdapter):
     def _settings(self) -> dict[str, Any]:
         return dict(json.loads(self._booster.save_config())["learner"])
 
+    @property
+    def is_linear(self) -> bool:
+        return bool(self._settings["gradient_booster"]["name"] == "gblinear")
+
     def read_objective(self) -> Objective:
         name, shape = self._settings["objective"]["name"], self._settings["learner_model_param"]
         targets = int(shape["num_target"])
@@ -68,6 +73,8 @@ class XGBoostAdapter(BoosterAdapter):
 
     def replaced_intercepts(self) -> Floats:
         """A `base_margin` takes the place of `base_score`."""
+        if self.is_linear:
+            return LinearBooster.of(self._booster).base_scores
         return np.array(self._parse(_core.Job(1)).ensemble.intercepts)
 
     def predict_margins(self, data: Data, **options: Any) -> Any:
@@ -127,6 +134,12 @@ class XGBoostAdapter(BoosterAdapter):
             )
         )
         return bytes((ctypes.c_char * length.value).from_address(start.value or 0))
+
+    def import_margins(self, X: StepInput) -> NativeModel:
+        if not self.is_linear:
+            return self.import_trees(X)
+        marker = getattr(self.model, "missing", None)
+        return LinearBooster.of(self._booster).to_native(X, self.output_links(), marker)
 
     def import_trees(self, X: StepInput) -> NativeTrees:
         parsed = self._parse(X.graph.job)

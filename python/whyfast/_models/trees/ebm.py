@@ -1,0 +1,160 @@
+"""Import interpret's explainable boosting machines, with each term's table as one balanced tree.
+
+A cell's cover is the product of its bins' training frequencies. So without a background, the values
+are those of independent features, and a main effect's value is its score in `explain_local`.
+"""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from whyfast import _core
+from whyfast._base.typing import Data, Floats, Integers
+from whyfast._models.adapter import ModelAdapter, Output, Predictor, margin_scale
+from whyfast._models.column_spec import NUMBER, UNKNOWN, ColumnSpec
+from whyfast._models.pipeline import StepInput
+from whyfast._models.trees.ensemble import NativeTrees, fold_into_trees
+from whyfast._models.trees.sklearn import HISTOGRAM_FIELDS, NodeArrays, read_trees
+from whyfast._tables.column import is_missing
+
+_NODE = np.dtype(list(zip(HISTOGRAM_FIELDS, ["i8", "i8", "i8", "f8", "i8", "f8"], strict=True)))
+_EMPTY_BIN_SHARE = 1e-12
+
+
+class EBMAdapter(ModelAdapter):
+    """A sum of terms of one or more features. Along each, bin 0 is missing and the last unknown."""
+
+    is_additive = True
+    package = "interpret"
+
+    @property
+    def has_link(self) -> bool:
+        return not self.is_classifier() and self.model.link_ != "identity"
+
+    def names(self) -> list[str] | None:
+        """Return the names, or None if interpret generated them."""
+        names = list(self.model.feature_names_in_)
+        return None if all(name == f"feature_{i:04}" for i, name in enumerate(names)) else names
+
+    def column_specs(self) -> list[ColumnSpec] | None:
+        """Levels are stored as text, so the type that they had is unknown."""
+        return [
+            NUMBER if kind == "continuous" else UNKNOWN for kind in self.model.feature_types_in_
+        ]
+
+    def raw_scale(self) -> str:
+        return margin_scale(self._link())
+
+    def predictor(self, output: Output) -> Predictor | None:
+        if output == "raw" and self.has_link:
+            return self._predict_margins
+        return super().predictor(output)
+
+    def n_offsets(self) -> int:
+        return int(np.size(self.model.intercept_))
+
+    def to_native(self, X: StepInput, output: Output) -> NativeTrees:
+        model, intercepts = self.model, np.atleast_1d(self.model.intercept_)
+        X.require_width(len(model.bins_))
+        for i, bins in enumerate(model.bins_):
+            if model.feature_types_in_[i] != "continuous":
+                levels = bins[0] if bins else {}
+                X = X.recode({i: _bin_encoder(levels)}, _numbers_among(levels))
+        terms = zip(model.term_features_, model.term_scores_, model.bin_weights_, strict=True)
+        trees = [self._term_tree(*term) for term in terms]
+        ensemble = read_trees(X, trees, intercepts, 1.0, range(len(intercepts)))
+        return fold_into_trees(X, ensemble, self.output_links_with(self._link()))
+
+    def _predict_margins(self, data: Data, init_score: Any = None) -> Any:
+        return self.model._predict_score(data, init_score)
+
+    def _link(self) -> "_core.link.Link | None":
+        links = _core.link.Link
+        return {
+            "identity": links.identity(),
+            "log": links.exponential(1.0),
+            "logit": links.logistic(1.0),
+            "mlogit": links.softmax(),
+        }.get(self.model.link_)
+
+    def _term_tree(self, features: tuple[int, ...], scores: Floats, weights: Floats) -> NodeArrays:
+        """Order each axis by value, with missing last, and merge neighbours of equal scores."""
+        scores, thresholds, shares = scores.reshape(*weights.shape, -1), [], []
+        for axis, feature in enumerate(features):
+            order, bounds = self._ordered_bins(feature, len(features), weights.shape[axis])
+            slices = np.moveaxis(scores, axis, 0)[order].reshape(len(order), -1)
+            changes = (slices[1:] != slices[:-1]).any(axis=1)
+            firsts = np.flatnonzero([True, *changes])
+            counts = np.moveaxis(weights, axis, 0).reshape(weights.shape[axis], -1).sum(axis=1)
+            # Private training adds noise to the counts, which can make them negative.
+            counts = np.add.reduceat(counts[order].clip(0), firsts)
+            scores = scores.take(order[firsts], axis)
+            thresholds.append(bounds[changes])
+            shares.append(counts / (counts.sum() or 1) + _EMPTY_BIN_SHARE)
+        return _table_tree(features, thresholds, scores, reduce(np.multiply.outer, shares))
+
+    def _ordered_bins(self, feature: int, degree: int, count: int) -> tuple[Integers, Floats]:
+        """Return the bins in the order of their values, and the greatest value of each."""
+        levels = self.model.bins_[feature]
+        bins = levels[min(degree, len(levels)) - 1]
+        if not isinstance(bins, dict):
+            return np.r_[1 : count - 1, 0], np.append(np.nextafter(bins, -np.inf), np.inf)
+        # A column is encoded once, with the bins of its main effect.
+        order = np.zeros(max(levels[0].values(), default=0) + 2, np.intp)
+        order[[*levels[0].values(), -1]] = [*(bins.get(k, count - 1) for k in levels[0]), count - 1]
+        return order, np.arange(len(order) - 1) + 0.5
+
+
+def _table_tree(
+    features: tuple[int, ...], thresholds: list[Floats], values: Floats, covers: Floats
+) -> NodeArrays:
+    """Build a tree that halves the first axis of a table down to one bin, then the next axis.
+
+    A node is a range of the table's cells in C order. The nodes are built level by level.
+    """
+    shape = np.array(covers.shape)
+    strides = covers.size // shape.cumprod()
+    every_threshold, starts = np.concatenate(thresholds), np.cumsum([0, *map(len, thresholds)])
+    nodes = np.zeros(2 * covers.size - 1, _NODE)
+    cells = np.zeros(len(nodes), np.intp)
+    index, low, size, used = np.array([0]), np.array([0]), np.array([covers.size]), 1
+    while len(index):
+        cells[index] = low
+        index, low, size = index[size > 1], low[size > 1], size[size > 1]
+        axis = (strides < size[:, None]).argmax(axis=1)
+        half = size // strides[axis] // 2 * strides[axis]
+        first_right_bin = (low + half) // strides[axis] % shape[axis]
+        children = used + np.arange(2 * len(index))
+        nodes["left"][index], nodes["right"][index] = np.split(children, 2)
+        nodes["feature_idx"][index] = np.array(features)[axis]
+        nodes["num_threshold"][index] = every_threshold[starts[axis] + first_right_bin - 1]
+        index, used = children, used + len(children)
+        low, size = np.concatenate([low, low + half]), np.concatenate([half, size - half])
+    nodes["count"] = covers.ravel()[cells]
+    return NodeArrays(nodes, values.reshape(covers.size, -1)[cells].ravel())
+
+
+def _bin_encoder(bins: dict[str, int]) -> Callable[[Any], float]:
+    """Map a level to its bin. interpret compares levels as text, and writes 1.0 and True as 1."""
+    unknown = max(bins.values(), default=0) + 1
+
+    def encode(label: Any) -> float:
+        if is_missing(label):
+            return 0
+        if isinstance(label, float | bool | np.floating | np.bool_):
+            label = repr(float(label) + 0.0).removesuffix(".0")
+        return bins.get(str(label), unknown)
+
+    return encode
+
+
+def _numbers_among(levels: dict[str, int]) -> list[float]:
+    numbers = []
+    for level in levels:
+        with suppress(ValueError):
+            numbers.append(float(level))
+    return [number for number in numbers if math.isfinite(number)]

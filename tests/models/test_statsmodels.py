@@ -1,0 +1,80 @@
+"""statsmodels' linear models and GLMs, against enumeration with their own `predict`."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+
+import whyfast as wf
+from tests.trees.cases import assert_enumerates, assert_predicts, classes, numbers
+
+pytestmark = pytest.mark.filterwarnings("error::whyfast.SlowPathWarning")
+
+_X, Y = numbers()
+X = sm.add_constant(pd.DataFrame(_X[:, :3], columns=["a", "b", "c"]))
+NOISY = Y + np.random.default_rng(1).logistic(size=len(Y))
+COUNTS = np.random.default_rng(2).negative_binomial(3, 3 / (3 + np.exp(Y / 4)))
+TWO, GROUPS = classes(NOISY, 2), np.arange(len(Y)) % 10
+families, links = sm.families, sm.families.links
+
+MODELS = {
+    "ols": (lambda: sm.OLS(Y, X).fit(), "identity"),
+    "elastic net": (lambda: sm.OLS(Y, X).fit_regularized(alpha=0.1), "identity"),
+    "quantile": (lambda: sm.QuantReg(Y, X).fit(), "identity"),
+    "robust": (lambda: sm.RLM(Y, X).fit(), "identity"),
+    "mixed": (lambda: sm.MixedLM(Y + GROUPS, X, GROUPS).fit(), "identity"),
+    "poisson glm": (lambda: sm.GLM(COUNTS, X, families.Poisson()).fit(), "log"),
+    "gee": (lambda: sm.GEE(COUNTS, X, GROUPS, family=families.Poisson()).fit(), "log"),
+    "poisson": (lambda: sm.Poisson(COUNTS, X).fit(disp=0), "log"),
+    "negative binomial": (lambda: sm.NegativeBinomial(COUNTS, X).fit(disp=0), "log"),
+    "binomial": (lambda: sm.GLM(TWO, X, families.Binomial()).fit(), "log-odds"),
+    "fractions": (lambda: sm.GLM(classes(NOISY, 5) / 4, X, families.Binomial()).fit(), "log-odds"),
+    "logit": (lambda: sm.Logit(TWO, X).fit(disp=0), "log-odds"),
+    "multinomial": (lambda: sm.MNLogit(classes(NOISY, 3), X).fit(disp=0), "softmax margin"),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_linear_predictor_and_its_link_are_read(name):
+    fit, scale = MODELS[name]
+    model = fit()
+    margin = model.predict if scale == "identity" else partial(model.predict, which="linear")
+    assert assert_enumerates(model, X[:3], X[5:11], margin, "linear", 1e-10).scale == scale
+    assert_predicts(model.predict, X, np.asarray(model.predict(X)), "linear", 1e-10)
+    assert_predicts(model, X.to_numpy(), np.asarray(model.predict(X)), "linear", 1e-10)
+
+
+def test_columns_are_matched_by_name_although_statsmodels_does_not():
+    model = sm.OLS(Y, X).fit()
+    assert_allclose(wf.shapley(model, X.iloc[:, ::-1], background=X).predictions, model.predict(X))
+    with pytest.raises(wf.InputError, match="const"):
+        wf.shapley(model, X[["a", "b", "c"]], background=X[["a", "b", "c"]])
+
+
+def test_a_link_without_a_native_form_is_called_and_its_margin_is_read():
+    for model in (
+        sm.Probit(TWO, X).fit(disp=0),
+        sm.GLM(TWO, X, families.Binomial(links.CLogLog())).fit(),
+    ):
+        assert_enumerates(model, X[:3], X[5:11], partial(model.predict, which="linear"), "linear")
+        assert_enumerates(model, X[:3], X[5:11], method="exact", output="probability")
+        rows = X[model.predict(X) < 0.5][:2]
+        found = wf.counterfactuals(model, rows, background=X, count=1)
+        assert (model.predict(found.rows) > 0.5).all()
+
+
+def test_an_exposure_is_an_offset():
+    offset = np.log(GROUPS + 1.0)
+    model = sm.GLM(COUNTS, X, families.Poisson(), offset=offset).fit()
+    result = wf.shapley(model, X, background=X[:9], offset=offset)
+    assert result.method == "linear"
+    assert_allclose(np.exp(result.predictions), model.fittedvalues)
+
+
+def test_results_without_their_data_are_read():
+    model = sm.Logit(TWO, X).fit(disp=0)
+    model.remove_data()
+    assert_predicts(model, X, np.asarray(model.predict(X)), "linear")
