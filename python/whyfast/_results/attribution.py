@@ -1,5 +1,6 @@
 """Feature attributions, such as SHAP values, and SHAP interaction values."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -52,16 +53,38 @@ class Attribution(Sliceable):
             **self.labels(),
         )
 
-    def reasons(self, k: int = 4, *, direction: Literal["any", "up", "down"] = "any") -> Reasons:
+    def reasons(
+        self,
+        k: int = 4,
+        *,
+        direction: Literal["any", "up", "down"] = "any",
+        names: Mapping[str, str] | None = None,
+        codes: Mapping[str, Any] | None = None,
+        exclude: Iterable[str] = (),
+    ) -> Reasons:
         """Return reason codes: each row's `k` strongest features, with their values.
 
         Args:
             k: The maximum number of reasons for a row. Features that contribute 0 are left out.
             direction: "up" or "down" keeps only features that raise, or lower, the output.
+            names: A display name for some features. Those that share one are a single reason,
+                with the sum of their contributions.
+            codes: A reason code for some features, which `to_list` and `to_frame` add.
+            exclude: Features that are never given as reasons. The next ones take their places.
         """
-        full = self.single_output()
+        values, errors = self.values, self.standard_errors
+        if self.axes != AXES[:2]:
+            full = self.single_output()
+            values, errors = full.values[..., 0], full.standard_errors[..., 0]
         return Reasons.of(
-            full.values[..., 0], full.standard_errors[..., 0], full, count=k, direction=direction
+            values,
+            errors,
+            self,
+            count=k,
+            direction=direction,
+            names=names,
+            codes=codes,
+            exclude=exclude,
         )
 
     def single_output(self) -> "Attribution":

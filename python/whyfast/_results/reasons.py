@@ -1,25 +1,29 @@
 """Each row's strongest features, as reason codes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from math import isfinite
 from typing import Any, NamedTuple, overload
 
 import numpy as np
 
+from whyfast import _core
 from whyfast._base.typing import Booleans, Floats, Frame, Integers
 from whyfast._base.validation import check_choice, check_int
+from whyfast._results.plain import to_plain
 from whyfast._results.result import Result, format_count, format_error, format_table
 from whyfast._results.sliceable import Sliceable
+from whyfast._results.wording import make_wording
 from whyfast._tables import Feature, Table
 
-_Z_95 = 1.96
+_SIGNS = {"any": 0, "up": 1, "down": -1}
 
 
 class Reason(NamedTuple):
     """One feature's contribution to one row's output.
 
     Attributes:
-        feature: The feature's name.
+        feature: The feature's name, or its display name if it was given one.
         value: The row's own value of it; None if missing, and a dict for a group of columns.
         contribution: Its attribution.
         standard_error: The attribution's sampling error; 0 if it is exact, and NaN if unknown.
@@ -43,7 +47,8 @@ class Reasons(Result):
         standard_errors: Its sampling error, (n, k).
         tied: Whether its rank is in doubt, (n, k).
         table: The explained rows.
-        features: All features.
+        features: The features that can be reasons, under their display names.
+        codes: The reason code of each of those, if any were given.
     """
 
     positions: Integers
@@ -52,30 +57,41 @@ class Reasons(Result):
     tied: Booleans
     table: Table
     features: tuple[Feature, ...]
+    codes: tuple[Any, ...] | None = None
 
     @classmethod
     def of(
-        cls, values: Floats, errors: Floats, source: Sliceable, *, count: int, direction: str
+        cls,
+        values: Floats,
+        errors: Floats,
+        source: Sliceable,
+        *,
+        count: int,
+        direction: str,
+        names: Mapping[str, str] | None = None,
+        codes: Mapping[str, Any] | None = None,
+        exclude: Iterable[str] = (),
     ) -> "Reasons":
-        """Rank the (n, p) values of a result."""
-        check_choice("direction", direction, ("any", "up", "down"))
-        count = min(check_int("k", count), values.shape[1])
-        strengths = {"any": np.abs, "up": np.positive, "down": np.negative}[direction](values)
-        # One more than is shown, since the last reason may tie with the first that is left out.
-        order = np.argsort(-strengths, axis=1, kind="stable")[:, : count + 1]
-        strengths, values, errors = (
-            np.take_along_axis(a, order, 1) for a in (strengths, values, errors)
+        """Rank the (n, p) values of a result. See `Attribution.reasons`."""
+        check_choice("direction", direction, _SIGNS)
+        features, feature_codes = source.features, None
+        if names or codes or exclude:
+            wording = make_wording(features, names, codes, exclude)
+            features, feature_codes = wording.features, wording.codes
+            # The errors' correlation is unknown, and their sum bounds the error of a sum.
+            values, errors = wording.totals(values), wording.totals(errors)
+        count = min(check_int("k", count), len(features))
+        positions, contributions, errors, tied = _core.reasons.rank(
+            np.ascontiguousarray(values, float), np.asarray(errors, float), count, _SIGNS[direction]
         )
-        # An unknown error separates nothing.
-        close = ~(-np.diff(strengths) > _Z_95 * np.hypot(errors[:, :-1], errors[:, 1:]))
-        tied = np.pad(close, [(0, 0), (0, 1)]) | np.pad(close, [(0, 0), (1, 0)])
         return cls(
-            positions=np.where(strengths > 0, order, -1)[:, :count],
-            contributions=values[:, :count],
-            standard_errors=errors[:, :count],
-            tied=tied[:, :count],
+            positions=positions,
+            contributions=contributions,
+            standard_errors=errors,
+            tied=tied,
             table=source.table,
-            features=source.features,
+            features=features,
+            codes=feature_codes,
             **source.labels(),
         )
 
@@ -95,17 +111,59 @@ class Reasons(Result):
             names = ("positions", "contributions", "standard_errors", "tied")
             arrays = {name: getattr(self, name)[row] for name in names}
             return replace(self, table=self.table.take(row), **arrays)
-        numbers, columns = self.table.matrix([row])[0], self.table.schema.columns
-        reasons = []
-        for rank in np.flatnonzero(self.positions[row] >= 0):
-            name, members = self.features[self.positions[row, rank]]
-            labels = {columns[j].name: columns[j].label(numbers[j]) for j in members}
-            statistics = (
-                a[row, rank].item() for a in (self.contributions, self.standard_errors, self.tied)
+        row = range(len(self))[row]
+        cells = self.table.matrix(slice(row, row + 1))[0].tolist()
+        arrays = self.positions, self.contributions, self.standard_errors, self.tied
+        return [
+            Reason(self.features[position].name, self._value(position, cells), *statistics)
+            for position, *statistics in zip(
+                *(array[row].tolist() for array in arrays), strict=True
             )
-            value = labels if len(labels) > 1 else labels.popitem()[1]
-            reasons.append(Reason(name, value, *statistics))
-        return reasons
+            if position >= 0
+        ]
+
+    def to_list(self) -> list[list[dict[str, Any]]]:
+        """Return a list for each row, ready for `json.dumps`, with a dict for each of its reasons.
+
+        The keys are the fields of `Reason`, and "code" if there are codes. A missing value and an
+        unknown error are None.
+        """
+        features, codes, rows = self.features, self.codes, []
+        for cells, positions, contributions, errors, ties in zip(
+            (row for _, chunk in self.table.chunks() for row in chunk.tolist()),
+            self.positions.tolist(),
+            self.contributions.tolist(),
+            self.standard_errors.tolist(),
+            self.tied.tolist(),
+            strict=True,
+        ):
+            reasons = []
+            for rank, position in enumerate(positions):
+                if position < 0:
+                    break
+                reason = {
+                    "feature": features[position].name,
+                    "value": to_plain(self._value(position, cells)),
+                    "contribution": contributions[rank],
+                    "standard_error": errors[rank] if isfinite(errors[rank]) else None,
+                    "tied": ties[rank],
+                }
+                if codes is not None:
+                    reason["code"] = to_plain(codes[position])
+                reasons.append(reason)
+            rows.append(reasons)
+        return rows
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the labels, such as `scale`, and `to_list()` under "reasons"."""
+        return {**to_plain(self.labels()), "reasons": self.to_list()}
+
+    def _value(self, position: int, cells: list[float]) -> Any:
+        """Decode a feature's value from a row's cells."""
+        columns, members = self.table.schema.columns, self.features[position].columns
+        if len(members) == 1:
+            return columns[members[0]].label(cells[members[0]])
+        return {columns[j].name: columns[j].label(cells[j]) for j in members}
 
     def texts(self) -> Any:
         """Return each reason's feature value as text, (n, k); None where there is no reason."""
@@ -119,11 +177,17 @@ class Reasons(Result):
         """Return a table with a row for each reason, its row's label and its value as text."""
         rows, ranks = chosen = np.nonzero(self.positions >= 0)
         names = np.array([feature.name for feature in self.features], object)
+        codes = (
+            {}
+            if self.codes is None
+            else {"code": np.array(self.codes, object)[self.positions[chosen]]}
+        )
         return self.table.frame(
             {
                 "row": rows if self.table.index is None else self.table.index[rows].to_numpy(),
                 "rank": ranks + 1,
                 "feature": names[self.positions[chosen]],
+                **codes,
                 "value": self.texts()[chosen],
                 "contribution": self.contributions[chosen],
                 "standard_error": self.standard_errors[chosen],

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from whyfast._base.typing import Frame
+from whyfast._results.plain import to_plain
 from whyfast._tables import Table
 from whyfast.errors import InputError, MissingExtraError
 
@@ -39,14 +40,16 @@ class Result(ABC):
 
     def __post_init__(self) -> None:
         """Make the arrays read-only, and copy rows that are still in the user's memory."""
+        state = vars(self)
         if self.output in _OUTPUTS_THAT_ARE_SCALES:
-            vars(self)["scale"] = self.output
-        for name, value in vars(self).items():
-            if isinstance(value, np.ndarray) and value.flags.writeable:
-                vars(self)[name] = view = value.view()
-                view.flags.writeable = False
-            elif isinstance(value, Table):
-                vars(self)[name] = value.owned()
+            state["scale"] = self.output
+        for name, value in state.items():
+            if isinstance(value, np.ndarray):
+                if value.flags.writeable:
+                    state[name] = view = value.view()
+                    view.setflags(False)
+            elif type(value) is Table:
+                state[name] = value.owned()
 
     @property
     def target(self) -> Any:
@@ -75,7 +78,20 @@ class Result(ABC):
 
     def labels(self) -> dict[str, Any]:
         """Return the metadata fields, for a result that is derived from this one."""
-        return {field.name: getattr(self, field.name) for field in fields(Result)}
+        return {name: getattr(self, name) for name in _LABELS}
+
+    def to_list(self) -> list[Any]:
+        """Return the rows of `to_frame` as dicts, ready for `json.dumps`: missing is None."""
+        import narwhals as nw
+
+        rows: list[Any] = to_plain(
+            nw.from_native(self.to_frame(), eager_only=True).rows(named=True)
+        )
+        return rows
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the labels, such as `scale`, and `to_list()` under "rows"."""
+        return {**to_plain(self.labels()), "rows": self.to_list()}
 
     def plot(self, **options: Any) -> Any:
         """Draw the result with the matching function of `whyfast.plot`, and return its axes."""
@@ -96,6 +112,9 @@ class Result(ABC):
     @abstractmethod
     def to_frame(self) -> Frame:
         """The result as a table: polars or pyarrow if the rows came as that, otherwise pandas."""
+
+
+_LABELS = tuple(field.name for field in fields(Result))
 
 
 def check_same_scale(results: Mapping[Any, Result]) -> None:

@@ -11,7 +11,7 @@ pub mod combination {
 
     /// A function of one row's sums.
     #[pyclass(name = "Step", module = "whyfast._core.combination", frozen)]
-    struct PyStep(Step);
+    pub struct PyStep(pub Step);
 
     #[pymethods]
     impl PyStep {

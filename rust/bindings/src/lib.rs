@@ -19,8 +19,10 @@ mod mlp;
 mod model;
 mod owen;
 mod prototypes;
+mod reasons;
 mod rule;
 mod shapley;
+mod storage;
 mod surrogate;
 mod tables;
 mod transformed;
@@ -50,8 +52,10 @@ mod _core {
         model::PyModel,
         owen::owen,
         prototypes::prototypes,
+        reasons::reasons,
         rule::rule,
         shapley::shapley,
+        storage::storage,
         surrogate::surrogate,
         tables::tables,
         transformed::transformed,

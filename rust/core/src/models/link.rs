@@ -1,5 +1,7 @@
 //! Link functions: from a model's additive margins to the outputs that the user asks for.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Result, require};
 
 /// Scores closer than this are tied, and the first class wins. A forest's votes often tie, and the
@@ -7,7 +9,7 @@ use crate::{Result, require};
 const TIE: f64 = 1e-12;
 
 /// A function of one row's margins.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Link {
     /// The margins themselves.
     Identity,
@@ -56,7 +58,7 @@ impl Link {
 }
 
 /// What a native model reports of its linked margins.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Selection {
     /// These outputs, in this order.
     Outputs(Vec<usize>),
@@ -79,7 +81,7 @@ pub struct Affine {
 }
 
 /// The last step of a native model: a link, then a selection of its results.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Head {
     margins: usize,
     link: Link,

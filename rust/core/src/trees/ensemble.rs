@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use crate::data::matrix::Rows;
 use crate::runtime::job::Job;
@@ -17,7 +18,7 @@ use crate::{Error, Result, require};
 const UNREACHED_COVER: f64 = 1e-6;
 
 /// The values from `low` to `high`, both included.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Interval {
     /// The minimum.
     pub low: f64,
@@ -26,7 +27,7 @@ pub struct Interval {
 }
 
 /// Which non-missing values go left.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Predicate {
     /// Those up to and including a threshold.
     AtMost(f64),
@@ -35,7 +36,7 @@ pub enum Predicate {
 }
 
 /// A split on one feature.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Split {
     /// The index of the feature.
     pub feature: u32,
@@ -61,7 +62,7 @@ impl Split {
 }
 
 /// A node of a tree.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Node {
     /// An internal node.
     Split {
@@ -75,7 +76,7 @@ pub enum Node {
 }
 
 /// A binary tree that adds to a range of the ensemble's outputs.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tree {
     /// The root first, and each child after its parent.
     pub nodes: Vec<Node>,
@@ -191,11 +192,20 @@ impl Predicate {
 }
 
 /// A sum of trees: a row's margins are the intercepts plus the values of the leaves it reaches.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "(usize, Vec<f64>, Vec<Tree>)")]
 pub struct Ensemble {
     features: usize,
     intercepts: Vec<f64>,
     trees: Vec<Tree>,
+}
+
+impl TryFrom<(usize, Vec<f64>, Vec<Tree>)> for Ensemble {
+    type Error = Error;
+
+    fn try_from((features, intercepts, trees): (usize, Vec<f64>, Vec<Tree>)) -> Result<Self> {
+        Self::new(features, intercepts, trees)
+    }
 }
 
 impl Ensemble {

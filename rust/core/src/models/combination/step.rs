@@ -1,12 +1,14 @@
 //! The steps that meta-estimators apply to a row's scores, other than sums and links.
 
+use serde::{Deserialize, Serialize};
+
 use crate::data::matrix::Rows;
 
 /// A function of one row's values.
 ///
 /// *Pairs* of classes are in the order (0, 1), (0, 2), ..., (1, 2), ..., and a pair's score is
 /// positive where its first class wins.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Step {
     /// Linear interpolation of each value through ascending points, constant beyond their ends.
     Interpolation(Vec<(Vec<f64>, Vec<f64>)>),

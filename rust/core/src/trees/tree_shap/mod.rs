@@ -42,7 +42,7 @@ use rayon::prelude::*;
 use self::accumulator::{Columns, ShapAccumulator, UsedFeatures};
 use self::cost_model::{COST_FACTORS, Workload};
 use self::stage::{KernelContext, Stage};
-use self::stage_cache::{MemoryLimits, StageCache};
+use self::stage_cache::{BuiltStage, MemoryLimits, StageCache};
 use super::predict::even_size;
 use crate::data::matrix::{Rows, Source};
 use crate::data::players::Players;
@@ -55,6 +55,9 @@ use crate::{Result, require};
 const MEMORY_LIMITS: MemoryLimits = MemoryLimits { stage: 96 << 20, cached: 256 << 20 };
 /// The minimum work, in cycles, that is worth handing to another thread.
 const MIN_SHARD_CYCLES: f64 = 4e5;
+/// The maximum work that the calling thread does itself: beside several workers, and in place of one.
+const MAX_SERIAL_CYCLES: f64 = 2e6;
+const MAX_UNWATCHED_CYCLES: f64 = 1e8;
 /// Fewer rows than this cannot keep many threads busy, so the trees are sharded as well.
 const SHARDED_ROWS: usize = 1024;
 const MAX_SHARDS: usize = 16;
@@ -78,6 +81,13 @@ struct Block<'a> {
     rows: Source<'a>,
     values: &'a mut [f64],
     predictions: &'a mut [f64],
+}
+
+/// The parts that a stage's trees are divided into, and whether this thread runs them all.
+#[derive(Clone, Copy)]
+struct Shards {
+    count: usize,
+    serial: bool,
 }
 
 impl Explainer {
@@ -131,16 +141,18 @@ impl Explainer {
         };
         let (keys, watch) = (&packed.keys, &Watch::default());
         let context = KernelContext { workload, keys, background, simd, threads, watch };
-        let quick = |cost: f64| {
-            cost * (rows.len() as f64 / workload.rows as f64).max(1.0) < 2.0 * MIN_SHARD_CYCLES
-        };
+        let max_cycles = if threads == 1 { MAX_UNWATCHED_CYCLES } else { MAX_SERIAL_CYCLES };
+        let quick =
+            |cost: f64| cost * (rows.len() as f64 / workload.rows as f64).max(1.0) < max_cycles;
         if let Some(built) = self.cache.only_stage(workload)
             && quick(built.cost)
             && rows.len() <= built.stage.block_rows(&context)
         {
-            // Skipping the thread pool makes one row of 100 small trees 1.5 times as fast.
+            // Skipping the thread pool makes one row of 100 small trees 1.5 times as fast, and
+            // calls from several threads do not queue for its workers.
+            let shards = Shards { count: shard_count(&built, rows.len(), workload), serial: true };
             let block = Block { rows, values, predictions: &mut predictions };
-            self.apply(&built.stage, block, true, 1, used, &context);
+            self.apply(&built.stage, block, true, shards, used, &context);
             job.advance(rows.len() as f64)?;
             return Ok(ModelOutputs { base_values: base_values.clone(), predictions });
         }
@@ -149,10 +161,7 @@ impl Explainer {
             for (index, built) in self.cache.stages(&self.model, used, context).enumerate() {
                 let (max_rows, count) = (built.stage.block_rows(context), rows.len());
                 let size = even_size(count, max_rows, if max_rows >= 64 { 64 } else { 8 }, threads);
-                let shard_values = (workload.columns.count() + 1) * count.max(8);
-                let by_cost = (built.cost / MIN_SHARD_CYCLES) as usize;
-                let by_size = (SHARDED_ROWS / count).min(MAX_SHARD_VALUES / shard_values);
-                let shards = by_cost.min(by_size).clamp(1, MAX_SHARDS);
+                let shards = Shards { count: shard_count(&built, count, workload), serial: false };
                 let results = values
                     .par_chunks_mut(size * width)
                     .zip(predictions.par_chunks_mut(size * outputs));
@@ -167,21 +176,21 @@ impl Explainer {
         Ok(ModelOutputs { base_values: base_values.clone(), predictions })
     }
 
-    /// Applies a stage to a block, in `shards` parallel shards. The first stage also predicts.
+    /// Applies a stage to a block, in shards. The first stage also predicts.
     fn apply(
         &self,
         stage: &Stage,
         block: Block,
         first: bool,
-        shards: usize,
+        shards: Shards,
         used: &UsedFeatures,
         context: &KernelContext,
     ) {
         let keys = context.keys.encode(block.rows);
-        let run_shard = |shard| stage.accumulate(&keys, (shard, shards), context);
-        let accumulators = match shards {
-            1 => vec![run_shard(0)],
-            _ => (0..shards).into_par_iter().map(run_shard).collect(),
+        let run_shard = |shard| stage.accumulate(&keys, (shard, shards.count), context);
+        let accumulators = match shards.serial || shards.count == 1 {
+            true => (0..shards.count).map(run_shard).collect::<Vec<_>>(),
+            false => (0..shards.count).into_par_iter().map(run_shard).collect(),
         };
         let totals =
             accumulators.into_iter().reduce(ShapAccumulator::plus).expect("there is a shard");
@@ -229,6 +238,14 @@ impl Explainer {
         }
         Ok(self.setup.get_or_init(|| (UsedFeatures::new(&packed.keys, &self.players), means)))
     }
+}
+
+/// The number of shards for some rows. It does not depend on the threads, so neither do the sums.
+fn shard_count(built: &BuiltStage, rows: usize, workload: Workload) -> usize {
+    let shard_values = (workload.columns.count() + 1) * rows.max(8);
+    let by_cost = (built.cost / MIN_SHARD_CYCLES) as usize;
+    let by_size = (SHARDED_ROWS / rows).min(MAX_SHARD_VALUES / shard_values);
+    by_cost.min(by_size).clamp(1, MAX_SHARDS)
 }
 
 fn lanes<S: Simd>(_: S) -> usize {
