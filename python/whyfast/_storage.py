@@ -261,7 +261,7 @@ def _build_result(stored: Any, metadata: dict[str, Any]) -> Sliceable:
         else:
             default = {"standard_errors": 0.0, "converged": True}[field.name]
             arrays[field.name] = np.broadcast_to(default, shape)
-    metadata = {"scale": "unknown"} | metadata  # The one key that a file may lack.
+    metadata = {"scale": "unknown", "fallback_reason": ""} | metadata  # Older files lack these.
     labels = {field.name: _to_tuples(metadata[field.name]) for field in fields(Result)}
     others = {name: _to_tuples(value) for name, value in metadata["fields"].items()}
     table = _build_rows(stored, metadata)

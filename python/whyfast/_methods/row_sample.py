@@ -85,6 +85,7 @@ def model_metadata(model: PreparedModel, job: _core.Job) -> dict[str, Any]:
         "output": model.output,
         "scale": model.scale,
         "output_names": model.output_names,
+        "fallback_reason": model.fallback_reason,
         "model_rows": job.model_rows if model.kind == "callback" else 0,
     }
 

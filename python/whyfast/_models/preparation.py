@@ -95,8 +95,14 @@ def adapt(
             cause: object = "A model of texts or images is always called."
         except _FallbackError as fallback:
             [cause] = fallback.args
-        with hinting_at_text_input(tables[0]):
-            prepared = preparation.black_box(str(cause), may_pad=may_pad)
+        try:
+            with hinting_at_text_input(tables[0]):
+                prepared = preparation.black_box(str(cause), may_pad=may_pad)
+        except Exception as error:
+            # A booster's own refusal of a table seldom names the cause, which the import has found.
+            if native and adapter.is_additive:
+                error.add_note(str(cause))
+            raise
     # If the user's input was at fault, the model has raised its own error by now.
     if isinstance(cause, ImportFailure):
         warn_of_failed_import(str(cause))

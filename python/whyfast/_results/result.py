@@ -1,8 +1,9 @@
 """The base class of all results, and helpers that format them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ class Result(ABC):
         output_names: The class or number of each output; None for a single output without a name.
         seed: The seed of its random choices; None if it made none.
         model_rows: The number of rows that the model predicted; 0 if it was imported natively.
+        fallback_reason: Why the model was called rather than read; empty if it was read.
     """
 
     method: str
@@ -37,6 +39,13 @@ class Result(ABC):
     output_names: tuple[Any, ...] = (None,)
     seed: int | None = None
     model_rows: int = 0
+    fallback_reason: str = ""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """End the `repr` of every kind of result with the reason why its model was called."""
+        super().__init_subclass__(**options)
+        if "__repr__" in vars(cls):
+            cls.__repr__ = _with_fallback_reason(cls.__repr__)  # type: ignore[method-assign]
 
     def __post_init__(self) -> None:
         """Make the arrays read-only, and copy rows that are still in the user's memory."""
@@ -115,6 +124,19 @@ class Result(ABC):
 
 
 _LABELS = tuple(field.name for field in fields(Result))
+
+
+def _with_fallback_reason(describe: Callable[[Any], str]) -> Callable[[Any], str]:
+    @wraps(describe)
+    def with_reason(result: Result) -> str:
+        text = describe(result)
+        if not result.fallback_reason:
+            return text
+        # A list of results says it once, rather than for each item.
+        note = f"\nThe model was called. {result.fallback_reason}"
+        return text.replace(note, "") + note
+
+    return with_reason
 
 
 def check_same_scale(results: Mapping[Any, Result]) -> None:

@@ -44,6 +44,11 @@ pub mod combination {
         fn coupling() -> Self {
             Self(Step::Coupling)
         }
+
+        #[staticmethod]
+        fn median(weights: Vec<f64>) -> Self {
+            Self(Step::Median(weights))
+        }
     }
 
     /// Builds a model from members, each with a row of weights for each of its outputs.

@@ -48,6 +48,7 @@ class LimeOptions:
             "output_names": model.output_names,
             "seed": self.seed,
             "model_rows": model_rows,
+            "fallback_reason": model.fallback_reason,
             "table": table,
             "features": tuple(Feature(name, (j,)) for j, name in enumerate(table.schema.names)),
         }

@@ -64,6 +64,7 @@ class OwenOptions:
             "method": f"owen, {method}",
             "output": model.output,
             "scale": model.scale,
+            "fallback_reason": model.fallback_reason,
             "output_names": model.output_names,
             "seed": self.seed if method == "sampled" else None,
         }

@@ -3,6 +3,7 @@
 There is no `predict` to verify the import against, so only known formats and versions are loaded.
 """
 
+import codecs
 import gzip
 import json
 import os
@@ -25,6 +26,14 @@ from whyfast._models.trees.ensemble import NativeTrees
 from whyfast.errors import InputError, ModelError, UnreadableModelError
 
 _ADVICE = "Load the model with its library, and pass it with a background."
+_OTHER_FILES = {
+    b"version https://git-lfs": "is a Git LFS pointer. Fetch the model with git lfs pull.",
+    b"______LightGBM_Binary": "is a LightGBM Dataset, not a model. Save one with save_model.",
+    codecs.BOM_UTF16_LE: "has been converted to UTF-16. Save it again with save_model.",
+}
+_CACHED_FILES = 10
+"""Enough for the folds of a cross-validation, each of which a call looks at several times."""
+
 _NON_FINITE = {"NaN": 0.0, "Infinity": 1e39, "-Infinity": -1e39}
 
 
@@ -38,9 +47,19 @@ class _ModelFile(NamedTuple):
     replaced_intercepts: Floats | float = 0.0
 
 
-def load_model(path: "str | os.PathLike[str]") -> "SavedModel":
-    """Load a saved booster once, to pass as `model` to any number of calls."""
-    return SavedModel(_read_file(Path(path)))
+def load_model(path: "str | os.PathLike[str]") -> "SavedModel | list[SavedModel]":
+    """Load a saved booster once, to pass as `model` to any number of calls.
+
+    The file of a LightGBM `CVBooster` gives the list of its folds.
+    """
+    data = _read_file(Path(path))
+    if not data.startswith(b'{"boosters"'):
+        return SavedModel(data)
+    try:
+        folds = [text.encode() for text in json.loads(data)["boosters"]]
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise ModelError(f"The CVBooster is damaged: {error}. Save it again.") from error
+    return [SavedModel(fold) for fold in folds]
 
 
 class SavedModel(BoosterAdapter):
@@ -105,17 +124,26 @@ def _read_file(path: Path) -> bytes:
     with path.open("rb") as raw:
         file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
         try:
-            if file.peek(16).lstrip().startswith((b"{", b"tree", b"CBM1")):
+            # An editor may have added a byte order mark or blank lines.
+            head = file.peek(16)
+            start = head.removeprefix(codecs.BOM_UTF8).lstrip()
+            if start.startswith((b"{", b"tree", b"CBM1")):
+                file.read(len(head) - len(start))
                 return file.read()
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise ModelError(f"{path.name} is damaged: {error}. Save it again.") from error
+    if not start:
+        raise ModelError(f"{path.name} is empty. Save the model again.")
+    for signature, problem in _OTHER_FILES.items():
+        if start.startswith(signature):
+            raise ModelError(f"{path.name} {problem}")
     raise ModelError(
         f"{path.name} is not a model that XGBoost (.json, .ubj), LightGBM or CatBoost saved with "
         "save_model, plain or gzipped. Load other files, such as pickles, yourself."
     )
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=_CACHED_FILES)
 def _parse(data: bytes) -> _ModelFile:
     """Parse a file's content. Caching by content avoids repeat work and misses no edit."""
     job = _core.Job(1)

@@ -30,6 +30,8 @@ pub enum Step {
     Votes(bool),
     /// Pairwise coupling of the pairs' probabilities (Wu, Lin and Weng 2004, second method).
     Coupling,
+    /// The smallest value at which the sum of these weights, one for each value, reaches a half.
+    Median(Vec<f64>),
 }
 
 impl Step {
@@ -41,6 +43,7 @@ impl Step {
                 (curves.len() == inputs && curves.iter().all(is_valid)).then_some(inputs)
             }
             Self::Logarithm { .. } | Self::Normalize(_) => Some(inputs),
+            Self::Median(weights) => (inputs > 0 && weights.len() == inputs).then_some(1),
             Self::OneHot(classes) => (inputs == 1).then_some(*classes),
             Self::Votes(_) | Self::Coupling => (2..=inputs + 1).find(|k| k * (k - 1) == 2 * inputs),
         }
@@ -49,6 +52,7 @@ impl Step {
     /// The `width` results of each row.
     pub(super) fn apply(&self, rows: Rows<'_>, width: usize) -> Vec<f64> {
         let (mut results, mut buffer) = (vec![0.0; rows.len() * width], Vec::new());
+        let mut sorted = Vec::new();
         for (row, out) in rows.iter().zip(results.chunks_exact_mut(width)) {
             let each = out.iter_mut().zip(row);
             match self {
@@ -67,6 +71,7 @@ impl Step {
                 Self::OneHot(_) => out[(row[0] as usize).min(width - 1)] = 1.0,
                 &Self::Votes(breaks_ties) => vote(row, breaks_ties, out, &mut buffer),
                 Self::Coupling => couple(row, out, &mut buffer),
+                Self::Median(weights) => out[0] = weighted_median(row, weights, &mut sorted),
             }
         }
         results
@@ -81,6 +86,19 @@ fn interpolate(x: &[f64], y: &[f64], value: f64) -> f64 {
             y[next - 1] + (y[next] - y[next - 1]) * (value - x[next - 1]) / (x[next] - x[next - 1])
         }
     }
+}
+
+fn weighted_median(values: &[f64], weights: &[f64], sorted: &mut Vec<(f64, f64)>) -> f64 {
+    sorted.clear();
+    sorted.extend(values.iter().copied().zip(weights.iter().copied()));
+    sorted.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
+    let mut total = 0.0;
+    for (_, weight) in sorted.iter_mut() {
+        total += *weight;
+        *weight = total;
+    }
+    let below = sorted.partition_point(|&(_, cumulative)| cumulative < 0.5 * total);
+    sorted[below.min(sorted.len() - 1)].0
 }
 
 fn pairs(classes: usize) -> impl Iterator<Item = (usize, usize)> {
