@@ -201,6 +201,7 @@ class ShapleyEngine:
             "features": self.features,
             "output": self.model.output,
             "scale": self.model.scale,
+            "fallback_reason": self.model.fallback_reason,
             "output_names": self.model.output_names,
             "model_rows": job.model_rows if isinstance(self._strategy, _BlackBox) else 0,
         }
