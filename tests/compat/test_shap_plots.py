@@ -1,4 +1,6 @@
 import io
+import re
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
@@ -80,7 +82,7 @@ def test_each_image_stands_beside_its_values_for_every_output():
     values, pixels = RNG.normal(size=(2, 5, 5, 3, 2)), RNG.random((2, 5, 5, 3))
     shap.image_plot(shap.Explanation(values, data=pixels, output_names=["cat", "dog"]), show=False)
     axes = pyplot.gcf().axes
-    assert [ax.get_title() for ax in axes] == ["", "cat", "dog"] * 2
+    assert [ax.get_title() for ax in axes] == ["", "cat", "dog"] * 2 + [""]
     assert_allclose(axes[5].images[-1].get_array(), values[1, ..., 1].sum(axis=2))
 
 
@@ -92,6 +94,107 @@ def test_the_partial_dependence_curve_is_the_mean_prediction():
     assert_allclose(mean, 2 * x + X.b.mean(), atol=1e-12)
 
 
-def test_an_option_that_is_not_drawn_raises():
-    with pytest.raises(NotImplementedError, match="cmax"):
-        shap.plots.text(WHOLE[0], cmax=1)
+def total(table):
+    return np.asarray(table).sum(axis=1)
+
+
+NEW_FIGURES = {
+    "dependence": (lambda: shap.dependence_plot("a", VALUES, X, show=False), 2),
+    "scatter": (lambda: shap.plots.scatter(WHOLE[:, 0], WHOLE, show=False), 3),
+    "partial dependence": (lambda: shap.partial_dependence_plot(0, total, X, show=False), 2),
+    "monitoring": (lambda: shap.monitoring_plot(0, VALUES, X, show=False), 2),
+    "groups": (lambda: shap.group_difference_plot(VALUES, X.a > 0, show=False), 1),
+}
+
+
+@pytest.mark.parametrize("name", NEW_FIGURES)
+def test_a_plot_opens_a_figure_where_shaps_does(name):
+    (draw, n_axes), earlier = NEW_FIGURES[name], pyplot.figure()
+    draw()
+    assert not earlier.axes
+    assert len(pyplot.gcf().axes) == n_axes
+    assert pyplot.gca() is pyplot.gcf().axes[0]
+
+
+@pytest.mark.parametrize("draw", [shap.plots.beeswarm, shap.plots.violin, shap.plots.heatmap])
+def test_the_colour_bar_is_the_second_axes_and_all_labels_fit(draw):
+    names = ["a rather long name of a feature, in two lines", *"bcd"]
+    figure = pyplot.figure()
+    draw(shap.Explanation(VALUES, 1.0, X.to_numpy(), feature_names=names), show=False)
+    assert [ax.get_label() for ax in figure.axes] == ["", "<colorbar>"]
+    drawn = figure.get_tightbbox()
+    assert (drawn.min >= 0).all()
+    assert (drawn.max <= figure.get_size_inches()).all()
+
+
+def test_boolean_colours_are_those_of_their_key():
+    flags = X.assign(c=X.c > 0)
+    shap.dependence_plot("a", VALUES, flags, interaction_index="c", show=False)
+    ax, bar = pyplot.gcf().axes
+    dots = ax.collections[0]
+    assert [label.get_text() for label in bar.get_yticklabels()] == ["False", "True"]
+    is_true = dots.get_offsets()[:, 1] != 0
+    assert_allclose(dots.get_facecolors(), bar.collections[-1].to_rgba(is_true * 1.0))
+
+    pyplot.figure()
+    shap.summary_plot(VALUES, flags, show=False)
+    ax, bar = pyplot.gcf().axes
+    dots = ax.collections[1]
+    assert "True" in bar.get_yticklabels()[1].get_text()
+    is_true = dots.get_offsets()[:, 0] > 0
+    assert_allclose(dots.get_facecolors(), bar.collections[-1].to_rgba(is_true * 1.0))
+
+
+def test_the_axis_of_an_interaction_says_so():
+    pairs = VALUES[:, :, None] * VALUES[:, None]
+    shap.dependence_plot(("a", "b"), pairs, X, show=False)
+    assert pyplot.gca().get_ylabel() == "interaction value of\na and b"
+    shap.dependence_plot(("a", "a"), pairs, X, show=False)
+    assert pyplot.gca().get_ylabel() == "main effect of a"
+    whole = shap.Explanation(pairs, np.ones(200), X.to_numpy(), feature_names=X.columns)
+    assert shap.plots.scatter(whole[:, 0, 1], show=False).get_ylabel() == "interaction value"
+    assert "contribution" in shap.plots.scatter(whole.sum(2)[:, 0], show=False).get_ylabel()
+
+
+def test_of_longer_display_data_the_first_rows_are_shown():
+    part = WHOLE[:50]
+    part.display_data = X.to_numpy() + 100
+    dots = shap.plots.scatter(part[:, "b"], show=False).collections[0]
+    assert_allclose(np.sort(dots.get_offsets()[:, 0]), np.sort(X.b[:50] + 100))
+
+
+def test_a_force_plot_shows_all_that_raises_and_all_that_lowers():
+    values = np.array([-30.0, *[1] * 20, *[-0.5] * 8])
+    plot = shap.force_plot(100, values)
+    page = plot.html()
+    assert re.findall(r">([+−]\d+)</b><br>([^<]+)", page) == [
+        ("+20", "20 other features"),
+        ("−30", "Feature 0"),
+        ("−4", "8 other features"),
+    ]
+    arrows = np.array(re.findall(r'"M(\d+) 47H(\d+)', page), float)
+    assert_allclose(
+        np.diff(arrows).ravel() / np.diff(arrows).sum(), [20 / 54, 30 / 54, 4 / 54], atol=0.003
+    )
+    assert "prediction 86<" in page
+    assert plot.data["outValue"] == 86
+
+
+def test_a_stacked_force_plot_follows_its_keys():
+    days = ["03.01.2020", "01.02.2019", "02.01.2020"]
+    values = np.array([[3.0, 0], [1, -3], [1, 0]])
+    keys = {"ordering_keys": days, "ordering_keys_time_format": "%d.%m.%Y"}
+    page = shap.force_plot(0, values, feature_names=["<a>", "b"], **keys).html()
+    assert re.findall(r"\d+\.\d+\.\d{4}", page) == [days[1], days[2], days[0]]
+    line = ElementTree.fromstring(page.replace("<br>", "")).findall(".//path")[-1].get("d")
+    first, second, third = map(float, re.findall(r"V(\d+)", line))
+    assert (first - second) / (second - third) == pytest.approx(3 / 2, abs=0.05)
+    assert "<a>" not in page
+
+
+def test_text_labels_the_strongest_tokens_and_ends_its_colours_at_cmax():
+    words = shap.Explanation(np.array([1.0, -2]), 0, np.array(["so ", "bad "]))
+    page = shap.plots.text(words, 1, 0.01, cmax=8, display=False)
+    assert "bad [−2]" in page
+    assert "so [" not in page
+    assert ">+8<" in page

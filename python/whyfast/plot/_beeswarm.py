@@ -4,7 +4,7 @@ Each feature has its own colour key beside its row, in its own units or labels.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -63,8 +63,7 @@ def beeswarm(
         target: The output to show, if there are several.
         color: One colour for all dots, instead of colours by value.
         cmap: The colours of numeric values, from the 5th percentile to the 95th.
-        key: Whether each row has a key to its colours. With "levels", only categories have, and
-            the rest share the colormap, from false to true for booleans.
+        key: Whether each row has a key to its colours. With "levels", only categories have.
         alpha: The dots' opacity.
         size: A dot's area in square points; by default less for more rows.
         ax: The axes to draw on; by default a new figure's.
@@ -132,8 +131,6 @@ class FeatureRows:
                 yield height, values, Coloring.uniform(len(table), uniform)
                 continue
             column = table.schema.columns[columns[0]]
-            if self.key == "levels" and column.kind == "boolean":
-                column = replace(column, kind="integer")
             levels = 5 if len(column.levels) <= 5 else 4
             coloring = Coloring.from_column(column, numbers, self.cmap, levels, n_colors)
             if self.key and (self.key != "levels" or column.is_categorical):

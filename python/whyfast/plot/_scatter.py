@@ -29,6 +29,7 @@ from whyfast.plot._points import (
 )
 from whyfast.plot._row_order import evenly_spaced
 
+MAX_COLORED_LEVELS = 7
 _DOT_GRID = (260, 180)
 _MAX_INTERVALS = 500
 _SCORED_ROWS = 4000
@@ -100,7 +101,9 @@ def scatter(
     coloring = Coloring.uniform(len(table), color)
     if color_column is not None:
         other, colormap = table.schema.columns[color_column], get_cmap(cmap, VALUE_CMAP)
-        coloring = Coloring.from_column(other, table.column(color_column), colormap, max_levels=7)
+        coloring = Coloring.from_column(
+            other, table.column(color_column), colormap, MAX_COLORED_LEVELS
+        )
         if key:
             _add_key(ax, other, coloring, colormap)
     x = _jitter(feature_axis, numbers, jitter)

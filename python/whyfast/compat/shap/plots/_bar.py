@@ -6,16 +6,16 @@ import numpy as np
 
 from whyfast import plot
 from whyfast.compat.shap._cohorts import Cohorts
-from whyfast.compat.shap._explanation import Explanation
-from whyfast.compat.shap.plots._figure import current_axes, show_or_return
+from whyfast.compat.shap._explanation import Explanation, from_original
+from whyfast.compat.shap.plots._figure import current_axes, new_axes, show_or_return
 from whyfast.compat.shap.plots._results import (
     as_explanation,
-    get_feature_names,
     n_named_features,
+    name_features,
     to_attribution,
 )
 from whyfast.compat.shap.plots._style import get_style
-from whyfast.compat.shap.plots._utils import convert_ordering
+from whyfast.compat.shap.plots._utils import convert_ordering, group_by_cluster
 from whyfast.compat.shap.utils._exceptions import DimensionError
 from whyfast.errors import InputTypeError
 from whyfast.plot._format import wrap_label
@@ -36,7 +36,7 @@ def bar(
     With a clustering, features that join below the cutoff stand together under one number.
     """
     given = shap_values.cohorts if isinstance(shap_values, Cohorts) else shap_values
-    explanations = given if isinstance(given, dict) else {None: given}
+    explanations = given if isinstance(given, dict) else {None: from_original(given)}
     if not explanations or not all(isinstance(x, Explanation) for x in explanations.values()):
         raise InputTypeError(
             "The bar plot takes an Explanation, Cohorts, or a dict of Explanations."
@@ -51,9 +51,9 @@ def bar(
     if order is not None:
         ranked = convert_ordering(order, first if len(first.shape) == 1 else Explanation(sizes))
     linkage = first.clustering if clustering is None else clustering
-    clusters = _clusters(linkage, width, clustering_cutoff)
-    if clusters is not None:
-        ranked, names = _group_by_cluster(ranked, clusters, get_feature_names(first, width))
+    if linkage is not None and linkage is not False and width > 1:
+        names = name_features(first.feature_names, width)
+        ranked, names = group_by_cluster(ranked, names, linkage, clustering_cutoff)
         results = {key: to_attribution(as_explanation(x, None, names)) for key, x in shown.items()}
     is_single = not isinstance(given, dict) and len(results[None].output_names) == 1
     ax = plot.bar(
@@ -112,7 +112,7 @@ def group_difference(
         order="importance" if sort else "table",
         rest=False,
         colors=get_style().signs,
-        ax=current_axes(ax, "auto", min(len(errors), max_display or len(errors))),
+        ax=new_axes(ax, (7, 1.5 + 0.4 * min(len(errors), max_display or len(errors)))),
     )
     ax.set(xlabel=xlabel or "difference between the groups' mean contributions", xlim=(xmin, xmax))
     return show_or_return(ax, show)
@@ -129,25 +129,3 @@ def _with_data_if_shown(explanation: Explanation, show_data: bool | str) -> Expl
     bare = explanation[...]
     bare.data = bare.display_data = None
     return bare
-
-
-def _clusters(linkage: Any, width: int, cutoff: float) -> Any:
-    from scipy.cluster.hierarchy import fcluster
-
-    if linkage is None or linkage is False:
-        return None
-    linkage = linkage[0] if np.ndim(linkage) == 3 else linkage
-    if np.shape(linkage) != (width - 1, 4):
-        raise InputTypeError(
-            f"clustering does not seem to be a partition tree of {width} features."
-        )
-    return fcluster(linkage, cutoff, "distance") if width > 1 else None
-
-
-def _group_by_cluster(ranked: Any, clusters: Any, names: list[str]) -> tuple[Any, list[str]]:
-    """Move each cluster to its first member's rank, and add its number to the names."""
-    in_order = list(dict.fromkeys(clusters[ranked].tolist()))
-    shared = [cluster for cluster in in_order if (clusters == cluster).sum() > 1]
-    marks = {cluster: f" [{number}]" for number, cluster in enumerate(shared, 1)}
-    order = sorted(ranked, key=lambda i: in_order.index(clusters[i]))
-    return order, [name + marks.get(c, "") for name, c in zip(names, clusters, strict=True)]

@@ -1,5 +1,8 @@
 """Summary plots of all rows' SHAP values: beeswarm, violin, heatmap and `summary_plot`."""
 
+import inspect
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,10 +10,10 @@ import numpy as np
 from whyfast import plot
 from whyfast._base.validation import format_list
 from whyfast._results.attribution import Attribution
-from whyfast.compat._unsupported import check_unsupported
 from whyfast.compat.shap._explanation import Explanation
 from whyfast.compat.shap.plots import colors
-from whyfast.compat.shap.plots._figure import current_axes, show_or_return, style_axes, subplots
+from whyfast.compat.shap.plots._companions import add_color_bar, add_value_bar
+from whyfast.compat.shap.plots._figure import current_axes, show_or_return, side_by_side, style_axes
 from whyfast.compat.shap.plots._results import (
     as_explanation,
     check_explanation,
@@ -18,11 +21,19 @@ from whyfast.compat.shap.plots._results import (
     n_named_features,
     to_attribution,
 )
-from whyfast.compat.shap.plots._utils import color_options, convert_color, convert_ordering
+from whyfast.compat.shap.plots._utils import (
+    color_options,
+    convert_color,
+    convert_ordering,
+    group_by_cluster,
+)
 from whyfast.compat.shap.utils._exceptions import DimensionError
 from whyfast.errors import InputError
+from whyfast.plot._colors import VALUE_CMAP, get_cmap
+from whyfast.plot._format import describe_output
 
-_COLOR_BAR_LABEL = "feature value"
+_COLOR_BAR_LABEL = "Feature value"
+_MAX_LAYERS = 20
 
 
 def beeswarm(
@@ -30,7 +41,7 @@ def beeswarm(
     max_display: int | None = 10,
     order: Any = None,
     clustering: Any = None,
-    cluster_threshold: float | None = None,
+    cluster_threshold: float = 0.5,
     color: Any = None,
     axis_color: Any = None,
     alpha: float = 1.0,
@@ -44,23 +55,27 @@ def beeswarm(
     group_remaining_features: bool = True,
 ) -> Any:
     """Draw a beeswarm plot: a dot for each row and feature."""
-    check_unsupported("beeswarm", clustering=clustering, cluster_threshold=cluster_threshold)
-    result = _as_rows(check_explanation(shap_values, "beeswarm"))
+    explanation = check_explanation(shap_values, "beeswarm")
+    result = _as_rows(explanation)
     width = len(result.features)
-    ax = plot.beeswarm(
-        result,
-        max_features=n_named_features(max_display, width)
+    ranked = convert_ordering(Explanation.abs.mean(0) if order is None else order, explanation)
+    if clustering is not None and clustering is not False:
+        ranked, names = group_by_cluster(
+            ranked, [*result.feature_names], clustering, cluster_threshold
+        )
+        result = _as_rows(as_explanation(explanation, None, names))
+    ax = current_axes(ax, plot_size, min(width, max_display or width))
+    options = {
+        "max_features": n_named_features(max_display, width)
         if group_remaining_features
         else max_display,
-        order="importance" if order is None else convert_ordering(order, shap_values),
-        rest=group_remaining_features,
-        key=color_bar,
-        alpha=alpha,
-        size=s,
-        ax=current_axes(ax, plot_size, min(width, max_display or width)),
+        "order": ranked,
+        "rest": group_remaining_features,
+        "alpha": alpha,
+        "size": s,
         **_dot_colors(result, color, None),
-    )
-    _relabel_color_bar(ax, color_bar_label)
+    }
+    _draw_rows(plot.beeswarm, result, ax, color_bar_label if color_bar else None, options)
     return show_or_return(style_axes(ax, axis_color=axis_color, log=log_scale), show)
 
 
@@ -70,6 +85,10 @@ def violin(
     feature_names: Any = None,
     max_display: int | None = None,
     plot_type: str = "violin",
+    *arguments: Any,
+    color_bar_label_size: float = 10,
+    color_bar_tick_size: float = 9,
+    axhline_lw: float = 0.6,
     **options: Any,
 ) -> Any:
     """Draw a violin plot of each feature's values. It takes `summary_plot`'s options, and `ax`."""
@@ -77,7 +96,14 @@ def violin(
         raise InputError(
             f"plot_type: Expected one of 'violin' and 'layered_violin', not {plot_type!r}."
         )
-    return summary_legacy(shap_values, features, feature_names, max_display, plot_type, **options)
+    given = shap_values, features, feature_names, max_display, plot_type, *arguments
+    named = inspect.signature(summary_legacy).bind(*given, **options).arguments
+    ax = summary_legacy(**named | {"show": False})
+    ax.grid(axis="y", linewidth=axhline_lw)
+    if (last := ax.figure.axes[-1]).get_label() == "<colorbar>":
+        last.yaxis.label.set_fontsize(color_bar_label_size)
+        last.tick_params(labelsize=color_bar_tick_size)
+    return show_or_return(ax, named.get("show", True))
 
 
 def summary_legacy(
@@ -94,7 +120,7 @@ def summary_legacy(
     sort: bool = True,
     color_bar: bool = True,
     plot_size: Any = "auto",
-    layered_violin_max_num_bins: int | None = None,
+    layered_violin_max_num_bins: int = _MAX_LAYERS,
     class_names: Any = None,
     class_inds: Any = None,
     color_bar_label: str = _COLOR_BAR_LABEL,
@@ -108,7 +134,6 @@ def summary_legacy(
 
     The picture is the same each time, which is all that `rng` is for.
     """
-    check_unsupported("summary_plot", layered_violin_max_num_bins=layered_violin_max_num_bins)
     explanation = as_explanation(shap_values, features, feature_names)
     is_3d = len(explanation.shape) == 3
     is_square = is_3d and explanation.shape[1] == explanation.shape[2]
@@ -122,7 +147,9 @@ def summary_legacy(
         )
     if has_pairs and kind == "dot":
         style = {"alpha": alpha, **color_options(color, cmap)}
-        return show_or_return(_pair_grid(explanation, max_display or 7, sort, title, style), show)
+        return show_or_return(
+            _pair_grid(explanation, max_display or 7, sort, color_bar, title, style), show
+        )
     explanation = flatten_pairs(explanation) if has_pairs else explanation
     if has_outputs:
         explanation = _select_classes(
@@ -130,20 +157,27 @@ def summary_legacy(
         )
     result = to_attribution(explanation) if has_outputs else _as_rows(explanation)
     max_features = max_display or 20
+    ax = current_axes(ax, plot_size, min(len(result.features), max_features))
     shared: dict[str, Any] = {
         "max_features": max_features,
         "order": "importance" if sort else "table",
         "rest": False,
-        "ax": current_axes(ax, plot_size, min(len(result.features), max_features)),
     }
     if kind == "bar":
-        ax = plot.bar(result, colors=_bar_colors(color, len(result.output_names)), **shared)
+        plot.bar(result, ax=ax, colors=_bar_colors(color, len(result.output_names)), **shared)
         for patch in ax.patches:
             patch.set_alpha(alpha)
+        # Text is the slowest thing to draw, and several outputs would have dozens of numbers.
+        for text in [x for x in ax.texts if has_outputs and x.get_gid() != "caption"]:
+            text.remove()
     else:
-        draw = plot.violin if "violin" in kind else plot.beeswarm
-        ax = draw(result, key=color_bar, alpha=alpha, **_dot_colors(result, color, cmap), **shared)
-    _relabel_color_bar(ax, color_bar_label)
+        draw: Any = plot.beeswarm
+        if "violin" in kind:
+            draw = partial(plot.violin, layers=layered_violin_max_num_bins)
+        shared |= {"alpha": alpha, **_dot_colors(result, color, cmap)}
+        _draw_rows(draw, result, ax, color_bar_label if color_bar else None, shared)
+    if has_pairs:
+        ax.set_xlabel(ax.get_xlabel().replace("contribution to", "interaction value for"))
     style_axes(ax, title=title, axis_color=axis_color, log=use_log_scale)
     return show_or_return(ax, show)
 
@@ -172,8 +206,10 @@ def heatmap(
         if instance_order is None
         else convert_ordering(instance_order, shap_values),
         cmap=cmap,
+        key=False,
         ax=current_axes(ax, (plot_width, 0.4 * min(width, max_display or width) + 2.5)),
     )
+    add_color_bar(ax, ax.images[-1], f"contribution to the {describe_output(result)}")
     show_or_return(ax, show)
     return ax
 
@@ -200,10 +236,19 @@ def _bar_colors(color: Any, count: int) -> Any:
     return [tuple(colors.blue_rgb) if color is None else color] if count == 1 else color
 
 
-def _relabel_color_bar(ax: Any, label: str) -> None:
-    for text in ax.texts:
-        if text.get_text() == _COLOR_BAR_LABEL:
-            text.set_text(label)
+def _draw_rows(
+    draw: Any, result: Attribution, ax: Any, bar_label: str | None, options: dict[str, Any]
+) -> None:
+    """Draw a row for each feature. With a label, add a colour bar, and keys to any categories."""
+    table = result.table
+    # As in shap, booleans take the two ends of the colormap.
+    columns = [
+        replace(x, kind="integer") if x.kind == "boolean" else x for x in table.schema.columns
+    ]
+    numeric = replace(table, schema=replace(table.schema, columns=tuple(columns)))
+    draw(replace(result, table=numeric), key=bar_label is not None and "levels", ax=ax, **options)
+    if bar_label is not None and "color" not in options:
+        add_value_bar(ax, get_cmap(options["cmap"], VALUE_CMAP), bar_label, table)
 
 
 def _select_classes(
@@ -226,6 +271,7 @@ def _pair_grid(
     explanation: Explanation,
     max_features: int,
     sort: bool,
+    color_bar: bool,
     title: str | None,
     style: dict[str, Any],
 ) -> Any:
@@ -233,12 +279,15 @@ def _pair_grid(
     sizes = np.abs(explanation.values.sum(axis=2)).sum(axis=0)
     top = np.argsort(-sizes if sort else 0 * sizes, kind="stable")[:max_features]
     size = 1.6 * len(top) + 2, 0.6 * len(top) + 1.5
-    (axes,) = subplots(1, len(top), size, sharex=True, sharey=True)
+    axes = side_by_side(len(top), size, sharex=True, sharey=True)
     x_limit = 1.05 * np.abs(explanation.values).max() or 1
     for ax, i in zip(axes, top, strict=True):
         result = to_attribution(explanation[:, :, int(i)], displayed=False)
-        plot.beeswarm(result, max_features=None, order=top, rest=False, key=False, ax=ax, **style)
-        ax.set(xlim=(-x_limit, x_limit), xlabel="interaction")
+        options = style | {"max_features": None, "order": top, "rest": False}
+        label = _COLOR_BAR_LABEL if color_bar and i == top[-1] else None
+        _draw_rows(plot.beeswarm, result, ax, label, options)
+        ax.set(xlim=(-x_limit, x_limit), xlabel="interaction value")
+        ax.locator_params(axis="x", nbins=3)
         ax.set_title(result.feature_names[i], fontsize=9, parse_math=False)
         for caption in list(ax.texts):
             caption.remove()

@@ -3,12 +3,14 @@
 from typing import Any
 
 import numpy as np
+from matplotlib import pyplot
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
 
 from whyfast import plot
-from whyfast.compat._unsupported import check_unsupported
-from whyfast.compat.shap._explanation import Explanation
+from whyfast.compat.shap._explanation import Explanation, from_original
 from whyfast.compat.shap.plots import colors
-from whyfast.compat.shap.plots._figure import show_or_return, subplots
+from whyfast.compat.shap.plots._figure import show_or_return
 from whyfast.compat.shap.utils._exceptions import DimensionError
 from whyfast.plot._image import Picture
 
@@ -21,17 +23,16 @@ def image(
     labels: Any = None,
     true_labels: Any = None,
     width: float = 20,
-    aspect: float | None = None,
-    hspace: Any = "auto",
+    aspect: float = 0.2,
+    hspace: Any = 0.2,
     labelpad: float | None = None,
     cmap: Any = colors.red_white_blue,
     vmax: float | None = None,
     show: bool = True,
 ) -> None:
     """Draw a row for each image. Values have the images' shape; outputs are a list or last axis."""
-    check_unsupported("image plot", aspect=aspect)
     is_single = False
-    if isinstance(shap_values, Explanation):
+    if isinstance(shap_values := from_original(shap_values), Explanation):
         pixel_values = shap_values.data if pixel_values is None else pixel_values
         labels = shap_values.output_names if labels is None else labels
         is_single = np.ndim(pixel_values) == 3 and np.shape(pixel_values)[-1] <= 4
@@ -50,7 +51,8 @@ def image(
     count, outputs = len(maps), maps.shape[-1]
     titles = np.broadcast_to(np.asarray("" if labels is None else labels, str), (count, outputs))
     side = min(_PANEL_INCHES, width / (outputs + 1))
-    axes = subplots(count, outputs + 1, (side * (outputs + 1) + 1, side * count + 0.3))
+    size = side * (outputs + 1), side * count + 1.2
+    axes = pyplot.subplots(count, outputs + 1, figsize=size, squeeze=False)[1]
     limit = vmax or float(np.abs(maps).max()) or 1.0
     for row, (first, *others) in enumerate(axes):
         picture = pixels[row][..., 0] if pixels[row].shape[2:] == (1,) else pixels[row]
@@ -60,12 +62,15 @@ def image(
         if true_labels is not None:
             first.set_title(str(true_labels[row]), pad=labelpad, parse_math=False)
         for i, ax in enumerate(others):
-            is_last = i == outputs - 1
             overlay = Picture(picture, maps[row, ..., i], "")
-            plot.image(overlay, cmap=cmap, key=is_last, limit=limit, ax=ax)
+            plot.image(overlay, cmap=cmap, key=False, limit=limit, ax=ax)
             ax.set_title(titles[row, i], pad=labelpad, fontsize=10, parse_math=False)
-    if hspace != "auto":
-        axes[0, 0].figure.get_layout_engine().set(h_pad=10 * hspace)
+    figure, scale = axes[0, 0].figure, ScalarMappable(Normalize(-limit, limit), cmap)
+    figure.subplots_adjust(
+        0.02, 0.2 / size[1], 0.98, 1 - 0.4 / size[1], 0.1, 0.2 if hspace == "auto" else hspace
+    )
+    shape = {"orientation": "horizontal", "aspect": size[0] / aspect, "pad": 0.15 / size[1]}
+    figure.colorbar(scale, ax=axes, label="contribution", **shape).outline.set_visible(False)
     show_or_return(axes, show)
 
 

@@ -10,8 +10,9 @@ from whyfast._models.consistency import allowing_random_models
 from whyfast.compat.shap.explainers._table_game import unwrap_model
 from whyfast.compat.shap.models import Model
 from whyfast.compat.shap.plots import colors
-from whyfast.compat.shap.plots._figure import current_axes, show_or_return
-from whyfast.compat.shap.plots._results import as_explanation, get_feature_names
+from whyfast.compat.shap.plots._companions import mark_on_twin, move_histogram
+from whyfast.compat.shap.plots._figure import new_axes, show_or_return
+from whyfast.compat.shap.plots._results import as_explanation, name_features
 from whyfast.compat.shap.plots._utils import axis_limit
 from whyfast.compat.shap.utils._general import convert_name
 
@@ -46,7 +47,7 @@ def partial_dependence(
         data, shap_values, feature_names = data.data, data, data.feature_names
     matrix = np.asarray(data)
     named = as_explanation(np.zeros(matrix.shape), data, feature_names)
-    names = get_feature_names(named, matrix.shape[1])
+    names = name_features(named.feature_names, matrix.shape[1])
     chosen = [int(convert_name(x, None, names)) for x in (ind if isinstance(ind, tuple) else [ind])]
     keys = [data.columns[index] if hasattr(data, "columns") else index for index in chosen]
     grids = {}
@@ -61,16 +62,18 @@ def partial_dependence(
     effects = wf.partial_dependence(
         unwrap_model(model), floats, features=features, grid=grids, individual=ice and is_curve
     )
-    (effect,), ax = effects.values(), current_axes(ax)
+    (effect,), ax = effects.values(), new_axes(ax)
     plot.effect(
         effect,
         individual=ice and is_curve,
         distribution="histogram" if hist else None,
         color=tuple(colors.blue_rgb),
+        compress_tails=False,
         ax=ax,
     )
     if is_curve:
         _restyle(ax, (pd_opacity, pd_linewidth), (ace_opacity, ace_linewidth))
+        move_histogram(ax)
         base = model_expected_value
         if base is True or (base is False and shap_values is not None):
             base = Model(model)(data).mean()
@@ -78,7 +81,7 @@ def partial_dependence(
         _mark(ax, column, base, shap_values, chosen[0])
     ax.set_xlabel(names[chosen[0]], parse_math=False)
     if ylabel is not None:
-        ax.set_ylabel(ylabel)
+        ax.set_ylabel(ylabel, parse_math=True)
     return show_or_return((ax.figure, ax), show)
 
 
@@ -94,9 +97,11 @@ def _restyle(ax: Any, mean: tuple[float, float], rows: tuple[float, Any]) -> Non
 def _mark(ax: Any, column: Any, base: Any, explanation: Any, index: int) -> None:
     dashed = {"color": colors.gray_rgb, "linestyle": "--", "linewidth": 1}
     if column is not None:
-        ax.axvline(np.nanmean(column.astype(float)), **dashed)
+        ax.axvline(mean := np.nanmean(column.astype(float)), **dashed)
+        mark_on_twin(ax, "x", mean, "mean")
     if base is not False:
         ax.axhline(base, **dashed)
+        mark_on_twin(ax, "y", base, "base value")
     if explanation is not None:
         x = np.atleast_2d(explanation.data)[:, index]
         contributions = np.atleast_2d(explanation.values)[:, index]

@@ -7,14 +7,14 @@ import numpy as np
 
 from whyfast._results.attribution import Attribution
 from whyfast._tables import Feature, Table, read_table
-from whyfast.compat.shap._explanation import Explanation
+from whyfast.compat.shap._explanation import Explanation, from_original
 from whyfast.compat.shap.utils._exceptions import DimensionError
 from whyfast.compat.shap.utils._general import is_frame, is_series
 from whyfast.errors import InputTypeError
 
 
 def check_explanation(given: Any, plot: str) -> Explanation:
-    if not isinstance(given, Explanation):
+    if not isinstance(given := from_original(given), Explanation):
         raise InputTypeError(
             f"The {plot} plot requires an `Explanation` object, not a {type(given).__name__}. "
             "explainer(X) gives one."
@@ -22,16 +22,23 @@ def check_explanation(given: Any, plot: str) -> Explanation:
     return given
 
 
+def data_and_names(features: Any, names: Any) -> tuple[Any, Any]:
+    """Sort out the legacy plots' `features`, which may hold data, names or both."""
+    if features is None or names is not None:
+        return features, names
+    if is_frame(features) or is_series(features):
+        return features, features.axes[-1].tolist()
+    if np.ndim(features) == 1 and all(isinstance(item, str) for item in features):
+        return None, features
+    return features, None
+
+
 def as_explanation(
     values: Any, features: Any = None, names: Any = None, base: Any = None
 ) -> Explanation:
     """Build an `Explanation` from the legacy plots' arguments. A list holds one array an output."""
-    if isinstance(features, list | np.ndarray) and np.ndim(features) == 1 and names is None:
-        is_names = all(isinstance(item, str) for item in features)
-        features, names = (None, features) if is_names else (np.asarray(features), None)
-    if names is None and (is_frame(features) or is_series(features)):
-        names = features.axes[-1]
-    if isinstance(values, Explanation):
+    features, names = data_and_names(features, names)
+    if isinstance(values := from_original(values), Explanation):
         return Explanation(
             values.values,
             values.base_values,
@@ -48,8 +55,8 @@ def as_explanation(
     )
 
 
-def get_feature_names(explanation: Explanation, count: int) -> list[str]:
-    names = explanation.feature_names
+def name_features(names: Any, count: int) -> list[str]:
+    """Return the features' names as text, or numbered names if there are none."""
     if names is None:
         return [f"Feature {i}" for i in range(count)]
     names = [names] if isinstance(names, str) else [str(name) for name in names]
@@ -69,7 +76,7 @@ def to_attribution(explanation: Explanation, *, displayed: bool = True) -> Attri
         )
     values = np.atleast_3d(values)
     count, width, outputs = values.shape
-    names = get_feature_names(explanation, width)
+    names = name_features(explanation.feature_names, width)
     shown = explanation.display_data if displayed else None
     bases = np.asarray(0.0 if explanation.base_values is None else explanation.base_values, float)
     bases = bases.reshape(-1, outputs if bases.size > 1 else 1)[:count]
@@ -96,6 +103,15 @@ def to_attribution(explanation: Explanation, *, displayed: bool = True) -> Attri
     ).squeezed()
 
 
+def check_data_shape(data: tuple[int, ...], values: tuple[int, ...]) -> None:
+    if data != values:
+        has_base = data == (values[0], values[1] - 1)
+        raise DimensionError(
+            f"The values have shape {values}, but the data {data}."
+            + " If the last column holds base values, pass values[:, :-1]." * has_base
+        )
+
+
 def _to_table(data: Any, count: int, names: list[str]) -> Table:
     """Read the data under these names; a table of missing values if there is no data."""
     if data is None:
@@ -103,12 +119,9 @@ def _to_table(data: Any, count: int, names: list[str]) -> Table:
     elif np.ndim(data) < 2:
         cells = np.asarray(data, object if isinstance(data, list) else None)
         data = cells.reshape(-1, 1) if len(names) == 1 else cells.reshape(1, -1)
-    if np.shape(data) != (count, len(names)):
-        has_base = np.shape(data) == (count, len(names) - 1)
-        raise DimensionError(
-            f"The values have shape {(count, len(names))}, but the data {np.shape(data)}."
-            + " If the last column holds base values, pass values[:, :-1]." * has_base
-        )
+    check_data_shape(np.shape(data), (count, len(names)))
+    if is_frame(data) and not data.columns.is_unique:
+        data = data.set_axis(range(len(names)), axis=1)
     table = read_table(data)
     columns = zip(table.schema.columns, names, strict=True)
     renamed = tuple(replace(column, name=name) for column, name in columns)
@@ -118,7 +131,7 @@ def _to_table(data: Any, count: int, names: list[str]) -> Table:
 
 def flatten_pairs(explanation: Explanation) -> Explanation:
     """Flatten interaction values, (n, p, p), to a column for each feature and each whole pair."""
-    names = get_feature_names(explanation, explanation.shape[1])
+    names = name_features(explanation.feature_names, explanation.shape[1])
     first, second = np.triu_indices(len(names))
     return Explanation(
         explanation.values[:, first, second] * np.where(first == second, 1, 2),

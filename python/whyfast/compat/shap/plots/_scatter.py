@@ -5,20 +5,30 @@ from typing import Any
 import numpy as np
 
 from whyfast import plot
-from whyfast.compat.shap._explanation import Explanation
+from whyfast.compat.shap._explanation import Explanation, from_original
 from whyfast.compat.shap.plots import colors
-from whyfast.compat.shap.plots._figure import current_axes, show_or_return, style_axes, subplots
+from whyfast.compat.shap.plots._companions import add_feature_bar, move_histogram
+from whyfast.compat.shap.plots._figure import (
+    current_axes,
+    new_axes,
+    show_or_return,
+    side_by_side,
+    style_axes,
+)
 from whyfast.compat.shap.plots._results import (
     as_explanation,
     check_explanation,
-    get_feature_names,
+    name_features,
     to_attribution,
 )
 from whyfast.compat.shap.plots._utils import axis_limit, color_options
 from whyfast.compat.shap.utils._exceptions import DimensionError
 from whyfast.compat.shap.utils._general import convert_name
 from whyfast.errors import InputError
-from whyfast.plot._scatter import interaction_scores
+from whyfast.plot._colors import VALUE_CMAP, get_cmap
+from whyfast.plot._format import truncate
+from whyfast.plot._points import Coloring
+from whyfast.plot._scatter import MAX_COLORED_LEVELS, interaction_scores
 
 _SIZE = (7, 5)
 
@@ -53,29 +63,43 @@ def scatter(
         raise DimensionError("scatter takes one feature, values[:, 0], or several without `ax`.")
     columns = [explanation] if len(shape) == 1 else [explanation[:, i] for i in range(shape[1])]
     if len(columns) == 1:
-        axes = [current_axes(ax, _SIZE)]
+        axes = [new_axes(ax, _SIZE)]
     else:
-        (axes,) = subplots(1, len(columns), (min(5 * len(columns), 15), 4.5), sharey=True)
+        axes = side_by_side(len(columns), (min(5 * len(columns), 15), 4.5), sharey=True)
     for number, (panel, column) in enumerate(zip(axes, columns, strict=True)):
-        joined, partner = _with_color_column(column, color)
+        joined, partner = _with_color_column(column, from_original(color))
+        result = to_attribution(joined)
+        shades = color_options(colors.blue_rgb if partner or color is None else color, cmap)
         plot.scatter(
-            to_attribution(joined),
+            result,
             0,
             color_by=partner,
+            key=False,
+            compress_tails=False,
             alpha=alpha,
             size=dot_size,
             jitter=None if x_jitter == "auto" else min(float(x_jitter), 1),
             histogram=hist,
             ax=panel,
-            **color_options(colors.blue_rgb if partner or color is None else color, cmap),
+            **shades,
         )
+        if partner:
+            ramp, other = get_cmap(shades["cmap"], VALUE_CMAP), result.table.schema.columns[partner]
+            coloring = Coloring.from_column(
+                other, result.table.column(partner), ramp, MAX_COLORED_LEVELS
+            )
+            add_feature_bar(panel, other, coloring, ramp)
+        if hist:
+            move_histogram(panel)
         for label, lines in (overlay or {}).items():
             panel.plot(*lines[number], label=label)
             panel.legend()
         style_axes(panel, title=title, axis_color=axis_color)
         _set_limits(panel, column, (xmin, xmax), (ymin, ymax))
         if ylabel is not None:
-            panel.set_ylabel(ylabel)
+            panel.set_ylabel(ylabel, parse_math=True)
+        elif _is_of_interactions(column):
+            panel.set_ylabel("interaction value")
     if len(columns) > 1 and ymin is None and ymax is None:
         low, high = explanation.values.min(), explanation.values.max()
         axes[0].set_ylim(low - 0.2 * (high - low), high + 0.05 * (high - low))
@@ -90,13 +114,24 @@ def dependence_legacy(
     display_features: Any = None,
     interaction_index: Any = "auto",
     color: Any = None,
+    axis_color: Any = None,
+    cmap: Any = None,
+    dot_size: float | None = None,
     x_jitter: Any = "auto",
+    alpha: float = 1,
+    title: str | None = None,
+    xmin: Any = None,
+    xmax: Any = None,
+    ax: Any = None,
+    show: bool = True,
+    ymin: Any = None,
+    ymax: Any = None,
     **options: Any,
 ) -> None:
     """Draw a dependence plot from arrays, with `scatter`'s options. Interactions need a pair."""
     explanation = as_explanation(shap_values, features, feature_names)
     explanation.display_data = display_features
-    names = get_feature_names(explanation, explanation.shape[1])
+    names = name_features(explanation.feature_names, explanation.shape[1])
     explanation.feature_names = names
     if len(explanation.shape) == 3:
         if np.shape(ind) != (2,) or explanation.shape[1] != explanation.shape[2]:
@@ -107,6 +142,9 @@ def dependence_legacy(
         ind, other = (int(convert_name(feature, totals, names)) for feature in ind)
         explanation, interaction_index = explanation[:, :, other], None if ind == other else other
         explanation.values = explanation.values * (1 if ind == other else 2)
+        first, second = (truncate(names[i]).replace("$", r"\$") for i in (ind, other))
+        pair = f"interaction value of\n{first} and {second}"
+        options.setdefault("ylabel", f"main effect of {first}" if ind == other else pair)
     if np.shape(explanation.data) != explanation.shape:
         raise DimensionError(
             f"The values have shape {explanation.shape}, the data {np.shape(explanation.data)}."
@@ -116,7 +154,8 @@ def dependence_legacy(
         partner = convert_name(None if is_auto else interaction_index, explanation.values, names)
         color = explanation if is_auto else explanation[:, partner]
     column = explanation[:, convert_name(ind, explanation.values, names)]
-    scatter(column, color, options.pop("hist", False), x_jitter=x_jitter, **options)
+    style = options.pop("hist", False), axis_color, cmap, dot_size, x_jitter, alpha, title
+    scatter(column, color, *style, xmin, xmax, ymin, ymax, ax=ax, show=show, **options)
 
 
 def approximate_interactions(
@@ -148,7 +187,7 @@ def embedding(
     from sklearn.decomposition import PCA
 
     explanation = as_explanation(shap_values, None, feature_names)
-    names = get_feature_names(explanation, explanation.shape[1])
+    names = name_features(explanation.feature_names, explanation.shape[1])
     i = convert_name(ind, explanation.values, names)
     shade = explanation.values.sum(axis=1) if i == "sum()" else explanation.values[:, i]
     name = "all features" if i == "sum()" else names[i]
@@ -157,8 +196,10 @@ def embedding(
         raise InputError('method must be "pca", or two coordinates for each row.')
     x, y = (PCA(2).fit_transform(explanation.values) if is_pca else np.asarray(method)).T
     key = Explanation(shade, data=shade, feature_names=f"contribution of {name}")
-    ax = scatter(Explanation(y, data=x, feature_names=""), key, False, alpha=alpha, show=False)
+    points, ax = Explanation(y, data=x, feature_names=""), current_axes(None, _SIZE)
+    scatter(points, key, False, alpha=alpha, ax=ax, show=False)
     ax.axis("off")
+    ax.lines[-1].remove()
     show_or_return(ax, show)
 
 
@@ -167,10 +208,17 @@ def monitoring(
 ) -> None:
     """Plot one feature's SHAP values in row order, coloured by its data."""
     explanation = as_explanation(shap_values, features, feature_names)
-    explanation.feature_names = get_feature_names(explanation, explanation.shape[1])
+    explanation.feature_names = name_features(explanation.feature_names, explanation.shape[1])
     column = explanation[:, convert_name(ind, explanation.values, explanation.feature_names)]
     by_row = Explanation(column.values, data=np.arange(len(explanation)), feature_names="row")
-    scatter(by_row, column, False, show=show)
+    scatter(by_row, column, False, ax=new_axes(None, (10, 3)), show=show)
+
+
+def _is_of_interactions(column: Explanation) -> bool:
+    """Whether a column was cut from interaction values, (n, p, p), and not summed from them."""
+    steps = column.op_history
+    has_pairs = any(len(x.prev_shape) == 3 and x.prev_shape[1] == x.prev_shape[2] for x in steps)
+    return has_pairs and column.output_names is None and all(x.name != "sum" for x in steps)
 
 
 def _with_color_column(column: Explanation, color: Any) -> tuple[Explanation, int | None]:

@@ -7,34 +7,34 @@ from typing import Any
 import numpy as np
 
 from whyfast import plot
-from whyfast.compat._unsupported import check_unsupported
 from whyfast.compat.shap._explanation import Explanation
 from whyfast.compat.shap._nesting import shape_of
 from whyfast.compat.shap.plots import colors
 from whyfast.compat.shap.plots._results import check_explanation
+from whyfast.plot._format import format_number
 from whyfast.plot._text import Passage
 
 
 def text(
     shap_values: Any,
     num_starting_labels: int = 0,
-    grouping_threshold: float | None = None,
+    grouping_threshold: float = 0.01,
     separator: str = "",
     xmin: float | None = None,
     xmax: float | None = None,
     cmax: float | None = None,
     display: bool = True,
 ) -> str | None:
-    """Show each text once for each output; or, without `display`, give the HTML."""
-    check_unsupported(
-        "text plot",
-        num_starting_labels=num_starting_labels or None,
-        grouping_threshold=grouping_threshold,
-        xmin=xmin,
-        xmax=xmax,
-        cmax=cmax,
+    """Show each text once for each output; or, without `display`, give the HTML.
+
+    The `num_starting_labels` strongest tokens carry their values. Every token has its own colour
+    and there is no axis, so `grouping_threshold`, `xmin` and `xmax` have nothing to change.
+    """
+    passages = _passages(check_explanation(shap_values, "text"), separator, num_starting_labels)
+    html = "\n".join(
+        plot.to_html(passage._replace(limit=cmax), cmap=colors.red_white_blue)
+        for passage in passages
     )
-    html = "\n".join(_passages(check_explanation(shap_values, "text"), separator))
     if display and "IPython" in sys.modules:
         from IPython.display import display_html
 
@@ -42,7 +42,7 @@ def text(
     return None if display else html
 
 
-def _passages(explanation: Explanation, separator: str) -> Iterator[str]:
+def _passages(explanation: Explanation, separator: str, n_labelled: int) -> Iterator[Passage]:
     has_rows = len(shape_of(explanation.data)) > 1
     names = explanation.output_names
     arrays = explanation.values, explanation.data
@@ -54,5 +54,6 @@ def _passages(explanation: Explanation, separator: str) -> Iterator[str]:
             name = row_names if isinstance(row_names, str | None) else row_names[i]
             name = "the model output" if name is None else name
             pieces = [f"{token}{separator}" for token in tokens]
-            passage = Passage(pieces, column.tolist(), f"contribution to {name}")
-            yield str(plot.to_html(passage, cmap=colors.red_white_blue))
+            for j in np.argsort(-np.abs(column))[:n_labelled]:
+                pieces[j] += f"[{format_number(column[j], signed=True)}] "
+            yield Passage(pieces, column.tolist(), f"contribution to {name}")

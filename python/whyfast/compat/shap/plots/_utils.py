@@ -10,6 +10,7 @@ from matplotlib.colors import Colormap
 from whyfast.compat.shap._explanation import Explanation
 from whyfast.compat.shap.plots import colors
 from whyfast.compat.shap.utils._general import OpChain
+from whyfast.errors import InputTypeError
 
 
 def convert_color(color: Any) -> Any:
@@ -43,3 +44,20 @@ def axis_limit(given: Any, values: Any, field: str) -> Any:
     if isinstance(given, str) and (percentile := re.fullmatch(r"percentile\((.+)\)", given)):
         return np.nanpercentile(np.asarray(values, float), float(percentile[1]))
     return float(getattr(given, field)) if isinstance(given, Explanation) else given
+
+
+def group_by_cluster(ranked: Any, names: list[str], linkage: Any, cutoff: float) -> tuple[Any, Any]:
+    """Move each cluster to its first member's rank, and add its number to the names."""
+    from scipy.cluster.hierarchy import fcluster
+
+    linkage = linkage[0] if np.ndim(linkage) == 3 else linkage
+    if np.shape(linkage) != (len(names) - 1, 4):
+        raise InputTypeError(
+            f"clustering does not seem to be a partition tree of {len(names)} features."
+        )
+    clusters = fcluster(linkage, cutoff, "distance")
+    in_order = list(dict.fromkeys(clusters[ranked].tolist()))
+    shared = [cluster for cluster in in_order if (clusters == cluster).sum() > 1]
+    marks = {cluster: f" [{number}]" for number, cluster in enumerate(shared, 1)}
+    order = sorted(ranked, key=lambda i: in_order.index(clusters[i]))
+    return order, [name + marks.get(c, "") for name, c in zip(names, clusters, strict=True)]

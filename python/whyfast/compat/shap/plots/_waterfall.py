@@ -3,6 +3,7 @@
 from typing import Any
 
 from whyfast import plot
+from whyfast.compat.shap.plots._companions import add_twin
 from whyfast.compat.shap.plots._figure import current_axes, show_or_return
 from whyfast.compat.shap.plots._results import (
     as_explanation,
@@ -16,14 +17,15 @@ from whyfast.compat.shap.utils._exceptions import DimensionError
 
 def waterfall(shap_values: Any, max_display: int | None = 10, show: bool = True) -> Any:
     """Draw a waterfall plot of one row's explanation."""
-    shape, style = check_explanation(shap_values, "waterfall").shape, get_style()
+    explanation = check_explanation(shap_values, "waterfall")
+    shape, style = explanation.shape, get_style()
     if len(shape) != 1:
         raise DimensionError(
             f"A waterfall shows one row and one output, not shape {shape}. Choose them, as in "
             "values[0] or values[0, :, 1]."
         )
     ax = plot.waterfall(
-        to_attribution(shap_values),
+        to_attribution(explanation),
         max_features=n_named_features(max_display, shape[0]),
         colors=style.signs,
         ax=current_axes(None, 0.5, min(shape[0], max_display or shape[0])),
@@ -37,6 +39,9 @@ def waterfall(shap_values: Any, max_display: int | None = 10, show: bool = True)
     ):
         for artist in () if color is None else artists:
             artist.set_color(color)
+    # Programs that restyle shap's waterfall index its three axes.
+    add_twin(ax, "y")
+    add_twin(ax, "y")
     return show_or_return(ax, show)
 
 
