@@ -55,18 +55,20 @@ class Predictions:
         output: str | None = None,
         target: Any = None,
         other_tables: Sequence[Table] = (),
+        offset: Floats | None = None,
     ) -> "Predictions":
         """Predict a classifier's labels or a regressor's outputs, as one unit of progress.
 
         `infer_function_kind` decides whether a plain function returns classes; `output="label"`
-        asks for classes. A native model is also verified on `other_tables`.
+        asks for classes. A native model is also verified on `other_tables`. If the tables have
+        offsets, all rows are predicted at `offset`.
         """
         adapter, bound = get_adapter(model)
         scale = output or bound or ("label" if target is None else None)
         tables = [table, *other_tables]
         adapted = adapt(
             model, tables, job, output=scale, target=target, label_is_default=not output
-        )
+        ).at_offset(offset)
         matrix = table.matrix()
         values = np.empty((len(table), adapted.core.outputs))
         for first in range(0, len(table), _BLOCK_ROWS):
@@ -78,6 +80,7 @@ class Predictions:
             kind = infer_function_kind(values)
             if output and kind is FunctionKind.PROBABILITY:
                 adapted = adapt(with_both_classes(adapter.model), tables, job, output="label")
+                adapted = adapted.at_offset(offset)
                 values, class_codes = (values > THRESHOLD).astype(np.float64), [0.0, 1.0]
             elif kind is FunctionKind.LABELS or (output and kind is FunctionKind.INTEGERS):
                 class_codes = np.unique(values).tolist()
@@ -142,9 +145,10 @@ class SurrogateDataset:
         weights: Any = None,
         output: str | None = None,
         target: Any = None,
+        offset: Any = None,
     ) -> "SurrogateDataset":
-        """Read X, hold out a random fraction of its rows, and predict all of them."""
-        table = read_rows(model, X)
+        """Read X, hold out a random fraction of its rows, and predict all at their mean offset."""
+        table = read_rows(model, X, offset=offset)
         # The surrogate may rely on a column that the model drops.
         table = replace(table, schema=replace(table.schema, optional=frozenset()))
         if not len(table):
@@ -154,7 +158,9 @@ class SurrogateDataset:
             scaled = scaled / scaled.max()
             scaled, eligible = scaled / scaled.mean(), np.flatnonzero(scaled)
         held_out = holdout_indices(eligible, holdout, seed)
-        predictions = Predictions.from_model(model, table, job, output, target)
+        predictions = Predictions.from_model(
+            model, table, job, output, target, offset=table.mean_offset(scaled)
+        )
         return cls(table, predictions, scaled, held_out)
 
     def train_rows(self) -> NDArray[np.uint32]:

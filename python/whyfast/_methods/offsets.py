@@ -33,16 +33,6 @@ def offset_groups(table: Table) -> Iterator[tuple[Integers, Floats | None, Table
         yield positions, offset, table.take(positions)
 
 
-def list_at_offsets(
-    table: Table, explain: Callable[[Floats | None, Table], list[Any]]
-) -> list[Any]:
-    """Collect an item for each row, from a function of an offset and the rows that have it."""
-    items: dict[int, Any] = {}
-    for positions, offset, rows in offset_groups(table):
-        items.update(zip(positions.tolist(), explain(offset, rows), strict=True))
-    return [items[i] for i in range(len(table))]
-
-
 def explain_at_offsets(
     model: PreparedModel, table: Table, explain: Callable[[PreparedModel, Table], _Result]
 ) -> _Result:
@@ -65,12 +55,15 @@ def explain_at_offsets(
 
 
 def mean_output_at_offsets(
-    model: PreparedModel, table: Table, weights: Floats, offsets: Floats, job: _core.Job
+    model: PreparedModel, table: Table, weights: Floats, offsets: Floats | None, job: _core.Job
 ) -> Floats:
-    """Return the mean output of all the table's rows, (offsets, k), at each of some offsets."""
+    """Return the mean output of the table's rows at each offset, (offsets, k); (1, k) for none."""
+    affine = (np.ones((1, 1)), 0.0) if offsets is None else _scale_and_shift(model, offsets)
+    if affine is not None:
+        mean = sum(weights[i] @ model.core.predict(rows, job) for i, rows in table.chunks())
+        return np.asarray(mean * affine[0] + affine[1])
+    assert offsets is not None
     rows = table.matrix()
-    if (affine := _scale_and_shift(model, offsets)) is not None:
-        return weights @ model.core.predict(rows, job) * affine[0] + affine[1]
     distinct, inverse = np.unique(offsets, axis=0, return_inverse=True)
     means = [weights @ outputs for outputs in model.predict_at_offsets(rows, distinct, job)]
     return np.reshape(means, (len(distinct), len(model.output_names)))[inverse.ravel()]

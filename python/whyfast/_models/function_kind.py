@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from enum import Enum, auto
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -66,8 +67,9 @@ def infer_function_kind(predictions: Any) -> FunctionKind:
 def with_both_classes(function: Callable[[Data], Any]) -> Callable[[Data], Any]:
     """Wrap a function of one probability to return those of classes 0 and 1."""
 
-    def probabilities(rows: Data) -> Any:
-        second = np.asarray(function(rows), np.float64).reshape(-1, 1)
+    @wraps(function)  # Its signature tells whether it takes an offset.
+    def probabilities(rows: Data, **offset: Any) -> Any:
+        second = np.asarray(function(rows, **offset), np.float64).reshape(-1, 1)
         return np.hstack([1 - second, second])
 
     return probabilities

@@ -7,7 +7,7 @@ mean of probabilities keeps each member's link.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ from whyfast._models.adapter import (
 from whyfast._models.callback import to_numbers
 from whyfast._models.column_spec import UNUSED, ColumnSpec, merge_specs
 from whyfast._models.combination import weighted_sum, with_output
+from whyfast._models.offset_predictors import OffsetPredictor
 from whyfast._models.outputs import choose_output
 from whyfast._models.pipeline import StepInput
 from whyfast._models.trees.saved_model import SavedModel
@@ -144,6 +145,22 @@ class MeanAdapter(ModelAdapter):
             tuple(zip(functions, self._member_names, strict=True)), output == "probability"
         )
 
+    def n_offsets(self) -> int | None:
+        return self.members[0].n_offsets()
+
+    def offset_predictor(self, output: Output) -> OffsetPredictor:
+        """Give the offsets to every member."""
+        if output == "label" and self.is_classifier():
+            scores = self.offset_predictor(self.deciding_output)
+            return lambda data, offset: self._labels_of(scores(data, offset))
+        functions = [_member_offset_predictor(member, output) for member in self.members]
+        return _MeanPredictor(
+            tuple(zip(functions, self._member_names, strict=True)), output == "probability"
+        )
+
+    def replaced_intercepts(self) -> Floats | float:
+        return sum(member.replaced_intercepts() for member in self.members) / len(self.members)
+
     @contextmanager
     def on_one_thread(self) -> Iterator[None]:
         with ExitStack() as limits:
@@ -191,7 +208,9 @@ class MeanAdapter(ModelAdapter):
     def _predict_labels(self, data: Data) -> Any:
         predict = self.predictor(self.deciding_output)
         assert predict is not None
-        scores = predict(data)
+        return self._labels_of(predict(data))
+
+    def _labels_of(self, scores: Floats) -> Any:
         is_single = scores.shape[1] == 1
         indices = (scores[:, 0] > 0).astype(np.intp) if is_single else scores.argmax(axis=1)
         classes = self.classes()
@@ -231,6 +250,9 @@ class _FunctionMeanAdapter(FunctionAdapter):
     def predictor(self, output: Output) -> Predictor:
         return _MeanPredictor(tuple((m.predictor(output), m.names()) for m in self.members))
 
+    def offset_predictor(self, output: Output) -> OffsetPredictor:
+        return _MeanPredictor(tuple((m.offset_predictor(output), m.names()) for m in self.members))
+
 
 @dataclass(frozen=True)
 class _MeanPredictor:
@@ -239,10 +261,10 @@ class _MeanPredictor:
     members: tuple[tuple[Any, list[str] | None], ...]
     probabilities: bool = False
 
-    def __call__(self, data: Data) -> Floats:
+    def __call__(self, data: Data, *offset: Floats) -> Floats:
         total: Any = None
         for predict, names in self.members:
-            values = to_numbers(predict(_copy_columns(data, names)), self.probabilities)
+            values = to_numbers(predict(_copy_columns(data, names), *offset), self.probabilities)
             values = values.reshape(np.shape(data)[0], -1)
             if self.probabilities and values.shape[1] == 1:
                 values = np.hstack([1 - values, values])
@@ -267,15 +289,24 @@ def _member_predictor(member: ModelAdapter, output: Output) -> Predictor | None:
     predictor = member.predictor(output)
     if predictor is None or not isinstance(member, SavedModel):
         return predictor
+    return partial(_predict_from_file, member, output)
 
-    def predict_from_file(data: Data) -> Floats:
-        # Imported here, because preparing a model looks up this adapter.
-        from whyfast._models.preparation import adapt
 
-        table, job = read_table(data, names=member.names()), _core.Job()
-        return adapt(member, [table], job, output=output).core.predict(table.matrix(), job)
+def _member_offset_predictor(member: ModelAdapter, output: Output) -> OffsetPredictor:
+    if isinstance(member, SavedModel):
+        return partial(_predict_from_file, member, output)
+    return member.offset_predictor(output)
 
-    return predict_from_file
+
+def _predict_from_file(
+    saved: SavedModel, output: Output, data: Data, offset: Floats | None = None
+) -> Floats:
+    # Imported here, because preparing a model looks up this adapter.
+    from whyfast._models.preparation import adapt
+
+    table, job = replace(read_table(data, names=saved.names()), offset=offset), _core.Job()
+    core = adapt(saved, [table], job, output=output).with_offset_columns()
+    return core.predict(table.matrix_with_offsets(), job)
 
 
 def _positions(names: Sequence[str] | None, labels: Sequence[Any]) -> list[int]:

@@ -154,6 +154,10 @@ class Table:
         """The number of offsets for a row."""
         return 0 if self.offset is None else int(self.offset.shape[1])
 
+    def mean_offset(self, weights: Floats | None) -> Floats | None:
+        """Return the rows' weighted mean offset, (margins,), if they have offsets."""
+        return None if self.offset is None else np.average(self.offset, axis=0, weights=weights)
+
     def matrix_with_offsets(self) -> Floats:
         """Return the rows, with any offsets as their last columns."""
         return self.matrix() if self.offset is None else np.hstack([self.matrix(), self.offset])

@@ -7,6 +7,7 @@ from whyfast import _core
 from whyfast._base.job import open_job
 from whyfast._base.typing import Data
 from whyfast._methods.anchors.options import AnchorOptions, PredictionMatcher
+from whyfast._methods.offsets import offset_groups
 from whyfast._models import adapt, read_inputs
 from whyfast._results.anchors import Anchor, Anchors
 from whyfast._tables.bins import Bins, bins_by_column, mark_categorical
@@ -27,6 +28,7 @@ def anchors(
     max_conditions: int | None = None,
     bins: Bins = None,
     categorical: Sequence[str | int] = (),
+    offset: Any = None,
     budget: int = 100_000,
     seed: int = 0,
     threads: int | None = None,
@@ -55,6 +57,7 @@ def anchors(
             give some columns a number or their cuts. By default, cuts are as fine as the rule
             needs.
         categorical: Numeric columns that hold category codes.
+        offset: What is added to each row's margin, as in `shapley`. It keeps the row's value.
         budget: The maximum number of model rows for each row's search and test. Most rows need a
             tenth of it.
         seed: The random seed of the draws.
@@ -74,8 +77,8 @@ def anchors(
     """
     options = AnchorOptions(precision, confidence, beam, max_conditions, budget, seed)
     matcher = PredictionMatcher(model, target, within)
-    table, reference = read_inputs(model, X, background)
-    schema, items = table.schema, []
+    table, reference = read_inputs(model, X, background, offset)
+    schema, items = table.schema, dict[int, Anchor]()
     columns = mark_categorical([table, reference], categorical)
     cuts = bins_by_column(schema, bins, None)
     typical_rows = len(table) * options.typical_rows
@@ -85,16 +88,25 @@ def anchors(
         adapted = adapt(
             model, [table, reference], job, output=matcher.output, label_is_default=target is None
         )
-        core, pool = adapted.core, reference.matrix()
-        sample_outputs = core.predict(pool[:: -(-len(pool) // _PROBED_ROWS)].copy(), job)
-        for _, rows in table.chunks():
-            matches = matcher.match(adapted, core.predict(rows, job), sample_outputs)
-            ranges = [(bounds.low, bounds.high) for _, bounds in matches]
-            found = _core.anchors.explain_rows(
-                core, rows, ranges, schema.row_keys(rows), pool, columns, cuts, options, job
-            )
-            for (label, _), (conditions, path, bound, draws) in zip(matches, found, strict=True):
-                fields = options.test_fields(path, bound, draws)
-                items.append(Anchor.of(schema, conditions, prediction=label, **fields))
+        pool = reference.matrix()
+        probed = pool[:: -(-len(pool) // _PROBED_ROWS)]
+        for positions, held, group in offset_groups(table):
+            core = adapted.at_offset(held).core
+            sample_outputs = core.predict(probed.copy(), job)
+            for chunk, rows in group.chunks():
+                matches = matcher.match(adapted, core.predict(rows, job), sample_outputs)
+                ranges = [(bounds.low, bounds.high) for _, bounds in matches]
+                found = _core.anchors.explain_rows(
+                    core, rows, ranges, schema.row_keys(rows), pool, columns, cuts, options, job
+                )
+                each = zip(positions[chunk].tolist(), matches, found, strict=True)
+                for i, (label, _), (conditions, path, bound, draws) in each:
+                    fields = options.test_fields(path, bound, draws)
+                    items[i] = Anchor.of(schema, conditions, prediction=label, **fields)
     metadata = options.metadata(adapted.output, adapted.scale, job.model_rows)
-    return Anchors(items=tuple(items), index=table.index, container=table.origin, **metadata)
+    return Anchors(
+        items=tuple(items[i] for i in range(len(table))),
+        index=table.index,
+        container=table.origin,
+        **metadata,
+    )

@@ -4,6 +4,7 @@ The core searches a tree model's thresholds, or calls a black-box model with man
 The original model verifies each result. A row costs at most `budget` model rows.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +17,7 @@ from whyfast._base.validation import check_float, check_int, check_seed
 from whyfast._methods.counterfactuals.constraints import ByColumn, Constraints
 from whyfast._methods.counterfactuals.objective import Objective, make_objective
 from whyfast._methods.counterfactuals.result import Counterfactuals
+from whyfast._methods.offsets import offset_groups
 from whyfast._models import read_inputs, read_rows
 from whyfast._tables import Columns, Groups, Table, group_features
 
@@ -45,6 +47,7 @@ def counterfactuals(
     count: int = 1,
     output: str | None = None,
     target: Any = None,
+    offset: Any = None,
     budget: int | None = None,
     seed: int = 0,
     threads: int | None = None,
@@ -89,6 +92,7 @@ def counterfactuals(
             earlier one changed.
         output: The scale of a desired range: by default, the probability or the prediction.
         target: The class or output that a desired range is of, if there are several.
+        offset: What is added to each row's margin, as in `shapley`. It keeps the row's value.
         budget: The maximum number of model rows for one row's search, which often stops sooner.
         seed: The seed of the search.
         threads: The number of threads; by default, all cores.
@@ -107,7 +111,7 @@ def counterfactuals(
         array([[10, 25]])
     """
     count, seed = check_int("count", count, 1, _MAX_COUNT), check_seed(seed)
-    table, reference = read_inputs(model, X, background)
+    table, reference = read_inputs(model, X, background, offset)
     features, group_names = group_features(table.schema, groups), {*map(str, groups or ())}
     named_groups = tuple(feature for feature in features if feature.name in group_names)
     constraints = Constraints(
@@ -133,8 +137,8 @@ def counterfactuals(
             plausibility=check_float("plausibility", plausibility, 0, 1),
             seed=seed,
         )
-        objective = make_objective(desired, model, [table, reference], output, target, job)
-        found = _run_search(search, objective, table, count, job)
+        objective_at = make_objective(desired, model, [table, reference], output, target, job)
+        objective, found = _run_search(search, objective_at, table, count, job)
     values, costs_found, plausibilities, outputs, class_codes = found
     same_backend = table.origin == table.schema.backend
     best = Counterfactuals(
@@ -145,7 +149,7 @@ def counterfactuals(
         seed=seed,
         model_rows=job.model_rows,
         table=table,
-        form=None if same_backend else read_rows(model, X).schema,
+        form=None if same_backend else read_rows(model, X, offset=offset).schema,
         scales=search.scales,
         groups=named_groups,
         desired_range=objective.bounds,
@@ -163,26 +167,30 @@ def counterfactuals(
 
 def _run_search(
     search: _core.counterfactuals.Search,
-    objective: Objective,
+    objective_at: Callable[[Floats | None], Objective],
     table: Table,
     count: int,
     job: _core.Job,
-) -> tuple[Floats, Floats, Floats, Floats, Floats]:
-    """Return the values, costs, plausibilities and outputs by rank, and the desired class codes.
+) -> tuple[Objective, tuple[Floats, ...]]:
+    """Return the last objective, and the arrays of the result.
 
+    These are the values, costs, plausibilities and outputs by rank, and the desired class codes.
     The outputs start with those of the original rows.
     """
     values, outputs = np.empty((count, len(table), table.width)), np.empty((count + 1, len(table)))
     costs, plausibilities = np.empty((2, count, len(table)))
     class_codes = np.empty(len(table))
-    # Small chunks, because the core's copy of a chunk's results is in memory too.
-    for rows, matrix in table.chunks(16 * count * table.width):
-        changed, cost, plausibility, class_codes[rows] = search.explain(
-            objective, matrix, table.schema.row_keys(matrix), job
-        )
-        values[:, rows], costs[:, rows] = changed.swapaxes(0, 1), cost.T
-        plausibilities[:, rows] = plausibility.T
-        stacked = np.concatenate([matrix, *values[:, rows]])
-        reported = objective.outputs(stacked, np.tile(class_codes[rows], count + 1), job)
-        outputs[:, rows] = reported.reshape(count + 1, len(matrix))
-    return values, costs, plausibilities, outputs, class_codes
+    for positions, offset, group in offset_groups(table):
+        objective = objective_at(offset)
+        # Small chunks, because the core's copy of a chunk's results is in memory too.
+        for chunk, matrix in group.chunks(16 * count * table.width):
+            rows = positions[chunk]
+            changed, cost, plausibility, class_codes[rows] = search.explain(
+                objective, matrix, table.schema.row_keys(matrix), job
+            )
+            values[:, rows], costs[:, rows] = changed.swapaxes(0, 1), cost.T
+            plausibilities[:, rows] = plausibility.T
+            stacked = np.concatenate([matrix, *changed.swapaxes(0, 1)])
+            reported = objective.outputs(stacked, np.tile(class_codes[rows], count + 1), job)
+            outputs[:, rows] = reported.reshape(count + 1, len(matrix))
+    return objective, (values, costs, plausibilities, outputs, class_codes)

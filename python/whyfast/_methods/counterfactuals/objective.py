@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from numbers import Real
 from typing import Any, Literal, NamedTuple
 
@@ -77,22 +77,30 @@ class Objective:
 
 def make_objective(
     desired: Any, model: Any, tables: list[Table], output: str | None, target: Any, job: _core.Job
-) -> Objective:
-    """Build the objective for a class or a range. The background is the last of `tables`."""
+) -> Callable[[Floats | None], Objective]:
+    """Return a function that builds the objective for a class or a range, at an offset.
+
+    The background is the last of `tables`.
+    """
     if isinstance(desired, tuple | list | np.ndarray):
         bounds = _parse_bounds(desired)
-        return _range_objective(bounds, adapt(model, tables, job, output=output, target=target))
+        adapted = adapt(model, tables, job, output=output, target=target)
+        return lambda offset: _range_objective(bounds, adapted.at_offset(offset))
     if output is not None or target is not None:
         raise InputError(f"output and target choose what a range is of. {_RANGE_HINT}")
     if getattr(model, "__name__", "") == "predict" and hasattr(model, "__self__"):
         # The classifier behind a bound `predict` also has scores, which guide the search.
         model = model.__self__ if hasattr(model.__self__, "classes_") else model
-    adapter, adapt_to = get_adapter(model)[0], partial(adapt, model, tables, job)
+    adapter, adapt_once = get_adapter(model)[0], cache(partial(adapt, model, tables, job))
+
+    def adapt_at(offset: Floats | None) -> Callable[..., PreparedModel]:
+        return lambda **options: adapt_once(**options).at_offset(offset)
+
     if isinstance(adapter, FunctionAdapter):
-        return _function_objective(desired, adapt_to, tables[-1], job)
+        return lambda offset: _function_objective(desired, adapt_at(offset), tables[-1], job)
     if not adapter.is_classifier():
         raise InputError(f"{adapter.title} is not a classifier. {_RANGE_HINT}")
-    return _classifier_objective(desired, adapter, adapt_to)
+    return lambda offset: _classifier_objective(desired, adapter, adapt_at(offset))
 
 
 def _parse_bounds(desired: Any) -> tuple[float, float]:

@@ -15,6 +15,7 @@ from whyfast._base.typing import Data, Floats
 from whyfast._base.validation import check_weights
 from whyfast._methods import row_sample
 from whyfast._methods.deletion.result import Deletion
+from whyfast._methods.offsets import mean_output_at_offsets
 from whyfast._models import PreparedModel, read_inputs
 from whyfast._tables import Feature, Groups, Table, group_features
 
@@ -30,6 +31,7 @@ def feature_deletion(
     groups: Groups | None = None,
     output: str | None = None,
     target: Any = None,
+    offset: Any = None,
     threads: int | None = None,
     progress: bool | None = None,
 ) -> Deletion:
@@ -48,6 +50,7 @@ def feature_deletion(
             probability or the prediction.
         target: The class or output. By default, a binary classifier's second class, and all
             outputs of other models.
+        offset: What is added to each row's margin, as in `shapley`. It keeps the row's value.
         threads: The number of threads for whyfast's own work; all cores by default.
         progress: Whether to show a progress bar; by default, after 2 s in a terminal or notebook.
 
@@ -60,7 +63,7 @@ def feature_deletion(
         >>> wf.feature_deletion(product, np.ones((1, 3)), background=np.zeros((1, 3))).values
         array([[1., 1., 1.]])
     """
-    table, reference = read_inputs(model, X, X if background is None else background)
+    table, reference = read_inputs(model, X, X if background is None else background, offset)
     features = group_features(table.schema, groups)
     given = check_weights("background_weights", background_weights, len(reference))
     weights = row_sample.normalize_weights(given, len(reference))
@@ -69,14 +72,14 @@ def feature_deletion(
     with open_job("Feature deletion", len(features), threads=threads, progress=progress) as job:
         adapted = row_sample.adapt_for_averaging(model, [table, reference], job, output, target)
         _check_cost(adapted, len(table), replacements)
-        rows = table.matrix()
-        predictions = adapted.core.predict(rows, job)
+        core, rows = adapted.with_offset_columns(), table.matrix_with_offsets()
+        predictions = core.predict(rows, job)
         values = np.empty((len(table), len(features), predictions.shape[1]))
         is_linear = adapted.kind == "linear" and adapted.additive and len(rows) > 0
         drops = _linear_output_drops if is_linear else _output_drops
-        for j, drop in enumerate(drops(adapted, rows, replacements, job)):
+        for j, drop in enumerate(drops(core, rows, replacements, job)):
             values[:, j] = drop.reshape(predictions.shape)
-        base = sum(weights[i] @ adapted.core.predict(chunk, job) for i, chunk in reference.chunks())
+        base = mean_output_at_offsets(adapted, reference, weights, table.offset, job)
     return Deletion(
         values=values,
         standard_errors=np.broadcast_to(0.0, values.shape),
@@ -90,24 +93,24 @@ def feature_deletion(
 
 
 def _output_drops(
-    model: PreparedModel, rows: Floats, replacements: list[_Replacement], job: _core.Job
+    model: _core.Model, rows: Floats, replacements: list[_Replacement], job: _core.Job
 ) -> Iterator[Floats]:
     """Yield the drop in the rows' outputs for each feature, computing a few features at a time."""
-    step = max(2**23 // max(len(rows) * len(model.output_names), 1), 1)
+    step = max(2**23 // max(len(rows) * model.outputs, 1), 1)
     for first in range(0, len(replacements), step):
         batch = replacements[first : first + step]
-        for _, changes, _ in _core.effects.partial_dependence(model.core, rows, batch, job):
+        for _, changes, _ in _core.effects.partial_dependence(model, rows, batch, job):
             yield 0.0 - changes
 
 
 def _linear_output_drops(
-    model: PreparedModel, rows: Floats, replacements: list[_Replacement], job: _core.Job
+    model: _core.Model, rows: Floats, replacements: list[_Replacement], job: _core.Job
 ) -> Iterator[Floats]:
     """Yield the same for a linear model, whose terms can be read off any single row."""
     for columns, points, weights in replacements:
         stacked = np.ascontiguousarray(np.vstack([points, rows[:, columns]]))
         [(outputs, _, _)] = _core.effects.partial_dependence(
-            model.core, rows[:1], [(columns, stacked, None)], job
+            model, rows[:1], [(columns, stacked, None)], job
         )
         outputs = outputs.reshape(len(stacked), -1)
         terms = outputs - outputs[0]

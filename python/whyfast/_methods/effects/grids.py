@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from whyfast._base.typing import Floats, Integers
+from whyfast._base.typing import Floats
 from whyfast._methods.effects.result import Effect, EffectAxis, Effects
 from whyfast._tables import Column, Schema, Table, find_column, find_columns
 from whyfast._tables.column_reader import read_values
@@ -100,26 +100,33 @@ class ColumnDistribution:
 
     Attributes:
         values: The distinct values that are present, ascending.
-        cumulative: The cumulative number of rows at each value.
-        missing: The number of rows without a value.
+        cumulative: The cumulative number, or weight, of rows at each value.
+        missing: The number, or weight, of rows without a value.
         is_categorical: Whether the values are category codes.
     """
 
     column: Column
     values: Floats
-    cumulative: Integers
-    missing: int
+    cumulative: Floats
+    missing: float
     is_categorical: bool
 
     @classmethod
     def from_column(
-        cls, table: Table, position: int, *, is_categorical: bool
+        cls, table: Table, position: int, weights: Floats | None = None, *, is_categorical: bool
     ) -> "ColumnDistribution":
-        ordered = np.sort(table.column(position))
+        """Count each row as often as its weight says."""
+        numbers, column = table.column(position), table.schema.columns[position]
+        if weights is not None:
+            values, inverse = np.unique(numbers[weights > 0], return_inverse=True)
+            totals, known = np.bincount(inverse, weights[weights > 0]), ~np.isnan(values)
+            cumulative = totals[known].cumsum(dtype=np.float64)
+            return cls(column, values[known], cumulative, totals[~known].sum(), is_categorical)
+        ordered = np.sort(numbers)
         present = ordered[: np.searchsorted(ordered, np.nan)]
         ends = np.flatnonzero(np.append(present[1:] != present[:-1], True)[: len(present)])
         missing = len(ordered) - len(present)
-        return cls(table.schema.columns[position], present[ends], ends + 1, missing, is_categorical)
+        return cls(column, present[ends], ends + 1, missing, is_categorical)
 
     def points(self, size: int, *, with_ends: bool) -> Floats:
         """Return all levels, or up to `size` quantiles with or without the extremes; never NaN."""

@@ -12,7 +12,7 @@ import numpy as np
 from whyfast import _core
 from whyfast._base.job import open_job
 from whyfast._base.typing import Data, Floats
-from whyfast._base.validation import check_int
+from whyfast._base.validation import check_int, check_weights
 from whyfast._methods.effects import grids
 from whyfast._methods.effects.result import EffectAxis, Effects
 from whyfast._methods.row_sample import RowSample, adapt_for_averaging, check_size, squeeze_outputs
@@ -40,6 +40,7 @@ def partial_dependence(
     sample_weight: Any = None,
     output: str | None = None,
     target: Any = None,
+    offset: Any = None,
     max_rows: int | None = None,
     seed: int = 0,
     threads: int | None = None,
@@ -60,11 +61,12 @@ def partial_dependence(
         categorical: Numeric columns that hold category codes.
         individual: Whether to return the ICE curves too.
         centered: Whether every curve starts at 0.
-        sample_weight: A weight for each row.
+        sample_weight: A weight for each row, in the means and in the quantiles of the grid.
         output: "probability", "raw", or "prediction" for a regressor with a link. By default, the
             probability or the prediction.
         target: The class or output. By default, a binary classifier's second class, and all
             outputs of other models.
+        offset: What is added to each row's margin, as in `shapley`. It keeps the row's value.
         max_rows: Average over a random sample of this many rows. By default, all rows are used.
         seed: The seed of that sample.
         threads: The number of threads for whyfast's own work; all cores by default.
@@ -80,12 +82,14 @@ def partial_dependence(
         >>> wf.partial_dependence(lambda X: X[:, 0] * X[:, 1], X)["x0"].values
         array([0., 2.])
     """
-    table = read_rows(model, X)
+    table = read_rows(model, X, offset=offset)
     chosen = grids.select_features(table.schema, features)
     table, given = grids.read_grid(table, chosen, grid)
     sample = RowSample.from_table(table, max_rows=max_rows, seed=seed, sample_weight=sample_weight)
     size = None if grid_size is None else check_int("grid_size", grid_size, 2)
-    axes = _axes(table, chosen, given, size, grids.categorical_columns(table.schema, categorical))
+    categorical = grids.categorical_columns(table.schema, categorical)
+    weights = check_weights("sample_weight", sample_weight, len(table))
+    axes = _axes(table, weights, chosen, given, size, categorical)
     shapes = [tuple(len(axis.numbers) for axis in feature_axes) for feature_axes in axes]
     needs_ice = bool(individual) or sample.indices is not None
 
@@ -100,8 +104,8 @@ def partial_dependence(
         requests = [(c, _grid_points(a), None) for c, a in zip(chosen, axes, strict=True)]
         weights = None if sample.weights is None else sample.normalized_weights()
         results = _core.effects.partial_dependence(
-            adapted.core,
-            sample.table.matrix(),
+            adapted.with_offset_columns(),
+            sample.table.matrix_with_offsets(),
             requests,
             job,
             weights=weights,
@@ -126,6 +130,7 @@ def partial_dependence(
 
 def _axes(
     table: Table,
+    weights: Floats | None,
     chosen: list[tuple[int, ...]],
     given: dict[int, Floats],
     size: int | None,
@@ -137,7 +142,9 @@ def _axes(
             sizes.setdefault(j, set()).add(len(columns))
     axes = {}
     for j, orders in sizes.items():
-        dist = grids.ColumnDistribution.from_column(table, j, is_categorical=j in categorical)
+        dist = grids.ColumnDistribution.from_column(
+            table, j, weights, is_categorical=j in categorical
+        )
         for order in orders:
             points = given.get(j)
             if points is None:

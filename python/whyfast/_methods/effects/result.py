@@ -26,7 +26,7 @@ class EffectAxis:
         column: The feature.
         numbers: The points, encoded as numbers, (g,). NaN, if there, stands for missing.
         is_categorical: Whether the points are categories rather than numbers.
-        counts: The number of rows at each point, or nearest to it, (g,).
+        counts: The number, or weight, of rows at each point, or nearest to it, (g,).
         percentiles: The 0th to 100th percentile of the values that are present; empty for
             categories.
     """
@@ -34,7 +34,7 @@ class EffectAxis:
     column: Column
     numbers: Floats
     is_categorical: bool
-    counts: Integers
+    counts: NDArray[Any]
     percentiles: Floats
 
     @property

@@ -41,6 +41,7 @@ def interaction_strength(
     sample_weight: Any = None,
     output: str | None = None,
     target: Any = None,
+    offset: Any = None,
     max_rows: int | None = None,
     seed: int = 0,
     threads: int | None = None,
@@ -60,6 +61,8 @@ def interaction_strength(
             probability or the prediction. A link makes features interact that add up in "raw".
         target: The class or output. By default, a binary classifier's second class, and all
             outputs of other models.
+        offset: What is added to each row's margin, as in `shapley`. The result is a function of the
+            features alone, so the model is taken at the rows' mean offset.
         max_rows: Use a random sample of this many rows. By default all rows are used, and work that
             would not finish is refused: it grows with their square, unless the model is a tree
             ensemble or linear model with an additive output.
@@ -76,7 +79,7 @@ def interaction_strength(
         >>> wf.interaction_strength(lambda X: X[:, 0] * X[:, 1] + X[:, 2], X).overall
         array([0.5, 0.5, 0. ])
     """
-    table = read_rows(model, X)
+    table = read_rows(model, X, offset=offset)
     sample = RowSample.from_table(table, max_rows=max_rows, seed=seed, sample_weight=sample_weight)
     wanted = _PairSelection(sample.table.schema, pairs)
     with open_job(
@@ -106,6 +109,7 @@ def decompose(
     sample_weight: Any = None,
     output: str | None = None,
     target: Any = None,
+    offset: Any = None,
     max_rows: int | None = None,
     seed: int = 0,
     threads: int | None = None,
@@ -126,7 +130,7 @@ def decompose(
         >>> parts.main_shares, parts.pair_shares
         (array([0.5, 0. ]), array([0.5]))
     """
-    table = read_rows(model, X)
+    table = read_rows(model, X, offset=offset)
     sample = RowSample.from_table(table, max_rows=max_rows, seed=seed, sample_weight=sample_weight)
     wanted = _PairSelection(sample.table.schema, pairs)
     with open_job("Decomposition", wanted.n_terms, threads=threads, progress=progress) as job:
@@ -188,6 +192,7 @@ class _Terms:
     """Computes centred partial dependence at the sample's rows, each term as an (n, k) array."""
 
     def __init__(self, model: PreparedModel, sample: RowSample, job: _core.Job) -> None:
+        model = model.at_offset(sample.table.mean_offset(sample.weights))
         self._model, self._sample, self._job = model, sample, job
         self._rows = sample.table.matrix()
         self._n_distinct = [len(np.unique(column)) for column in self._rows.T]

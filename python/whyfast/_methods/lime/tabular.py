@@ -12,7 +12,9 @@ from whyfast._base.typing import Data
 from whyfast._base.validation import check_choice
 from whyfast._methods.lime.options import LimeOptions, Selection, check_output, result_arrays
 from whyfast._methods.lime.result import LimeAttribution
-from whyfast._models import adapt, read_inputs
+from whyfast._methods.offsets import explain_at_offsets
+from whyfast._models import PreparedModel, adapt, read_inputs
+from whyfast._tables import Table
 from whyfast._tables.bins import Bins, bins_by_column, mark_categorical
 
 Sampling = Literal["background", "normal", "around"]
@@ -34,6 +36,7 @@ def lime(
     tree_depth: int | None = None,
     output: str | None = None,
     target: Any = None,
+    offset: Any = None,
     budget: int = 5000,
     seed: int = 0,
     threads: int | None = None,
@@ -60,6 +63,7 @@ def lime(
         tree_depth: Fit a tree of this depth, rather than a ridge regression.
         output: "probability", "raw" or "prediction". By default, the probability or the prediction.
         target: The class or output to explain. By default, all of them.
+        offset: What is added to each row's margin, as in `shapley`. It keeps the row's value.
         budget: The number of neighbours for each row. All rows share them, unless `sampling` is
             "around".
         seed: The random seed of the neighbours.
@@ -79,13 +83,13 @@ def lime(
     """
     check_choice("sampling", sampling, get_args(Sampling))
     check_output(output)
-    table, reference = read_inputs(model, X, background)
+    table, reference = read_inputs(model, X, background, offset)
     width = 0.75 * math.sqrt(table.width) if kernel_width is None else kernel_width
     options = LimeOptions(budget, width, max_features, selection, tree_depth, seed)
     columns = mark_categorical([table, reference], categorical)
     column_bins = bins_by_column(table.schema, bins, _QUARTILES)
-    with open_job("LIME", len(table), threads=threads, progress=progress) as job:
-        adapted = adapt(model, [table, reference], job, output=output, target=target)
+
+    def explain(adapted: PreparedModel, table: Table) -> LimeAttribution:
         explainer = _core.lime.TableExplainer(
             adapted.core, reference.matrix(), columns, column_bins, sampling, options, job
         )
@@ -102,3 +106,7 @@ def lime(
             **arrays,
             **options.metadata(adapted, table, job.model_rows),
         ).squeezed()
+
+    with open_job("LIME", len(table), threads=threads, progress=progress) as job:
+        adapted = adapt(model, [table, reference], job, output=output, target=target)
+        return explain_at_offsets(adapted, table, explain)

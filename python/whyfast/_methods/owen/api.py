@@ -14,13 +14,14 @@ from whyfast._base.validation import check_int, check_weights
 from whyfast._maskers.image import ImageMasker, read_images
 from whyfast._maskers.masker import Masker
 from whyfast._maskers.text import WORD_PATTERN, TextMasker, Tokenizer, read_texts
+from whyfast._methods.offsets import explain_at_offsets
 from whyfast._methods.owen.clustering import cluster_by_distance
 from whyfast._methods.owen.engine import OwenOptions
 from whyfast._methods.owen.hierarchies import image_hierarchy, read_hierarchy, text_hierarchy
-from whyfast._models import adapt, read_inputs
+from whyfast._models import PreparedModel, adapt, read_inputs
 from whyfast._results.attribution import Attribution
 from whyfast._results.text_and_image import ImageAttribution, PartAttributions, TextAttribution
-from whyfast._tables import Feature, Groups, group_features
+from whyfast._tables import Feature, Groups, Table, group_features
 from whyfast.errors import InputError
 
 Method = Literal["sampled", "refined", "exact"]
@@ -46,6 +47,7 @@ def owen(  # noqa: D417
     groups: Groups | None = None,
     output: str | None = None,
     target: Any = None,
+    offset: Any = None,
     budget: int = 50_000,
     seed: int = 0,
     threads: int | None = None,
@@ -77,17 +79,21 @@ def owen(  # noqa: D417
         array([[0.25, 0.25, 0.5 ]])
     """
     options = OwenOptions(method, budget, siblings, seed)
-    table, reference = read_inputs(model, X, background)
+    table, reference = read_inputs(model, X, background, offset)
     features, rows = group_features(table.schema, groups), reference.matrix()
     if hierarchy is None:
         first_columns = rows[:, [feature.columns[0] for feature in features]]
         hierarchy = cluster_by_distance(first_columns, "association", "complete")
     members = read_hierarchy(hierarchy, [feature.name for feature in features])
     weights = check_weights("background_weights", background_weights, len(rows))
+
+    def explain(adapted: PreparedModel, table: Table) -> Attribution:
+        fields = options.explain(adapted, table, features, members, (rows, weights), job)
+        return Attribution(**fields, model_rows=job.model_rows).squeezed()
+
     with open_job("Owen values", len(table), threads=threads, progress=progress) as job:
         adapted = adapt(model, [table, reference], job, output=output, target=target, additive=True)
-        fields = options.explain(adapted, table, features, members, (rows, weights), job)
-    return Attribution(**fields, model_rows=job.model_rows).squeezed()
+        return explain_at_offsets(adapted, table, explain)
 
 
 def owen_text(

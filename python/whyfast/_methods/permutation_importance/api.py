@@ -30,6 +30,7 @@ def permutation_importance(
     groups: Groups | None = None,
     sample_weight: Any = None,
     output: str | None = None,
+    offset: Any = None,
     max_rows: int | None = None,
     seed: int = 0,
     threads: int | None = None,
@@ -49,9 +50,10 @@ def permutation_importance(
             and otherwise R². A higher value is always more important, for scores and for losses.
         repeats: The number of shuffles.
         groups: A name for each set of columns that is shuffled together.
-        sample_weight: A weight for each row.
+        sample_weight: A weight for each row in the metric. The shuffles take no account of it.
         output: What a function `(y_true, y_pred)` gets: by default the label or the prediction,
             or else "probability" or "raw".
+        offset: What is added to each row's margin, as in `shapley`. It is never shuffled.
         max_rows: Use a random sample of this many rows. By default, all rows are used.
         seed: The same seed gives the same bits, on any number of threads.
         threads: The number of threads for whyfast's own work; all cores by default.
@@ -66,7 +68,7 @@ def permutation_importance(
         >>> wf.permutation_importance(lambda X: X[:, 0], X, X[:, 0]).values.round(1)
         array([2., 0.])
     """
-    table = read_rows(model, X)
+    table = read_rows(model, X, offset=offset)
     sample = RowSample.from_table(table, max_rows=max_rows, seed=seed, sample_weight=sample_weight)
     count, features = len(sample.table), group_features(sample.table.schema, groups)
     targets = Targets.from_y(model, y, sample)

@@ -65,6 +65,11 @@ def compute_importance(
     ]
     scales, models = dict.fromkeys(metric.scale for metric in metrics), []
     for scale in scales:
+        if scale is None and sample.table.offset is not None:
+            raise InputError(
+                "A metric that calls the model itself cannot give it the offset. Pass a metric's "
+                "name, a scikit-learn scorer or a function (y_true, y_pred)."
+            )
         if scale is None:
             batches = _permuted_tables(sample, features, plan, job, 1 / len(scales))
         else:
@@ -129,7 +134,7 @@ class _Predictor:
     def batches(
         self, features: Sequence[Feature], plan: Permutations, metrics: int, units: float
     ) -> Iterator[Batch]:
-        rows, outputs = self.sample.table.matrix(), len(self.model.output_names)
+        rows, outputs = self.sample.table.matrix_with_offsets(), len(self.model.output_names)
         capacity = max(_BATCH_ENTRIES, rows.size // 2) // len(rows)
         ranges = _split_range(plan.repeats, min(capacity // outputs, _core.importance.MAX_REPEATS))
         max_features = capacity // (len(ranges[0]) * outputs + metrics)
@@ -148,7 +153,13 @@ class _Predictor:
     ) -> list[Floats]:
         model, ties = self.model, self.targets.are_labels
         original, permuted = _core.importance.predict_permuted(
-            model.core, rows, columns, permutations, self.job, keeps_ties=ties, units=units
+            model.with_offset_columns(),
+            rows,
+            columns,
+            permutations,
+            self.job,
+            keeps_ties=ties,
+            units=units,
         )
         if self.scale == "label":
             return [self.targets.predicted_codes(model, array) for array in (original, permuted)]

@@ -79,7 +79,11 @@ class Targets:
         if y_kind not in (FunctionKind.LABELS, FunctionKind.INTEGERS):
             return False
         rows = self.table.take(slice(None, None, -(-len(self.table) // SAMPLED_ROWS)))
-        kind = infer_function_kind(as_function(self.adapter.model)(rows.to_original()))
+        if rows.offset is None:
+            outputs = as_function(self.adapter.model)(rows.to_original())
+        else:
+            outputs = self.adapter.offset_predictor("raw")(rows.to_original(), rows.offset)
+        kind = infer_function_kind(outputs)
         # Several outputs for one target can only score classes.
         has_columns = kind in (FunctionKind.PROBABILITIES, FunctionKind.SCORES)
         return has_columns or kind is y_kind is FunctionKind.LABELS

@@ -5,6 +5,7 @@ from typing import Any
 from whyfast._base.job import open_job
 from whyfast._base.typing import Data
 from whyfast._base.validation import check_int, check_seed
+from whyfast._methods.offsets import offset_groups
 from whyfast._methods.surrogate.lore_result import CounterfactualRule, LocalRule, LocalRules
 from whyfast._models import read_inputs
 from whyfast._results.rules import Condition
@@ -21,6 +22,7 @@ def lore(
     population: int | None = None,
     max_depth: int = 8,
     counterfactuals: int = 3,
+    offset: Any = None,
     seed: int = 0,
     threads: int | None = None,
     progress: bool | None = None,
@@ -40,6 +42,7 @@ def lore(
         population: The size of a generation; a tenth of `budget` by default.
         max_depth: The maximum number of splits on a path of the tree, and so conditions in a rule.
         counterfactuals: The maximum number of counterfactual rules for each row.
+        offset: What is added to each row's margin, as in `shapley`. It keeps the row's value.
         seed: The same seed gives the same rules, on any number of threads.
         threads: The number of threads for whyfast's own work; all cores by default.
         progress: Whether to show a progress bar; by default, after 2 s in a terminal or notebook.
@@ -65,22 +68,26 @@ def lore(
         "counterfactuals": check_int("counterfactuals", counterfactuals, 0),
         "seed": check_seed(seed),
     }
-    table, reference = read_inputs(model, X, background)
+    table, reference = read_inputs(model, X, background, offset)
     schema = table.schema
-    rules: list[LocalRule] = []
+    rules: dict[int, LocalRule] = {}
     with open_job("lore", len(table) + 1, threads=threads, progress=progress) as job:
-        predictions = Predictions.from_model(
-            model, reference, job, output="label", other_tables=[table]
-        )
-        predictions.require_classes("lore")
-        search = SurrogateDataset(reference, predictions).to_core()
-        for _, matrix in table.chunks():
-            results = search.lore(
-                predictions.model.core, matrix, schema.row_keys(matrix), job, **settings
+        for positions, held, rows in offset_groups(table):
+            predictions = Predictions.from_model(
+                model, reference, job, output="label", other_tables=[rows], offset=held
             )
-            rules += [_local_rule(schema, predictions, *result) for result in results]
+            predictions.require_classes("lore")
+            search = SurrogateDataset(reference, predictions).to_core()
+            for chunk, matrix in rows.chunks():
+                results = search.lore(
+                    predictions.model.core, matrix, schema.row_keys(matrix), job, **settings
+                )
+                found = (_local_rule(schema, predictions, *result) for result in results)
+                rules.update(zip(positions[chunk].tolist(), found, strict=True))
         metadata = predictions.metadata(job, settings["seed"])
-    return LocalRules(rules=tuple(rules), table=table, method="lore", **metadata)
+    return LocalRules(
+        rules=tuple(rules[i] for i in range(len(table))), table=table, method="lore", **metadata
+    )
 
 
 def _local_rule(

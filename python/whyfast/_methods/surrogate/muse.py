@@ -25,6 +25,7 @@ def muse(
     max_conditions: int = 3,
     precision: float = 0.6,
     holdout: float = 0.2,
+    offset: Any = None,
     seed: int = 0,
     threads: int | None = None,
     progress: bool | None = None,
@@ -46,6 +47,8 @@ def muse(
             class. A higher one gives purer rules that cover less.
         holdout: The fraction of the rows, up to 50,000 of them, that is kept from the search to
             measure fidelity on.
+        offset: What is added to each row's margin, as in `shapley`. The result is a function of the
+            features alone, so the model is taken at the rows' mean offset.
         seed: The random seed of the holdout split.
         threads: The number of threads for whyfast's own work; all cores by default.
         progress: Whether to show a progress bar; by default, after 2 s in a terminal or notebook.
@@ -70,7 +73,7 @@ def muse(
     }
     with open_job("muse", 2, threads=threads, progress=progress) as job:
         dataset = SurrogateDataset.from_model(
-            model, X, job, holdout=holdout, seed=seed, output="label"
+            model, X, job, holdout=holdout, seed=seed, output="label", offset=offset
         )
         dataset.predictions.require_classes("muse")
         schema, classes = dataset.table.schema, dataset.predictions.classes

@@ -25,6 +25,7 @@ def surrogate_tree(
     holdout: float = 0.2,
     output: str | None = None,
     target: Any = None,
+    offset: Any = None,
     budget: int | None = None,
     seed: int = 0,
     threads: int | None = None,
@@ -45,6 +46,8 @@ def surrogate_tree(
         output: "label", "probability", "raw" or "prediction". By default, a classifier's label and
             a regressor's prediction.
         target: The class or output to imitate; a class's probability by default.
+        offset: What is added to each row's margin, as in `shapley`. The result is a function of the
+            features alone, so the model is taken at the rows' mean offset.
         budget: Turns on model extraction (Bastani, Kim and Bastani, 2017): the maximum total number
             of synthetic rows that are drawn inside the nodes and labelled by the model. It helps
             when X is small.
@@ -78,6 +81,7 @@ def surrogate_tree(
             weights=sample_weight,
             output=output,
             target=target,
+            offset=offset,
         )
         predictions = dataset.predictions
         core_nodes = dataset.to_core().tree(predictions.model.core, job, seed=seed, **limits)

@@ -15,7 +15,7 @@ from whyfast._base.validation import check_int
 from whyfast._methods.effects import grids
 from whyfast._methods.effects.ale.bins import BinEdges
 from whyfast._methods.effects.ale.category_order import CategorySimilarity
-from whyfast._methods.effects.ale.curves import Moments, binned_curve, level_curve
+from whyfast._methods.effects.ale.curves import Moments, Sums, binned_curve, level_curve
 from whyfast._methods.effects.ale.surfaces import interaction_surface
 from whyfast._methods.effects.result import Effects
 from whyfast._methods.row_sample import RowSample, adapt_for_averaging, squeeze_outputs
@@ -40,8 +40,10 @@ def ale(
     bins: int | None = None,
     grid: Any = None,
     categorical: Any = None,
+    sample_weight: Any = None,
     output: str | None = None,
     target: Any = None,
+    offset: Any = None,
     max_rows: int | None = None,
     seed: int = 0,
     threads: int | None = None,
@@ -65,10 +67,13 @@ def ale(
             just those, for a single feature. The outer edges move to the data's extremes, and a bin
             without rows joins the next.
         categorical: Numeric columns that hold category codes.
+        sample_weight: A weight for each row, in the bins and the means. Only their ratios matter,
+            so the standard errors are still those of n rows.
         output: "probability", "raw", or "prediction" for a regressor with a link. By default, the
             probability or the prediction.
         target: The class or output. By default, a binary classifier's second class, and all
             outputs of other models.
+        offset: What is added to each row's margin, as in `shapley`. It keeps the row's value.
         max_rows: Use a random sample of this many rows. By default, all rows are used.
         seed: The seed of that sample.
         threads: The number of threads for whyfast's own work; all cores by default.
@@ -84,25 +89,28 @@ def ale(
         >>> wf.ale(lambda X: 3 * X[:, 0] + X[:, 1], X)["x0"].values
         array([-3.,  0.,  3.])
     """
-    table = read_rows(model, X)
+    table = read_rows(model, X, offset=offset)
     chosen = grids.select_features(table.schema, features)
     table, given = grids.read_grid(table, chosen, grid)
-    sample = RowSample.from_table(table, max_rows=max_rows, seed=seed)
-    table = sample.table
+    sample = RowSample.from_table(table, max_rows=max_rows, seed=seed, sample_weight=sample_weight)
+    table, weights = sample.table, sample.weights
+    if weights is not None and not weights.all():
+        table, weights = table.take(np.flatnonzero(weights)), weights[weights > 0]
     bins = None if bins is None else check_int("bins", bins)
     categorical = grids.categorical_columns(table.schema, categorical)
-    bin_edges = _bin_edges(table, chosen, given, bins, categorical)
+    bin_edges = _bin_edges(table, weights, chosen, given, bins, categorical)
 
     with open_job("Local effects", len(chosen), threads=threads, progress=progress) as job:
         adapted = adapt_for_averaging(model, [table], job, output, target)
-        rows = table.matrix()
+        core, rows = adapted.with_offset_columns(), table.matrix_with_offsets()
+        weights = None if weights is None else weights / weights.max()
         sums: dict[tuple[int, ...], Floats] = {}
         # Single features have no column in common, so they can share one pass over the rows.
         singles: list[tuple[int, ...]] = [columns for columns in chosen if len(columns) == 1]
         pairs: list[list[tuple[int, ...]]] = [[columns] for columns in chosen if len(columns) == 2]
         for batch in [singles, *pairs]:
             cells = [_cells(columns, bin_edges[columns]) for columns in batch]
-            batch_sums = _core.effects.ale_moments(adapted.core, rows, cells, job, None)
+            batch_sums = _core.effects.ale_moments(core, rows, cells, job, weights)
             sums.update(zip(batch, batch_sums, strict=True))
     outputs = len(adapted.output_names)
     unused = _core.effects.unused_columns(adapted.core)
@@ -116,15 +124,18 @@ def ale(
 
 def _bin_edges(
     table: Table,
+    weights: Floats | None,
     chosen: list[tuple[int, ...]],
     given: dict[int, Floats],
     bins: int | None,
     categorical: set[int],
 ) -> dict[tuple[int, ...], list[BinEdges]]:
-    similarity = CategorySimilarity(table, categorical)
+    similarity = CategorySimilarity(table, weights, categorical)
 
     def column_edges(j: int, order: int) -> BinEdges:
-        dist = grids.ColumnDistribution.from_column(table, j, is_categorical=j in categorical)
+        dist = grids.ColumnDistribution.from_column(
+            table, j, weights, is_categorical=j in categorical
+        )
         if j in given:
             return BinEdges.from_grid(dist, given[j])
         if dist.is_categorical:
@@ -150,8 +161,8 @@ def _cells(columns: tuple[int, ...], bin_edges: list[BinEdges]) -> list[Any]:
 
 def _effect(edges: list[BinEdges], sums: Floats, outputs: int, *, is_flat: bool) -> dict[str, Any]:
     """Return an `Effect`'s fields. `is_flat` means that the model's structure makes it zero."""
-    cells = sums.reshape(*(len(s.cuts) + 2 for s in edges), outputs, len(Moments._fields))
-    moments = Moments(*np.moveaxis(cells, -1, 0))
+    cells = sums.reshape(*(len(s.cuts) + 2 for s in edges), outputs, -1, len(Sums._fields))
+    moments = Moments(cells)
     support = None
     if len(edges) == 2:
         values, errors, support = interaction_surface(edges[0], edges[1], moments)
@@ -162,8 +173,9 @@ def _effect(edges: list[BinEdges], sums: Floats, outputs: int, *, is_flat: bool)
         errors = np.zeros_like(errors)
     else:
         # An effect that no row showed may still exist in others.
-        squares = (moments.aa + moments.bb).reshape(-1, outputs).sum(axis=0)
-        errors[errors <= _ROUNDING * np.sqrt(squares * outputs / moments.count.sum())] = np.nan
+        total = moments.weighted()
+        squares = (total.aa + total.bb).reshape(-1, outputs).sum(axis=0)
+        errors[errors <= _ROUNDING * np.sqrt(squares * outputs / total.count.sum())] = np.nan
     return {
         "axes": tuple(e.axis for e in edges),
         "values": squeeze_outputs(values),

@@ -24,8 +24,8 @@ _CHUNK_ENTRIES = 2**20
 class CategorySimilarity:
     """Compares the levels of categorical columns, on a table that is coarsely binned once."""
 
-    def __init__(self, table: Table, categorical: set[int]) -> None:
-        self._table = table
+    def __init__(self, table: Table, weights: Floats | None, categorical: set[int]) -> None:
+        self._table, self._weights = table, weights
         self._categorical = categorical
 
     def order(self, position: int, dist: ColumnDistribution) -> Floats:
@@ -47,12 +47,13 @@ class CategorySimilarity:
     def _distances(self, position: int, points: Floats) -> Floats:
         count, width = len(points), self._table.width
         levels = np.searchsorted(points, self._table.column(position))
-        counts = np.zeros((count, width, _BINS), np.intp)
+        counts = np.zeros((count, width, _BINS))
         size, offsets = max(_CHUNK_ENTRIES // width, 1), np.arange(width) * _BINS
         for first in range(0, len(levels), size):
             rows = slice(first, first + size)
             indices = levels[rows, None] * (width * _BINS) + offsets + self._bins[rows]
-            counts += np.bincount(indices.ravel(), minlength=counts.size).reshape(counts.shape)
+            weights = None if self._weights is None else self._weights[rows].repeat(width)
+            counts += np.bincount(indices.ravel(), weights, counts.size).reshape(counts.shape)
         frequencies = counts / counts.sum(axis=2, keepdims=True)
         numeric = [j for j in range(width) if j not in self._categorical]
         categorical = frequencies[:, sorted(self._categorical - {position})].reshape(count, -1)
@@ -70,11 +71,13 @@ class CategorySimilarity:
         for j in range(self._table.width):
             values = self._table.column(j)
             if j in self._categorical:
-                _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
-                ranks = np.argsort(np.argsort(-counts, kind="stable"))
+                codes = np.unique(values, return_inverse=True)[1]
+                ranks = np.argsort(np.argsort(-np.bincount(codes, self._weights), kind="stable"))
                 bins[:, j] = np.minimum(ranks, _BINS - 1)[codes]
             else:
-                dist = ColumnDistribution.from_column(self._table, j, is_categorical=False)
+                dist = ColumnDistribution.from_column(
+                    self._table, j, self._weights, is_categorical=False
+                )
                 cuts = dist.points(_BINS - 2, with_ends=False)
                 bins[:, j] = np.where(np.isnan(values), _BINS - 1, np.searchsorted(cuts, values))
         return bins

@@ -5,6 +5,8 @@ rows. Its errors treat the grid as fixed, and are inflated by the skewness and k
 terms. "Power sums" are the sums of the squares, cubes and fourth powers of such terms.
 """
 
+import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +22,7 @@ _FEW_ROWS = 4
 """A variance that rests on fewer effective rows than this is treated as a rare event."""
 
 
-class Moments(NamedTuple):
+class Sums(NamedTuple):
     """Sums of powers of two differences over each cell's rows, with a last axis of outputs.
 
     `a` is a row's difference over the step up to its point, and `b` over the step after it.
@@ -37,36 +39,73 @@ class Moments(NamedTuple):
     aaaa: Floats
     bbbb: Floats
 
+
+@dataclass(frozen=True)
+class Moments:
+    """Each cell's `Sums`, with the rows' weights to the powers 0 to 4.
+
+    Attributes:
+        sums: Of shape (cells..., outputs, powers, fields). Equal weights need only one power.
+    """
+
+    sums: Floats
+
+    def weighted(self, power: int = 1) -> Sums:
+        """Return the sums in which each row counts as its weight to this power."""
+        return Sums(*np.moveaxis(self.sums[..., min(power, self.sums.shape[-2] - 1), :], -1, 0))
+
     def merged(self, indices: Integers, size: int, axis: int = 0) -> "Moments":
         """Add up the cells that have the same index along an axis."""
-        stacked = np.stack(self, -1).swapaxes(0, axis)
+        stacked = self.sums.swapaxes(0, axis)
         sums = np.zeros((size, *stacked.shape[1:]))
         np.add.at(sums, indices, stacked)
-        return Moments(*np.moveaxis(sums.swapaxes(0, axis), -1, 0))
+        return Moments(sums.swapaxes(0, axis))
 
-    def powers_of_a(self) -> Floats:
-        """Return the power sums of a around each cell's mean."""
-        return _central_powers(self.count, self.a, self.aa, self.aaa, self.aaaa)
+    def covariance(self, first: str, second: str) -> Floats:
+        """Return the covariance of a cell's sums of "a" or "b". For one row, use its product."""
+        squared, freedom = self.weighted(2), self._freedom()
+        mean, other_mean, products = (
+            self.mean(first),
+            self.mean(second),
+            getattr(squared, first + second),
+        )
+        centred = products - other_mean * getattr(squared, first)
+        centred -= mean * (getattr(squared, second) - other_mean * squared.count)
+        return np.where(freedom > 0, _divide(centred, freedom), products)
 
-    def powers_of_b(self) -> Floats:
-        """Return the power sums of b around each cell's mean."""
-        return _central_powers(self.count, self.b, self.bb, self.bbb, self.bbbb)
+    def mean(self, name: str) -> Floats:
+        """Return each cell's weighted mean of "a" or "b"."""
+        return _divide(getattr(self.weighted(), name), self.weighted().count)
+
+    def powers_of(self, name: str) -> Floats:
+        """Return the power sums of "a" or "b" around each cell's mean, times the rows' weights."""
+        third, fourth = (self._central_sum(name, power) for power in (3, 4))
+        fourth = np.where(self._freedom() > 0, fourth, getattr(self.weighted(4), name * 4))
+        return np.stack([np.maximum(self.covariance(name, name), 0), third, fourth])
+
+    def centring_powers(self, values: Floats) -> Floats:
+        """Return the power sums of the subtracted mean, from each cell's centred value."""
+        counts = np.stack([self.weighted(power).count for power in (2, 3, 4)])
+        terms = counts * (-values / self.weighted().count.sum(axis=0)) ** _POWERS
+        return terms.sum(axis=1, keepdims=True)
+
+    def _central_sum(self, name: str, power: int) -> Floats:
+        sums, mean = self.weighted(power), self.mean(name)
+        total = sums.count * (-mean) ** power
+        for k in range(1, power + 1):
+            total += math.comb(power, k) * getattr(sums, name * k) * (-mean) ** (power - k)
+        return total
+
+    def _freedom(self) -> Floats:
+        """Return 1 − 1/n for a cell's effective number of rows n, or 0 if that is about one."""
+        squared_total = self.weighted().count ** 2
+        freedom = _divide(squared_total - self.weighted(2).count, squared_total)
+        return np.where(freedom > 1e-6, freedom, 0)
 
 
-def _covariance(count: Floats, first: Floats, second: Floats, products: Floats) -> Floats:
-    """Return the covariance of two sums over a cell's rows. For one row, use its product."""
-    unbiased = (count * products - first * second) / np.maximum(count - 1, 1)
-    return np.where(count > 1, unbiased, products)
-
-
-def _central_powers(
-    count: Floats, total: Floats, squares: Floats, cubes: Floats, fourths: Floats
-) -> Floats:
-    mean = total / np.maximum(count, 1)
-    third = cubes - mean * (3 * squares - 2 * mean * total)
-    fourth = fourths - mean * (4 * cubes - mean * (6 * squares - 3 * mean * total))
-    second = np.maximum(_covariance(count, total, total, squares), 0)
-    return np.stack([second, third, np.where(count > 1, fourth, fourths)])
+def _divide(total: Floats, count: Floats) -> Floats:
+    """Divide, leaving the sums of empty cells as they are."""
+    return total / np.where(count > 0, count, 1)
 
 
 def _cumulative(terms: Floats) -> Floats:
@@ -76,18 +115,13 @@ def _cumulative(terms: Floats) -> Floats:
 
 def powers_of_means(powers: Floats, count: Floats) -> Floats:
     """Scale the power sums of rows to those of the terms of their mean."""
-    return powers / np.maximum(count, 1) ** _POWERS
+    return _divide(powers, count**_POWERS)
 
 
 def curve_powers(factors: Floats, powers: Floats) -> Floats:
     """Return, at each point, the power sums of (earlier steps − all steps × factors)."""
     after, before = (-factors) ** _POWERS * powers, (1 - factors) ** _POWERS * powers
     return after.sum(axis=1, keepdims=True) + _cumulative(before - after)
-
-
-def centring_powers(count: Floats, values: Floats) -> Floats:
-    """Return the power sums of the subtracted mean, from each cell's centred value."""
-    return (count * (-values / count.sum(axis=0)) ** _POWERS).sum(axis=1, keepdims=True)
 
 
 def bin_factors(fractions: Floats) -> Floats:
@@ -113,8 +147,8 @@ def _standard_errors(powers: Floats, steps: Floats) -> Floats:
 def binned_curve(bin_edges: BinEdges, moments: Moments) -> tuple[Floats, Floats]:
     """Return the curve and errors of a feature whose rows lie between the points."""
     moments = moments.merged(bin_edges.steps, len(bin_edges.points) - 1)
-    count, anchor = moments.count, bin_edges.anchor
-    means, steps = moments.a / np.maximum(count, 1), powers_of_means(moments.powers_of_a(), count)
+    count, anchor = moments.weighted().count, bin_edges.anchor
+    means, steps = moments.mean("a"), powers_of_means(moments.powers_of("a"), count)
     fractions, bins = count / count.sum(axis=0), slice(None if anchor is None else -1)
     factors = bin_factors(fractions[bins])
     if anchor is not None:
@@ -126,23 +160,23 @@ def binned_curve(bin_edges: BinEdges, moments: Moments) -> tuple[Floats, Floats]
         centres = np.vstack([centres - fractions[-1] * means[-1], values[-1]])
         present, missing = curve_powers(fractions[-1:], steps[:, -1:]).swapaxes(0, 1)[:, :, None]
         powers = np.hstack([powers + present, powers[:, [anchor]] + missing])
-    return values, _standard_errors(powers + centring_powers(count, centres), steps)
+    return values, _standard_errors(powers + moments.centring_powers(centres), steps)
 
 
 def level_curve(bin_edges: BinEdges, moments: Moments) -> tuple[Floats, Floats]:
     """Return the curve and errors if the rows lie at the points. A step uses both ends' rows."""
     moments = moments.merged(bin_edges.indices, len(bin_edges.points))
-    count, a, b = moments[:3]
+    count, a, b = moments.weighted()[:3]
     both = count[:-1] + count[1:]
     means = (b[:-1] + a[1:]) / both
-    steps = powers_of_means(moments.powers_of_b()[:, :-1] + moments.powers_of_a()[:, 1:], both)
+    steps = powers_of_means(moments.powers_of("b")[:, :-1] + moments.powers_of("a")[:, 1:], both)
     factors = (count / count.sum(axis=0))[::-1].cumsum(axis=0)[::-1][1:]
     values = _cumulative(means) - (factors * means).sum(axis=0)
-    powers = curve_powers(factors, steps) + centring_powers(count, values)
+    powers = curve_powers(factors, steps) + moments.centring_powers(values)
     variances = powers[0]
     if len(means) > 1:
         # The rows of an inner point are in the steps on both of its sides.
-        shared = 2 * _covariance(count, a, b, moments.ab)[1:-1] / (both[:-1] * both[1:])
+        shared = 2 * moments.covariance("a", "b")[1:-1] / (both[:-1] * both[1:])
         lower, upper = factors[:-1], factors[1:]
         variances += (shared * lower * upper).sum(axis=0)
         variances[1:-1] -= (shared * upper).cumsum(axis=0)

@@ -21,15 +21,15 @@ def interaction_surface(
     """Return the values and errors, (g1, g2, k), and each cell's row count, (g1 - 1, g2 - 1)."""
     size = (len(first.points) - 1, len(second.points) - 1)
     if not all(size):
-        flat = np.zeros((size[0] + 1, size[1] + 1, moments.count.shape[-1]))
+        flat = np.zeros((size[0] + 1, size[1] + 1, moments.weighted().count.shape[-1]))
         return flat, flat, np.zeros(size, np.intp)
     moments = moments.merged(first.steps, size[0]).merged(second.steps, size[1], 1)
-    support = moments.count[..., 0]
+    rows, support, squared = (moments.weighted(power).count[..., 0] for power in range(3))
     filled, sources = support > 0, _nearest_filled(support)
-    count = moments.count[filled]
-    powers = curves.powers_of_means(moments.powers_of_a()[:, filled], count)
+    moments = curves.Moments(moments.sums[filled])
+    powers = curves.powers_of_means(moments.powers_of("a"), moments.weighted().count)
     variances = powers[0]
-    values = _accumulate((moments.a[filled] / count)[sources], support)
+    values = _accumulate(moments.mean("a")[sources], support)
     # The surface is linear in the cells' means, which are independent.
     cells = len(variances)
     if cells <= _MAX_PROBES:
@@ -43,11 +43,11 @@ def interaction_surface(
             errors[..., output] += np.square(_accumulate(batch[sources], support)).sum(axis=2)
     # All points use the skewness and kurtosis of the cells' terms, whose signs vary by point.
     errors *= standard_error_factors(*skewness_and_kurtosis(*np.abs(powers).sum(axis=1))) ** 2
-    errors += _main_variances(values, support)[:, None]
-    errors += _main_variances(values.swapaxes(0, 1), support.T)
-    centring = curves.centring_powers(count, _centres(values)[filled])[0]
+    errors += _main_variances(values, support, squared)[:, None]
+    errors += _main_variances(values.swapaxes(0, 1), support.T, squared.T)
+    centring = moments.centring_powers(_centres(values)[filled])[0]
     errors += centring + curves.unseen_variance(powers) / 4
-    return values, np.sqrt(errors), support.astype(np.intp)
+    return values, np.sqrt(errors), rows.astype(np.intp)
 
 
 def _nearest_filled(support: Floats) -> Integers:
@@ -77,10 +77,13 @@ def _increments(values: Floats) -> Floats:
     return (increments[:, 1:] + increments[:, :-1]) / 2
 
 
-def _main_variances(values: Floats, support: Floats) -> Floats:
-    """Return the variance of the subtracted main effect, due to which cells the rows fell in."""
+def _main_variances(values: Floats, support: Floats, squared: Floats) -> Floats:
+    """Return the variance of the subtracted main effect, due to which cells the rows fell in.
+
+    `support` has each cell's sum of weights, and `squared` that of their squares.
+    """
     count = support.sum(axis=1, keepdims=True)
-    steps = np.einsum("ab,abk->ak", support, _increments(values) ** 2) / count**2
+    steps = np.einsum("ab,abk->ak", squared, _increments(values) ** 2) / count**2
     variances: Floats = curves.curve_powers(curves.bin_factors(count / count.sum()), steps[None])[0]
     return np.maximum(variances, 0)
 
