@@ -1,6 +1,6 @@
 //! Bindings of what shap's `TreeExplainer` needs besides TreeSHAP.
 
-/// Truncation, recomputed covers, Saabas values and node arrays of a tree model.
+/// Truncation, recomputed covers, Saabas values, sampled SHAP values and node arrays of trees.
 #[pyo3::pymodule(submodule)]
 pub mod tree_ensemble {
     use numpy::PyArray1;
@@ -8,16 +8,64 @@ pub mod tree_ensemble {
     use pyo3::prelude::*;
     use whyfast_core::data::matrix::Matrix;
     use whyfast_core::trees::saabas;
+    use whyfast_core::trees::tree_shap::sampled::{Costs, SampledExplainer};
     use whyfast_core::trees::{Ensemble, Node, Predicate, Tree, TreeModel};
 
     use crate::arrays::{PyMatrix, Table, rows, to_numpy};
     use crate::errors::{InputError, raise};
     use crate::job::PyJob;
     use crate::model::PyModel;
+    use crate::tables::PySource;
 
     #[pyfunction]
     fn n_trees(model: &PyModel) -> PyResult<usize> {
         Ok(tree_model(model)?.ensemble().trees().len())
+    }
+
+    #[pyfunction]
+    fn n_nodes(model: &PyModel) -> PyResult<usize> {
+        Ok(tree_model(model)?.ensemble().trees().iter().map(|tree| tree.nodes.len()).sum())
+    }
+
+    /// The estimated cycles of exact and of sampled interventional TreeSHAP.
+    #[pyfunction]
+    fn shap_costs(
+        py: Python<'_>,
+        model: &PyModel,
+        rows: usize,
+        background: usize,
+        job: &PyJob,
+    ) -> PyResult<(f64, f64)> {
+        let trees = tree_model(model)?;
+        let costs = job.run(py, |job| Costs::of(trees, rows, background, job))?;
+        Ok((costs.exact, costs.sampled))
+    }
+
+    /// Interventional TreeSHAP with a sample of the background for each tree.
+    #[pyclass(module = "whyfast._core.tree_ensemble", frozen)]
+    struct SampledTreeExplainer(SampledExplainer);
+
+    #[pymethods]
+    impl SampledTreeExplainer {
+        #[new]
+        fn new(py: Python<'_>, model: &PyModel, job: &PyJob) -> PyResult<Self> {
+            let trees = tree_model(model)?;
+            job.run(py, |job| SampledExplainer::new(trees, job)).map(Self)
+        }
+
+        /// The values and their variances, flattened.
+        fn explain<'py>(
+            &self,
+            py: Python<'py>,
+            rows: &PySource,
+            background: &PySource,
+            seed: u64,
+            job: &PyJob,
+        ) -> PyResult<[Bound<'py, PyArray1<f64>>; 2]> {
+            let (rows, background) = (rows.get(), background.get());
+            let arrays = job.run(py, |job| self.0.explain(rows, background, seed, job))?;
+            Ok(arrays.map(|array| array.into_pyarray(py)))
+        }
     }
 
     #[pyfunction]

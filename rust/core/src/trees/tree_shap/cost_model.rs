@@ -28,7 +28,7 @@ const MAX_TABLE_BITS: usize = 12;
 /// The maximum memory of one subtree's tables, or of one long leaf.
 const MAX_PART_BYTES: usize = 1 << 25;
 /// Calls with fewer rows are assumed to be repeated until they total this many.
-const REPEATED_ROWS: f64 = 256.0;
+pub const REPEATED_ROWS: f64 = 256.0;
 /// The cycles to get one byte of fresh memory from the system.
 const FRESH_BYTE: f64 = 1.2;
 

@@ -25,6 +25,7 @@ mod lookup;
 mod path_dependent;
 mod plan;
 mod quadrature;
+pub mod sampled;
 mod single_row;
 mod stage;
 mod stage_cache;

@@ -1,0 +1,209 @@
+//! Interventional TreeSHAP against a sample of a large background, drawn afresh for each tree.
+//!
+//! SHAP values are a sum over trees and a mean over background rows. So the trees' sampling errors
+//! are independent if their samples are, and partly cancel: for the cost of one shared sample of
+//! 128 rows, 100 trees see 12,800. Replicates with independent samples give the variance.
+
+use fearless_simd::dispatch;
+use rand::RngExt;
+use rayon::prelude::*;
+
+use super::accumulator::{Columns, ShapAccumulator, UsedFeatures};
+use super::cost_model::{COST_FACTORS, REPEATED_ROWS, Workload};
+use super::flat_tree::FlatTree;
+use super::interventional::{BATCH_ROWS, BackgroundBatch, Interventional};
+use super::lanes;
+use super::plan::divide;
+use crate::data::matrix::{Matrix, Source};
+use crate::data::players::Players;
+use crate::runtime::job::{Job, Watch};
+use crate::runtime::rng;
+use crate::trees::TreeModel;
+use crate::trees::keys::KeyBlock;
+use crate::trees::predict::even_size;
+use crate::{Result, require};
+
+/// The background rows in one replicate of one tree.
+const DRAWS: usize = BATCH_ROWS / 2;
+/// The trees are divided into this many groups, whose variances are estimated separately.
+const MAX_GROUPS: usize = 16;
+/// A model of few trees gets more replicates, so that all groups together have this many.
+const MIN_REPLICATES: usize = 8;
+/// The maximum number of values in the accumulators of one block of rows.
+const MAX_BLOCK_VALUES: usize = 1 << 21;
+/// Costs are extrapolated from evenly spaced trees: at most this many, of about this many nodes.
+const COSTED_TREES: usize = 8;
+const COSTED_NODES: usize = 1 << 13;
+
+/// The estimated cycles of a first call.
+#[derive(Clone, Copy, Debug)]
+pub struct Costs {
+    /// By [`Explainer`](super::Explainer), against the whole background.
+    pub exact: f64,
+    /// By [`SampledExplainer`].
+    pub sampled: f64,
+}
+
+impl Costs {
+    /// For a number of rows and of background rows.
+    pub fn of(model: &TreeModel, rows: usize, background: usize, job: &Job) -> Result<Self> {
+        let (trees, packed) = (model.ensemble().trees(), job.watched(|_| model.packed())?);
+        let used = used_features(model);
+        let exact = Workload {
+            // A small call also builds the tables for the calls that are expected to follow it.
+            rows: rows.max(REPEATED_ROWS as usize),
+            background: Some(background),
+            columns: columns(model, &used),
+            lanes: dispatch!(job.simd(), simd => lanes(simd)),
+            leaf_bytes: 0,
+            cost_factors: COST_FACTORS,
+        };
+        let sampled = Workload {
+            rows: rows.max(1),
+            background: Some(background.min(BATCH_ROWS)),
+            cost_factors: [f64::INFINITY, f64::INFINITY, COST_FACTORS[2]],
+            ..exact
+        };
+        let nodes: usize = trees.iter().map(|tree| tree.nodes.len()).sum();
+        let step = trees.len().div_ceil(COSTED_TREES).max(nodes / COSTED_NODES);
+        let step = step.min(trees.len()).max(1);
+        let costed = (step / 2..trees.len()).step_by(step);
+        let costed_nodes: usize = costed.clone().map(|tree| trees[tree].nodes.len()).sum();
+        let cost = |workload: &Workload| {
+            let flatten = |tree| FlatTree::new(&trees[tree], packed, packed.root(tree), &used);
+            let cycles: f64 = costed.clone().map(|tree| divide(flatten(tree), workload).1).sum();
+            cycles * nodes as f64 / costed_nodes.max(1) as f64
+        };
+        Ok(Self { exact: cost(&exact), sampled: cost(&sampled) })
+    }
+}
+
+/// Estimates SHAP values by traversal alone. A background of up to 128 rows is used whole.
+pub struct SampledExplainer {
+    model: TreeModel,
+    used: UsedFeatures,
+    trees: Vec<FlatTree>,
+}
+
+/// The inputs of one call that all its blocks share.
+#[derive(Clone, Copy)]
+struct Call<'a> {
+    background: Source<'a>,
+    seed: u64,
+    groups: usize,
+    simd: fearless_simd::Level,
+    watch: &'a Watch,
+}
+
+impl SampledExplainer {
+    /// Flattens the trees. Each column is a player.
+    pub fn new(model: &TreeModel, job: &Job) -> Result<Self> {
+        require!(model.head().is_identity(), "Trees add up only in their margins.");
+        job.watched(|_| {
+            let (packed, used) = (model.packed(), used_features(model));
+            let trees = model.ensemble().trees().par_iter().enumerate();
+            let trees = trees.map(|(i, tree)| FlatTree::new(tree, packed, packed.root(i), &used));
+            let trees = trees.filter(|tree| !tree.nodes.is_empty()).collect();
+            Self { model: model.clone(), used, trees }
+        })
+    }
+
+    /// Returns unbiased values of `rows` and their variances, each (rows, columns, outputs).
+    ///
+    /// All rows meet the same samples, so a row's values do not depend on the other rows.
+    pub fn explain(
+        &self,
+        rows: Source<'_>,
+        background: Source<'_>,
+        seed: u64,
+        job: &Job,
+    ) -> Result<[Vec<f64>; 2]> {
+        self.model.require_width(rows.width())?;
+        self.model.require_width(background.width())?;
+        require!(!background.is_empty(), "The background has no rows.");
+        let (width, groups) =
+            (rows.width() * self.model.outputs(), self.trees.len().min(MAX_GROUPS));
+        let [mut values, mut variances] = [(); 2].map(|()| vec![0.0; rows.len() * width]);
+        if rows.is_empty() || groups == 0 {
+            return Ok([values, variances]);
+        }
+        let max_rows = MAX_BLOCK_VALUES / (2 * groups * columns(&self.model, &self.used).count());
+        let size =
+            even_size(rows.len(), max_rows.clamp(8, 1024), 8, job.threads().div_ceil(groups));
+        let simd = job.simd();
+        job.watched(|watch| {
+            let call = Call { background, seed, groups, simd, watch };
+            let results =
+                values.par_chunks_mut(size * width).zip(variances.par_chunks_mut(size * width));
+            rows.par_blocks(size).zip(results).for_each(|(rows, (values, variances))| {
+                let keys = self.model.packed().keys.encode(rows);
+                let estimate = |group| self.estimate_group(&keys, group, call);
+                let estimates: Vec<_> = (0..groups).into_par_iter().map(estimate).collect();
+                for [mean, variance] in estimates {
+                    mean.write_to(&self.used, values, |sum, value| *sum += value);
+                    variance.write_to(&self.used, variances, |sum, value| *sum += value);
+                }
+                watch.advance(rows.len() as f64);
+            });
+        })?;
+        Ok([values, variances])
+    }
+
+    /// The mean of the replicates of one group of trees, and that mean's variance.
+    fn estimate_group(&self, keys: &KeyBlock, group: usize, call: Call) -> [ShapAccumulator; 2] {
+        let zeros = || ShapAccumulator::new(columns(&self.model, &self.used), keys.rows());
+        let is_whole = call.background.len() <= BATCH_ROWS;
+        let replicates = if is_whole { 1 } else { MIN_REPLICATES.div_ceil(call.groups).max(2) };
+        let trees = self.trees.iter().zip(0..).skip(group).step_by(call.groups);
+        let slots = trees.clone().map(|(tree, _)| tree.slots()).max().unwrap_or(0);
+        let mut traversal = Interventional::new(keys, slots);
+        let whole = is_whole.then(|| self.batch(call.background));
+        let [mut mean, mut variance] = [zeros(), zeros()];
+        let scale = 1.0 / (replicates * (replicates - 1)).max(1) as f64;
+        for count in 1..=replicates {
+            let mut totals = zeros();
+            for (tree, index) in trees.clone().take_while(|_| !call.watch.stopped()) {
+                let drawn;
+                let batch = if let Some(whole) = &whole {
+                    whole
+                } else {
+                    let mut random = rng::stream(call.seed, &[index, count as u64]);
+                    drawn = self.batch(draw(call.background, &mut random).view().into());
+                    &drawn
+                };
+                dispatch!(call.simd, simd => traversal.accumulate(simd, tree, batch, &mut totals, call.watch));
+            }
+            // Welford's update.
+            let moments = mean.values.iter_mut().zip(variance.values.iter_mut());
+            for ((mean, variance), value) in moments.zip(&*totals.values) {
+                let step = value - *mean;
+                *mean += step / count as f64;
+                *variance += scale * step * (value - *mean);
+            }
+        }
+        [mean, variance]
+    }
+
+    fn batch(&self, rows: Source<'_>) -> BackgroundBatch {
+        let weights = vec![1.0 / rows.len() as f64; rows.len()];
+        BackgroundBatch::new(self.model.packed().keys.encode(rows), &weights)
+    }
+}
+
+/// [`DRAWS`] random rows, with replacement.
+fn draw(background: Source<'_>, random: &mut rng::Rng) -> Matrix {
+    let mut sample = Matrix::zeros(DRAWS, background.width());
+    for i in 0..DRAWS {
+        let row = random.random_range(0..background.len());
+        background.slice(row..row + 1).write(sample.row_mut(i));
+    }
+    sample
+}
+
+fn used_features(model: &TreeModel) -> UsedFeatures {
+    UsedFeatures::new(&model.packed().keys, &Players::each_column(model.ensemble().features()))
+}
+
+fn columns(model: &TreeModel, used: &UsedFeatures) -> Columns {
+    Columns { players: used.players.len(), outputs: model.outputs(), interactions: false }
+}
