@@ -28,7 +28,7 @@ MOVED_CLASSES = {
     "glassbox.sparse:SparseLogisticRegression": "whyfast.glassbox._sparse.SparseLogisticRegression",
     "methods.shapley.engine:Sampling": "whyfast._methods.shapley.engine.SamplingOptions",
     "methods.shapley.explainer:ShapleyExplainer": "whyfast._methods.shapley.explainer.ShapleyExplainer",
-    "methods.shapley.trees:PlainTrees": "whyfast.compat.shap._algorithms.tree_ensemble.ArrayTrees",
+    "methods.shapley.trees:PlainTrees": "whyfast._models.trees.arrays.ArrayTrees",
     "models.estimator:Estimator": "whyfast._models.adapter.ModelAdapter",
     "models.linear:LinearEstimator": "whyfast._models.linear.LinearAdapter",
     "models.trees.booster:Objective": "whyfast._models.trees.booster.Objective",

@@ -9,7 +9,9 @@ from whyfast._base.typing import Data, Floats
 from whyfast._base.validation import format_list
 from whyfast._models.adapter import ModelAdapter
 from whyfast._models.registry import get_adapter
+from whyfast._models.trees.dmatrix import check_dmatrix
 from whyfast._tables import Table, read_table
+from whyfast._tables.containers import container_library, stored_offset
 from whyfast._tables.registry import detect_backend
 from whyfast.errors import InputError, InputTypeError
 
@@ -34,7 +36,11 @@ def feature_names(adapter: ModelAdapter, data: Data, role: str, offset: Any) -> 
 
 
 def with_offset(table: Table, model: Any, X: Data, offset: Any) -> Table:
-    """Return the table that was read from X with its rows' offsets, if there are any."""
+    """Return the table that was read from X with its rows' offsets, given or stored in X."""
+    if type(X) is not np.ndarray and container_library(X):
+        if container_library(X) == "xgboost":
+            check_dmatrix(get_adapter(model)[0], X, table)
+        offset = stored_offset(X) if offset is None else offset
     if offset is None:
         return table
     names, count = offset_columns(offset), get_adapter(model)[0].n_offsets()

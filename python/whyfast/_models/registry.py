@@ -28,6 +28,7 @@ from whyfast._models.statsmodels import statsmodels_adapter
 from whyfast._models.svm import KernelRidgeAdapter, SVMAdapter
 from whyfast._models.torch import TorchAdapter, is_module
 from whyfast._models.trees import adaboost, ngboost, sklearn
+from whyfast._models.trees.arrays import ArrayTreesAdapter
 from whyfast._models.trees.catboost import CatBoostAdapter
 from whyfast._models.trees.ebm import EBMAdapter
 from whyfast._models.trees.lightgbm import LightGBMAdapter
@@ -150,6 +151,7 @@ _ADAPTERS: dict[tuple[str, str], tuple[Callable[[Any], ModelAdapter], str | None
     ("sklearn", "BaseThresholdClassifier"): (_meta(ThresholdAdapter), "classes_"),
     ("sklearn", "TransformedTargetRegressor"): (_meta(TransformedTargetAdapter), "regressor_"),
     ("whyfast", "LinearModelBase"): (GlassBoxLinearAdapter, "coef_"),
+    ("whyfast", "ArrayTrees"): (ArrayTreesAdapter, None),
     ("xgboost", "XGBModel"): (XGBoostAdapter, None),
     ("xgboost", "Booster"): (XGBoostAdapter, None),
     ("lightgbm", "LGBMModel"): (LightGBMAdapter, None),

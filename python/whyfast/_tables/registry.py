@@ -9,6 +9,7 @@ import numpy as np
 from whyfast._base.typing import Data
 from whyfast._tables.arrays import DenseBackend, SparseBackend
 from whyfast._tables.backend import TableBackend
+from whyfast._tables.containers import container_library, unpack
 from whyfast.errors import InputError, InputTypeError
 
 
@@ -26,6 +27,8 @@ def detect_backend(data: Data, role: str) -> tuple[TableBackend, Data]:
         return frame_backend("polars" if is_polars else "pyarrow"), data
     if _is_a(data, "scipy.sparse", "spmatrix", "sparray"):
         return SparseBackend(type(data)), data if data.ndim == 2 else data.reshape(1, -1)
+    if container_library(data):
+        return detect_backend(unpack(data, role), role)
     return DenseBackend(), _to_array(data, role)
 
 

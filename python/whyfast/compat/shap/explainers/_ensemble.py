@@ -1,5 +1,6 @@
 """`TreeExplainer.model`: a tree model's predictions, and its nodes as arrays."""
 
+import copy
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,24 +11,29 @@ from typing import Any
 import numpy as np
 
 from whyfast._base.validation import check_choice
+from whyfast._models import infer_column_specs, with_offset
+from whyfast._models.adapter import ModelAdapter
 from whyfast._models.consistency import Fingerprint
+from whyfast._models.mean import MeanAdapter
+from whyfast._models.meta import ensembles
+from whyfast._models.outputs import choose_output
 from whyfast._models.pipeline.adapter import PipelineAdapter
 from whyfast._models.registry import get_adapter
+from whyfast._models.trees.arrays import ArrayTrees, ArrayTreesAdapter
 from whyfast._models.trees.booster import BoosterAdapter
-from whyfast._models.trees.sklearn import (
-    ForestAdapter,
-    GradientBoostingAdapter,
-    HistGradientBoostingAdapter,
-    IsolationForestAdapter,
-)
+from whyfast._models.trees.ebm import EBMAdapter
+from whyfast._models.trees.ngboost import NGBoostParameter
+from whyfast._models.trees.sklearn import ForestAdapter, SklearnTreesAdapter
+from whyfast._models.trees.xgboost import XGBoostAdapter
 from whyfast._tables import read_like
-from whyfast.compat.shap._algorithms.tree_ensemble import ArrayTrees, TreeEnsembleView
+from whyfast.compat.shap._algorithms.tree_ensemble import TreeEnsembleView
 from whyfast.compat.shap._algorithms.value_functions import MaskedPredictor, loss
 from whyfast.compat.shap.explainers._rows import InputRows, squeeze_output, table_kind
 from whyfast.compat.shap.utils._exceptions import InvalidModelError
 from whyfast.errors import InputError, InputTypeError
 
 _OUTPUTS = ("raw", "margin", "probability", "predict_proba", "predict", "log_loss", "logloss")
+_SUMS = (ensembles.VotingAdapter, ensembles.BaggingAdapter, ensembles.MultiOutputAdapter)
 _COLUMNS = (
     "children_left",
     "children_right",
@@ -46,14 +52,20 @@ def tree_estimator(model: Any) -> Any:
         return None
     while isinstance(estimator, PipelineAdapter):
         estimator = estimator.final
-    kinds = (
-        BoosterAdapter
-        | ForestAdapter
-        | GradientBoostingAdapter
-        | HistGradientBoostingAdapter
-        | IsolationForestAdapter
-    )
-    return estimator if bound is None and isinstance(estimator, kinds) else None
+    return estimator if bound is None and _is_trees(estimator) else None
+
+
+def _is_trees(adapter: ModelAdapter) -> bool:
+    """Whether it is a tree model, or a list, a vote or a set of outputs of such models."""
+    if isinstance(adapter, PipelineAdapter):
+        return _is_trees(adapter.final)
+    if isinstance(adapter, MeanAdapter):
+        return all(map(_is_trees, adapter.members))
+    if isinstance(adapter, _SUMS):
+        return all(_is_trees(adapter.adapter_of(member)) for member in adapter.members())
+    if isinstance(adapter, BoosterAdapter):
+        return not adapter.is_linear
+    return isinstance(adapter, SklearnTreesAdapter | EBMAdapter | ArrayTreesAdapter)
 
 
 class SingleTree:
@@ -78,26 +90,33 @@ class TreeEnsemble:
     fingerprint: Fingerprint | None = None
     """The model's fingerprint when it was first imported."""
 
+    _all_rounds: Any = None
+    """An early-stopped XGBoost model with the rounds after its best one, for `tree_limit`."""
+
     def __init__(
-        self, model: Any, data: Any = None, data_missing: Any = None, model_output: str = "raw"
+        self, model: Any, data: Any = None, data_missing: Any = None, model_output: Any = "raw"
     ) -> None:
-        check_choice("model_output", model_output, _OUTPUTS)
         self.original_model, self.data = model, data
-        self.model_output = {"margin": "raw", "logloss": "log_loss"}.get(model_output, model_output)
+        if hasattr(model, "base_models") and not isinstance(model_output, str):
+            model, model_output = NGBoostParameter(model, model_output), "raw"
+        elif hasattr(model, "base_models") and model_output == "raw":
+            model = NGBoostParameter(model, 0)
         is_dict = isinstance(model, dict) and "trees" in model
         self.native = _from_dict(model) if is_dict else getattr(model, "detector_", model)
-        self._estimator: Any = None if is_dict else tree_estimator(self.native)
-        if not is_dict and self._estimator is None:
+        self._estimator: Any = tree_estimator(self.native)
+        if self._estimator is None:
             raise InvalidModelError(
                 f"TreeExplainer cannot read a {type(model).__name__}. It takes fitted trees "
                 "of scikit-learn, XGBoost, LightGBM and CatBoost; for others use shap.Explainer."
             )
-        if is_dict and self.model_output != "raw":
-            raise InputError('Trees that are given as arrays have only model_output="raw".')
+        check_choice("model_output", model_output, _OUTPUTS)
+        self.model_output = {"margin": "raw", "logloss": "log_loss"}.get(model_output, model_output)
         adapter = self._estimator
+        if isinstance(adapter, XGBoostAdapter) and adapter.model is self.native:
+            self.native, self._all_rounds = _best_and_all_rounds(adapter)
         self.model_type = adapter.package if isinstance(adapter, BoosterAdapter) else "internal"
-        self.names = None if is_dict else get_adapter(self.native)[0].names()
-        self.classifies = self._estimator is not None and self._estimator.is_classifier()
+        self.names = get_adapter(self.native)[0].names()
+        self.classifies = adapter.is_classifier()
 
     @property
     def scale(self) -> str | None:
@@ -111,9 +130,21 @@ class TreeEnsemble:
         """Whether shap gives two outputs where the native code gives the second class's alone."""
         classes = self._estimator.classes() if self.classifies else ()
         is_pair = len(classes) == 2 and np.ndim(classes) == 1
-        is_forest = isinstance(self._estimator, ForestAdapter)
-        is_probability = is_forest or self.model_output == "predict_proba"
-        return is_pair and is_probability and self.model_output != "log_loss"
+        if not is_pair or self.model_output == "log_loss":
+            return False
+        is_mean = isinstance(self._estimator, ForestAdapter) or (
+            choose_output(self._estimator, None, additive=True) == "probability"
+        )
+        return is_mean or self.model_output == "predict_proba"
+
+    @property
+    def is_log_odds(self) -> bool:
+        return self.scale is None and self.classifies and self._estimator.scale("raw") == "log-odds"
+
+    @property
+    def stopped_early(self) -> bool:
+        """Whether it has more trees than count by default."""
+        return self._all_rounds is not None
 
     @property
     def num_outputs(self) -> int:
@@ -178,14 +209,16 @@ class TreeEnsemble:
         key = table_kind(X), tree_limit, background_covers
         if self._latest is not None and self._latest[0] is background and self._latest[1] == key:
             *_, full, trees = self._latest
-            table = read_like(full.table.schema, X)
+            table = with_offset(read_like(full.table.schema, X), self.native, X, None)
             # Many more rows than the trees were checked on are worth another check.
             is_compatible = len(table) <= 4 * len(full.table)
+            is_compatible = is_compatible and table.n_offsets == full.table.n_offsets
             is_compatible = is_compatible and full.table.schema.has_same_encoding(table.schema)
             if is_compatible and full.model.accepts_values(table):
                 return replace(trees, table=table)
         self.require_same_model()
-        trees = full = TreeEnsembleView.from_model(self.native, X, background)
+        model = self.native if tree_limit is None or not self.stopped_early else self._all_rounds
+        trees = full = TreeEnsembleView.from_model(model, X, background)
         self.fingerprint = self.fingerprint or full.model.fingerprint
         if tree_limit is not None and tree_limit >= 0:
             per_round = trees.model.core.outputs if self.model_type == "lightgbm" else 1
@@ -240,11 +273,28 @@ def ignoring_name_warnings() -> Iterator[None]:
 
 def _n_features(model: Any) -> int:
     if isinstance(model, ArrayTrees):
-        return max(int(np.max(tree["feature"], initial=0)) for tree in model.trees) + 1
+        return model.min_width
+    if specs := infer_column_specs(model):
+        return len(specs)
     for name in ("num_features", "num_feature"):
         if hasattr(model, name):
             return int(getattr(model, name)())
     return len(getattr(model, "feature_names_", ())) or int(model.n_features_in_)
+
+
+def _best_and_all_rounds(adapter: XGBoostAdapter) -> tuple[Any, Any]:
+    """Return the model up to its best round, as shap explains it; and with all, if it has more."""
+    model = adapter.model
+    booster = model if adapter.is_bare else model.get_booster()
+    best = booster.attr("best_iteration")
+    if best is None or int(best) + 1 >= booster.num_boosted_rounds():
+        return model, None
+    if adapter.is_bare:
+        return booster[: int(best) + 1], booster
+    # A slice forgets its best round.
+    whole = copy.copy(model)
+    whole._Booster = booster[:]
+    return model, whole
 
 
 def _from_dict(model: dict[str, Any]) -> ArrayTrees:
@@ -261,4 +311,6 @@ def _from_dict(model: dict[str, Any]) -> ArrayTrees:
         }
 
     rounds = np.dtype(model.get("input_dtype", np.float64)) == np.float32
-    return ArrayTrees([*map(arrays, model["trees"])], model.get("base_offset", 0.0), rounds)
+    trees = [*map(arrays, model["trees"])]
+    is_log_odds = model.get("tree_output") == "log_odds" and np.size(trees[0]["values"][0]) == 1
+    return ArrayTrees(trees, model.get("base_offset", 0.0), rounds, is_log_odds)

@@ -7,11 +7,12 @@ from typing import IO, Any, Self, cast
 import numpy as np
 
 from whyfast._base.validation import format_list
+from whyfast._tables.containers import unpack
 from whyfast.compat._unsupported import UnsupportedError
 from whyfast.compat.shap import _serializable, links, maskers, models
 from whyfast.compat.shap._explanation import Explanation as Explanation
 from whyfast.compat.shap._original import original_explainer
-from whyfast.compat.shap.utils._exceptions import InvalidAlgorithmError
+from whyfast.compat.shap.utils._exceptions import InvalidAlgorithmError, InvalidModelError
 from whyfast.compat.shap.utils._general import safe_isinstance
 from whyfast.compat.shap.utils._legacy import DenseData
 from whyfast.errors import InputError, InputTypeError
@@ -24,7 +25,7 @@ class Explainer:
     """The explainer for a model: tree, linear, exact, permutation or partition, as shap chooses.
 
     Args:
-        model: A fitted tree or linear model, a function, or a Hugging Face classification pipeline.
+        model: Anything that `whyfast.shapley` takes, or a Hugging Face classification pipeline.
         masker: A background table, a masker, a tokenizer, or a function `(mask, x) -> rows`.
         link: The scale on which the values add up.
         algorithm: The explainer, by name.
@@ -101,15 +102,24 @@ class Explainer:
                 saver(components[name], out_file)
 
     @classmethod
-    def load(cls, in_file: IO[bytes], model_loader: Any = None, masker_loader: Any = None) -> Any:
-        """Read what `save` wrote. A loader is a function of the file, for what a saver wrote."""
+    def load(
+        cls,
+        in_file: IO[bytes],
+        model_loader: Any = None,
+        masker_loader: Any = None,
+        instantiate: bool = True,
+    ) -> Any:
+        """Read what `save` wrote. A loader is a function of the file, for what a saver wrote.
+
+        Without `instantiate`, return the constructor's arguments.
+        """
         kind, arguments, saved_separately = _serializable.read(in_file, tuple)
         for name in saved_separately:
             loader = model_loader if name == "model" else masker_loader
             if not callable(loader):
                 raise InputError(f"The {name} was not saved with the explainer. Pass its loader.")
             arguments[name] = loader(in_file)
-        return kind(**arguments)
+        return kind(**arguments) if instantiate else arguments
 
     def _become(self, algorithm: str, options: dict[str, Any]) -> None:
         from whyfast.compat.shap import explainers
@@ -118,11 +128,22 @@ class Explainer:
             raise InvalidAlgorithmError(
                 f"algorithm is {algorithm!r}; use one of {format_list(_ALGORITHMS)}."
             )
-        chosen = _choose_algorithm(self.model, self.masker) if algorithm == "auto" else algorithm
-        self.__class__ = getattr(explainers, chosen.title())
+        model, masker = self.model, self.masker
         kept = {"output_names": self.output_names, "seed": self.seed}
         shared = {name: getattr(self, name) for name in ("link", "linearize_link", "feature_names")}
-        type(self).__init__(self, self.model, self.masker, **shared, **options)
+
+        def initialize(name: str) -> None:
+            self.__class__ = getattr(explainers, name.title())
+            type(self).__init__(self, model, masker, **shared, **options)
+
+        chosen = _choose_algorithm(model, masker) if algorithm == "auto" else algorithm
+        try:
+            initialize(chosen)
+        except InvalidModelError:
+            if (algorithm, chosen) != ("auto", "linear"):
+                raise
+            # Its coefficients do not give its predictions.
+            initialize("permutation")
         vars(self).update(kept, _is_chosen=algorithm != "auto")
 
 
@@ -138,6 +159,7 @@ def as_masker(masker: Any, *, clustered: bool = False) -> Any:
         return maskers.Composite(*masker)
     if isinstance(masker, DenseData):
         raise InputTypeError("Only KernelExplainer takes weighted rows. Pass their `.data`.")
+    masker = unpack(masker, "masker")
     table = np.atleast_2d(masker) if np.ndim(masker) == 1 else masker
     return maskers.Partition(table) if clustered else maskers.Independent(table)
 
@@ -150,9 +172,11 @@ def _choose_algorithm(model: Any, masker: Any) -> str:
     if Tree.supports_model_with_masker(model, masker):
         return "tree"
     if not callable(model):
+        if type(masker) in (maskers.Independent, maskers.Partition):
+            return "permutation"
         raise InputTypeError(
             f"A {type(model).__name__} is not callable, nor readable with this masker. Pass a "
-            "function such as model.predict, and a background."
+            "background table as masker, or a function such as model.predict."
         )
     if isinstance(masker, maskers.Independent | maskers.Partition):
         max_exact = _MAX_EXACT_FEATURES if masker.clustering is None else _MAX_EXACT_CLUSTERED

@@ -12,15 +12,18 @@ import numpy as np
 from whyfast._base.extras import require
 from whyfast._base.validation import check_int, check_seed, format_list
 from whyfast._tables.column import is_missing
+from whyfast._tables.containers import unpack
 from whyfast.compat._unsupported import check_unsupported
 from whyfast.compat.shap import links
 from whyfast.compat.shap._algorithms.feature_selection import keep_largest
 from whyfast.compat.shap._explanation import Explanation
 from whyfast.compat.shap.explainers._explainer import Explainer
+from whyfast.compat.shap.explainers._messages import in_shap_terms
 from whyfast.compat.shap.explainers._request import Request
 from whyfast.compat.shap.explainers._rows import InputRows, ShapArrays
 from whyfast.compat.shap.explainers._table_game import TableGame, fitted_names
 from whyfast.compat.shap.models import Model
+from whyfast.compat.shap.utils._exceptions import DimensionError
 from whyfast.compat.shap.utils._general import is_frame, is_series, is_sparse
 from whyfast.compat.shap.utils._legacy import DenseData
 from whyfast.errors import InputError, InputTypeError
@@ -29,7 +32,10 @@ _CALL_OPTIONS: dict[str, Any] = {
     "nsamples": "auto",
     "l1_reg": False,
     "silent": False,
+    # These change no value: the first two save memory and time in shap, which ignores the last.
     "gc_collect": False,
+    "min_samples_per_feature": 100,
+    "check_additivity": True,
 }
 _MIN_PROBABILITY = 1e-15
 
@@ -62,7 +68,7 @@ class KernelExplainer(Explainer):
         self.keep_index = kwargs.pop("keep_index", False)
         self.seed = check_seed(kwargs.pop("random_state", None) or 0)
         self._defaults = _CALL_OPTIONS | self._check_options(kwargs)
-        data = data.to_frame().T.infer_objects() if is_series(data) else data
+        data = data.to_frame().T.infer_objects() if is_series(data) else unpack(data, "data")
         self._columns = list(data.columns) if is_frame(data) else None
         if self._columns and not data.columns.is_unique:
             raise InputError(
@@ -100,8 +106,12 @@ class KernelExplainer(Explainer):
         link = links.logit if self.link is links.logit else links.identity
         return link.inverse(np.atleast_1d(self.expected_value))
 
-    def __call__(self, X: Any, **kwargs: Any) -> Explanation:
+    def __call__(
+        self, X: Any, l1_reg: Any = None, silent: Any = None, **kwargs: Any
+    ) -> Explanation:
         """Explain the rows, with the options of `shap_values`."""
+        given = {"l1_reg": l1_reg, "silent": silent}
+        kwargs |= {name: value for name, value in given.items() if value is not None}
         started = time.perf_counter()
         values, rows = self.shap_values(X, **kwargs), InputRows.from_data(X)
         is_grouped = self.data.groups_size != self.P
@@ -113,6 +123,7 @@ class KernelExplainer(Explainer):
             compute_time=time.perf_counter() - started,
         )
 
+    @in_shap_terms(background="data", budget="nsamples")
     def shap_values(self, X: Any, **kwargs: Any) -> Any:
         """Return the SHAP values, (n, p) or (n, p, k); without the first axis for one row.
 
@@ -180,7 +191,6 @@ class KernelExplainer(Explainer):
             raise InputTypeError(
                 f"{type(self).__name__} has no option {format_list(sorted(unknown))}."
             )
-        check_unsupported(type(self).__name__, gc_collect=options.get("gc_collect"))
         return options
 
 
@@ -188,8 +198,7 @@ class SamplingExplainer(KernelExplainer):
     """Sampled SHAP values, where `nsamples` counts model rows however large the background is."""
 
     def __call__(self, X: Any, y: Any = None, nsamples: Any = 2000) -> Explanation:  # type: ignore[override]
-        """Explain the rows."""
-        check_unsupported("SamplingExplainer", y=y)
+        """Explain the rows. As in shap, y is not used."""
         return super().__call__(X, nsamples=nsamples)
 
     def _rows_per_mask(self) -> int:
@@ -201,6 +210,11 @@ class SamplingExplainer(KernelExplainer):
 
 def _as_dense_data(data: Any, columns: list[Any] | None) -> DenseData:
     array = data if is_sparse(data) else np.atleast_2d(np.asarray(data))
+    if array.ndim > 2:
+        raise DimensionError(
+            f"data must have rows and columns, but its shape is {array.shape}. Flatten it and X "
+            "with reshape(len(data), -1), and restore the shape inside the function."
+        )
     return DenseData(array, columns or [str(i) for i in range(array.shape[1])])
 
 

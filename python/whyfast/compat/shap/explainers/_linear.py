@@ -11,10 +11,16 @@ from whyfast._base.typing import Floats
 from whyfast._base.validation import check_int
 from whyfast._models.adapter import ModelAdapter
 from whyfast._tables import read_table
+from whyfast._tables.containers import container_library, stored_offset
 from whyfast.compat._unsupported import UnsupportedError, check_unsupported
 from whyfast.compat.shap import links
 from whyfast.compat.shap._algorithms.correlated_linear import attribution_matrix
 from whyfast.compat.shap._explanation import Explanation
+from whyfast.compat.shap.explainers._coefficients import (
+    checked_intercepts,
+    has_coefficients,
+    read_coefficients,
+)
 from whyfast.compat.shap.explainers._explainer import Explainer, as_masker
 from whyfast.compat.shap.explainers._rows import InputRows, ShapArrays, squeeze_output
 from whyfast.compat.shap.maskers import Impute
@@ -22,7 +28,6 @@ from whyfast.compat.shap.maskers._tabular import Background
 from whyfast.compat.shap.utils._exceptions import (
     DimensionError,
     InvalidFeaturePerturbationError,
-    InvalidModelError,
 )
 from whyfast.compat.shap.utils._general import as_array, is_sparse
 from whyfast.errors import InputError, InputTypeError
@@ -32,10 +37,10 @@ class LinearExplainer(Explainer):
     """Exact SHAP values of a model with `coef_` and `intercept_`, or of a pair of them.
 
     Args:
-        model: The model.
+        model: The model. Its coefficients are checked against its predictions.
         masker: A background, a pair of its mean and covariance, or a masker. With `Impute`, absent
             features are conditioned on the present ones.
-        link: Only the identity: the values are those of the margin.
+        link: The identity, or the logit for a classifier: the values are those of the margin.
         nsamples: The permutations of the features that are drawn for `Impute`.
         feature_perturbation: "correlation_dependent" turns a background into `Impute`.
     """
@@ -53,36 +58,57 @@ class LinearExplainer(Explainer):
             raise InvalidFeaturePerturbationError(
                 'feature_perturbation must be one of "interventional" and "correlation_dependent".'
             )
-        check_unsupported("LinearExplainer", link=link is not links.identity)
+        is_applied = link is links.logit and hasattr(model, "predict_proba")
+        check_unsupported("LinearExplainer", link=not is_applied and link is not links.identity)
         masker = {"mean": masker[0], "cov": masker[1]} if isinstance(masker, tuple) else masker
         if feature_perturbation == "correlation_dependent" and not isinstance(masker, Impute):
             masker = Impute(masker.table if isinstance(masker, Background) else masker)
         if not isinstance(masker := as_masker(masker), Background):
             raise UnsupportedError("LinearExplainer needs a background, Independent or Impute.")
         super().__init__(model, masker, **kwargs)
-        self.coef, self.intercept = _coefficients(model)
+        weights, intercepts = read_coefficients(model)
         self.nsamples, is_imputed = check_int("nsamples", nsamples), isinstance(masker, Impute)
         self.feature_perturbation = "correlation_dependent" if is_imputed else "interventional"
         self._names = ModelAdapter(model).names()
         background = InputRows.from_data(masker.table, self._names)
+        fitted_names = self._names
         if self._names is None and background.names is not None:
-            self._names = [str(name) for name in background.names]
-        self.M = self.coef.shape[-1]
+            self._names = [
+                str(name) for name in getattr(background.table, "columns", background.names)
+            ]
+        self.M = weights.shape[-1]
         table = self._as_matrix(background, "background")
         # A product sums narrow rows several times faster than `mean` does.
         self.mean = np.ones(table.shape[0]) @ table / (table.shape[0] or np.nan)
-        self.expected_value = self.coef @ self.mean + self.intercept
         if not np.isfinite(self.mean).all():
             raise InputError("The background of a linear model needs rows, and only finite values.")
+        rows = table.tocsr() if is_sparse(table) else table
+        intercepts = checked_intercepts(model, weights, intercepts, rows, fitted_names)
+        is_single = len(weights) == 1
+        self.coef, self.intercept = (
+            (weights[0], intercepts[0]) if is_single else (weights, intercepts)
+        )
+        self.expected_value = self.coef @ self.mean + self.intercept
         self._credits = None
         if is_imputed:
             self.cov = masker.cov if hasattr(masker, "cov") else _covariance(table)
-            weights = np.atleast_2d(self.coef).T
             covariance = np.asarray(self.cov, float)
-            self._credits = attribution_matrix(weights, covariance, self.nsamples, self.seed or 0)
+            self._credits = attribution_matrix(weights.T, covariance, self.nsamples, self.seed or 0)
 
-    def __call__(self, X: Any, silent: bool = False) -> Explanation:
-        """Explain the rows. It is too quick for a progress bar."""
+    def __call__(
+        self,
+        X: Any,
+        *,
+        max_evals: Any = "auto",
+        main_effects: bool = False,
+        error_bounds: bool = False,
+        batch_size: Any = "auto",
+        outputs: Any = None,
+        silent: bool = False,
+        check_additivity: bool = True,
+    ) -> Explanation:
+        """Explain the rows. The values are exact and quick, so most options have no effect."""
+        check_unsupported("LinearExplainer", outputs=outputs)
         started, rows = time.perf_counter(), InputRows.from_data(X, self._names)
         values = self._values(rows)
         names = rows.names or self.feature_names
@@ -92,6 +118,8 @@ class LinearExplainer(Explainer):
             np.atleast_2d(rows.data) if rows.is_single else rows.data,
             feature_names=[f"Feature {i}" for i in range(self.M)] if names is None else names,
             output_names=self.output_names,
+            main_effects=values.copy() if main_effects else None,
+            error_std=np.zeros_like(values) if error_bounds else None,
             compute_time=time.perf_counter() - started,
         )
         return explanation[0] if rows.is_single else explanation
@@ -104,9 +132,10 @@ class LinearExplainer(Explainer):
     @staticmethod
     def supports_model_with_masker(model: Any, masker: Any) -> bool:
         """Whether the model has coefficients and the masker a background."""
-        return isinstance(masker, Background) and _has_coefficients(model)
+        return isinstance(masker, Background) and has_coefficients(model)
 
     def _values(self, rows: InputRows) -> Any:
+        check_unsupported("LinearExplainer", base_margin=stored_offset(rows.table))
         X = self._as_matrix(rows, "X")
         if self._credits is None:
             values = _independent_values(X, self.mean, self.coef.T.reshape(self.M, -1))
@@ -119,7 +148,7 @@ class LinearExplainer(Explainer):
 
     def _as_matrix(self, rows: InputRows, role: str) -> Any:
         """Return a dense or sparse matrix of the model's columns, in its order."""
-        table = rows.table
+        table = rows.given if container_library(rows.table) else rows.table
         if rows.names is not None and self._names not in (None, rows.names):
             table = read_table(table, role, self._names).to_original()
         if not is_sparse(table):
@@ -141,21 +170,6 @@ def _independent_values(X: Any, mean: Floats, weights: Floats) -> Floats:
     values[:] = -mean[:, None] * weights
     np.add.at(values, (stored.row, stored.col), stored.data[:, None] * weights[stored.col])
     return values
-
-
-def _has_coefficients(model: Any) -> bool:
-    is_pair = isinstance(model, tuple) and len(model) == 2
-    return is_pair or (hasattr(model, "coef_") and hasattr(model, "intercept_"))
-
-
-def _coefficients(model: Any) -> tuple[Any, Any]:
-    """Return the coefficients, (p,) or (k, p), and the intercepts."""
-    if not _has_coefficients(model):
-        raise InvalidModelError(f"A {type(model).__name__} has no coef_ and intercept_.")
-    coef, intercept = model if isinstance(model, tuple) else (model.coef_, model.intercept_)
-    weights = np.array(coef.toarray() if is_sparse(coef) else coef, np.float64, ndmin=2)
-    intercepts = np.zeros(len(weights)) + np.asarray(intercept).ravel()
-    return (weights[0], intercepts[0]) if len(weights) == 1 else (weights, intercepts)
 
 
 def _covariance(rows: Any) -> Any:

@@ -11,22 +11,26 @@ import numpy as np
 from whyfast._base.job import open_job
 from whyfast._base.validation import check_int, check_seed, format_list
 from whyfast._models.consistency import allowing_random_models
+from whyfast._models.outputs import choose_output
+from whyfast._models.registry import get_adapter
 from whyfast.compat.shap import links
+from whyfast.compat.shap._algorithms.bounded_cost import SHAP_BACKGROUND_ROWS, log_sampling
 from whyfast.compat.shap._explanation import Explanation
 from whyfast.compat.shap._nesting import stack_rows
 from whyfast.compat.shap.explainers._explainer import Explainer
 from whyfast.compat.shap.explainers._mask_game import MaskGame, select_outputs
+from whyfast.compat.shap.explainers._messages import in_shap_terms
 from whyfast.compat.shap.explainers._request import Request
 from whyfast.compat.shap.explainers._rows import InputRows, ShapArrays, squeeze_output
 from whyfast.compat.shap.explainers._table_game import TableGame
 from whyfast.compat.shap.maskers import Image, Independent, Partition
 from whyfast.compat.shap.maskers._masker import masker_attribute
 from whyfast.compat.shap.models import Model
-from whyfast.compat.shap.utils._general import is_frame
+from whyfast.compat.shap.utils._general import is_frame, sample
 from whyfast.errors import InputError, InputTypeError
 
-SHAP_BACKGROUND_ROWS = 100
-"""The rows to which shap cuts a background. Budgets stop growing there; the background does not."""
+_MIN_CUT_ROWS = 2048
+"""A background of up to this many rows is always predicted whole."""
 
 
 class _CallOptions(NamedTuple):
@@ -37,20 +41,27 @@ class _CallOptions(NamedTuple):
     batch_size: Any = "auto"
     outputs: Any = None
     silent: bool = False
+    check_additivity: bool = True
 
 
 class MaskingExplainer(Explainer):
-    """An explainer of any function. Options of `__call__` may be given here, as its defaults."""
+    """An explainer of any function. Options of `__call__` may be given here, as its defaults.
+
+    With a background table it also takes an estimator, on the scale that `whyfast.shapley` uses.
+    """
 
     _options: tuple[str, ...] = ("max_evals",)
     _is_chosen = True
     """False if `Explainer` chose this algorithm, and not the program."""
 
+    _output: str | None = None
+    """The native name of an estimator's output; None for a function."""
+
     def __init__(
         self,
         model: Any,
         masker: Any,
-        link: Callable[[Any], Any] = links.identity,
+        link: Callable[[Any], Any] | None = links.identity,
         feature_names: Any = None,
         linearize_link: bool = True,
         seed: int | None = None,
@@ -58,6 +69,7 @@ class MaskingExplainer(Explainer):
         **kwargs: Any,
     ) -> None:
         algorithm = "partition" if "fixed_context" in self._options else "auto"
+        link = links.identity if link is None else link
         super().__init__(
             model, masker, link, algorithm, output_names, feature_names, linearize_link, seed
         )
@@ -65,12 +77,17 @@ class MaskingExplainer(Explainer):
             raise InputError(
                 "For a function, masker cannot be None: pass a background or a masker."
             )
-        if not callable(self.model):
+        if callable(self.model):
+            self.model = self.model if isinstance(self.model, Model) else Model(self.model)
+        elif type(self.masker) in (Independent, Partition):
+            adapter = get_adapter(self.model)[0]
+            self._output = choose_output(adapter, None, additive=link is links.identity)
+        else:
             raise InputTypeError("model must be a function, such as an estimator's predict.")
-        self.model = self.model if isinstance(self.model, Model) else Model(self.model)
         self.expected_value: Any = None
         self._defaults = self._check_options(kwargs)
 
+    @in_shap_terms(background="masker")
     @allowing_random_models()
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Explain the inputs. A model of several arguments gets a list of `Explanation` objects.
@@ -103,35 +120,63 @@ class MaskingExplainer(Explainer):
             )
         return options
 
-    def _table_game(self, model: Any, *, exact: bool) -> TableGame:
-        count = self.masker.shape[0]
+    @property
+    def _is_large(self) -> bool:
+        """Whether shap would cut the background, though the program did not ask for that."""
+        is_table = type(self.masker) in (Independent, Partition) and self.masker.max_samples is None
+        return is_table and self.masker.shape[0] > SHAP_BACKGROUND_ROWS
+
+    def _table_game(self, model: Any, table: Any, *, exact: bool) -> TableGame:
+        count = table.shape[0]
         return TableGame(
             model,
-            self.masker.table,
+            table,
             link=self.link,
             linearise=self.linearize_link,
-            rows_per_mask=count if exact else min(count, SHAP_BACKGROUND_ROWS),
+            rows_per_mask=SHAP_BACKGROUND_ROWS if self._is_large and not exact else count,
+            output=self._output,
         )
 
     @cached_property
     def _games(self) -> dict[bool, TableGame]:
-        return {exact: self._table_game(self.model, exact=exact) for exact in (False, True)}
+        table = self.masker.table
+        return {exact: self._table_game(self.model, table, exact=exact) for exact in (False, True)}
+
+    def _affordable_rows(self, request: Request, n_rows: int) -> int | None:
+        """Return how many background rows to keep, if all would cost more than shap's call."""
+        count, width = self.masker.shape
+        if not self._is_large or count <= _MIN_CUT_ROWS or not self._games[False].is_black_box:
+            return None
+        if request.interactions:
+            return SHAP_BACKGROUND_ROWS
+        shaps_rows = n_rows * min(request.masks, 2**width) * SHAP_BACKGROUND_ROWS
+        return max(shaps_rows // 2, _MIN_CUT_ROWS // 2) if count > shaps_rows else None
 
     def _explain_table(
         self, args: tuple[Any, ...], request: Request, extras: _CallOptions
     ) -> list[Explanation]:
         game, clustering = self._games[request.exact], self.masker.clustering
-        if extras.batch_size is not None:
+        rows, model, table = InputRows.from_data(args[0], game.names), self.model, self.masker.table
+        request = replace(request, may_sample=type(self.masker) is Independent and self._is_large)
+        if kept := self._affordable_rows(request, 1 if rows.is_single else rows.given.shape[0]):
+            log_sampling(table.shape[0], f"down to {kept}")
+            table = sample(table, kept, request.seed)
+        if extras.batch_size is not None and self._output is None:
             size = extras.batch_size * min(self.masker.shape[0], SHAP_BACKGROUND_ROWS)
-            game = self._table_game(_in_batches(self.model, size), exact=request.exact)
-        rows = InputRows.from_data(args[0], game.names)
+            model = _in_batches(model, size)
+        if model is not self.model or kept:
+            game = self._table_game(model, table, exact=request.exact)
         if request.hierarchy is None and clustering is not None:
             request = replace(request, hierarchy=game.in_model_order(clustering))
         result = game.explain(rows, request)
+        if kept and result.errors is not None:
+            # The error of the sample's mean output bounds what the cut adds to a value's error.
+            added = (result.values != 0) * game.output_spread() / np.sqrt(kept)
+            result = replace(result, errors=np.hypot(result.errors, added))
         arrays = {"values": result.values, "base_values": result.base_values}
         if extras.main_effects:
             arrays["main_effects"] = game.main_effects(rows)
-        if extras.error_bounds:
+        if extras.error_bounds or (self._is_large and result.is_sampled):
             arrays["error_std"] = np.array(result.errors)
         count, chosen = len(result.values), [np.arange(result.values.shape[-1])]
         if extras.outputs is not None:

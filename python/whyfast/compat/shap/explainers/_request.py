@@ -7,6 +7,7 @@ from typing import Any
 
 import whyfast as wf
 from whyfast._results.attribution import Attribution, Interactions
+from whyfast.compat.shap._algorithms.bounded_cost import BoundedExplainer
 
 _TOLERANCE = 0.01
 _MIN_ROWS_PER_FEATURE = 8
@@ -24,20 +25,26 @@ class Request:
         masks: How many masks shap would try for a row.
         chosen: Whether the program chose that number, which is then used in full.
         exact: Whether to refuse what that number cannot make exact.
+        sampled: Whether the background is too large for exact values, however few the features.
         hierarchy: The groups, for Owen values.
         refined: Whether Owen values beyond the budget are refined rather than sampled.
         fixed_context: 1 or 0 to evaluate each group with its siblings present or absent.
         groups: The columns of each feature, where some have several.
+        output: The native name of an estimator's output; None for a function.
+        may_sample: Whether shap would cut the background, so that trees may sample it.
     """
 
     masks: int
     chosen: bool = False
     exact: bool = False
+    sampled: bool = False
     interactions: bool = False
     hierarchy: Any = None
     refined: bool = False
     fixed_context: int | None = None
     groups: Any = None
+    output: str | None = None
+    may_sample: bool = False
     seed: int = 0
     silent: bool = False
 
@@ -55,7 +62,7 @@ class Prepared:
         self, request: Request, model: Any, background: Any, weights: Any, rows_per_mask: int
     ) -> None:
         self._request, self._model, width = request, model, background.shape[1]
-        self._is_small = width < 64 and 2**width <= request.masks + 2
+        self._is_small = not request.sampled and width < 64 and 2**width <= request.masks + 2
         uses_full_budget = (
             request.chosen or request.exact or self._is_small or request.hierarchy is not None
         )
@@ -65,6 +72,7 @@ class Prepared:
             "background": background,
             "background_weights": weights,
             "groups": request.groups,
+            "output": request.output,
             "budget": budget if request.refined else max(budget, _MIN_ROWS_PER_FEATURE * width),
             "seed": request.seed,
             "progress": False if request.silent else None,
@@ -93,9 +101,9 @@ class Prepared:
         return self._run(self._build("exact"), X)
 
     def _build(self, method: Any) -> wf.ShapleyExplainer:
-        return wf.ShapleyExplainer(
-            self._model, method=method, tolerance=self._tolerance, **self._options
-        )
+        is_bounded = self._request.may_sample and self._options["background_weights"] is None
+        make = BoundedExplainer if is_bounded else wf.ShapleyExplainer
+        return make(self._model, method=method, tolerance=self._tolerance, **self._options)
 
     def _run(self, explainer: wf.ShapleyExplainer, X: Any) -> Attribution | Interactions:
         result = explainer.interactions(X) if self._request.interactions else explainer(X)

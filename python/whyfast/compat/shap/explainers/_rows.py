@@ -1,15 +1,16 @@
 """The rows that a program passes, and native results in its shapes and column order."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from whyfast._base.typing import Floats
 from whyfast._results.attribution import Attribution, Interactions
-from whyfast.compat._unsupported import check_unsupported
+from whyfast._tables.containers import container_library, unpack
 from whyfast.compat.shap.utils._exceptions import DimensionError
-from whyfast.compat.shap.utils._general import as_array, is_frame, is_series, safe_isinstance
+from whyfast.compat.shap.utils._general import as_array, is_frame, is_series
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,11 @@ class ShapArrays:
         fields = zip(*((row.values, row.base_values, row.errors) for row in rows), strict=True)
         return cls(*map(np.concatenate, fields))
 
+    @property
+    def is_sampled(self) -> bool:
+        # Exact values have a single zero, repeated by zero strides.
+        return self.errors is not None and any(self.errors.strides) and bool(self.errors.any())
+
     def both_classes(self) -> "ShapArrays":
         """Derive both classes' values from those of the second class's probability."""
         values = np.empty((*self.values.shape[:-1], 2))
@@ -52,11 +58,13 @@ class InputRows:
         given: The table or single row, under the program's own names.
         table: The same for the native code.
         names: The program's labels of the columns, if it has any.
+        is_renamed: Whether `table` has other names for them, so that they count by position.
     """
 
     given: Any
     table: Any
     names: list[Any] | None
+    is_renamed: bool = False
 
     @classmethod
     def from_data(cls, X: Any, model_names: list[str] | None = None) -> Self:
@@ -65,16 +73,12 @@ class InputRows:
             return cls(X, X, None)
         if is_frame(X) or is_series(X):
             labels = X.axes[-1].tolist()
-            return cls(X, X if labels == model_names else with_model_names(X, model_names), labels)
-        if safe_isinstance(X, "xgboost.DMatrix"):
-            stored = X.get_data().tocoo()
-            X = np.full(stored.shape, np.nan, np.float32)
-            X[stored.row, stored.col] = stored.data
-        elif safe_isinstance(X, "catboost.Pool"):
-            categories = X.get_cat_feature_indices() or None
-            check_unsupported("explainer, for a Pool and a background,", cat_features=categories)
-            X = X.get_features()
-        elif isinstance(X, list | tuple):
+            table = X if labels == model_names else with_model_names(X, model_names)
+            return cls(X, table, labels, is_renamed=table is not X)
+        if container_library(X):
+            # The native code gets the container itself, for its offsets and to check against it.
+            return replace(cls.from_data(unpack(X, "X")), table=X)
+        if isinstance(X, list | tuple):
             X = np.array(X)
         if len(np.shape(X)) not in (1, 2):
             raise DimensionError(f"X must be a table or one row, not of shape {np.shape(X)}.")
@@ -98,7 +102,7 @@ class InputRows:
 
     def align(self, arrays: ShapArrays, names: list[str]) -> ShapArrays:
         """Do the same for arrays whose features have these names."""
-        if self.names is None or self.table is not self.given or self.names == names:
+        if self.names is None or self.is_renamed or self.names == names:
             return arrays
         columns = [str(name) for name in self.names]
         positions = {name.replace(" ", "_"): i for i, name in enumerate(columns)}
@@ -118,23 +122,32 @@ class InputRows:
 
 
 def with_model_names(data: Any, model_names: list[str] | None) -> Any:
-    """Give a frame the model's column names, unless its own names show another order.
+    """Give a frame the model's column names if it has none of them, and number repeated names.
 
     shap reads every table by position. Here names come first, since a shuffled frame would
-    otherwise be explained wrongly; but a frame that was merely renamed still works.
+    otherwise be explained wrongly; but a frame that was renamed throughout still works.
     """
-    if model_names is None or not (is_frame(data) or is_series(data)):
+    if not (is_frame(data) or is_series(data)):
         return data
-    names, wanted = [str(name) for name in data.axes[-1].tolist()], set(model_names)
-    if names == model_names or len(names) != len(model_names):
+    given = [str(name) for name in data.axes[-1].tolist()]
+    names = _numbered(given) if len(set(given)) < len(given) else given
+    if model_names is not None and len(names) == len(model_names) and names != model_names:
+        stored = {name.replace(" ", "_") for name in model_names}
+        is_unrelated = stored.isdisjoint(name.replace(" ", "_") for name in given)
+        names = model_names if is_unrelated else names
+    elif model_names is not None and names != model_names:
         return data
-    pairs = zip(names, model_names, strict=True)
-    if any(
-        given != name and (given in wanted or given.replace(" ", "_") in wanted - {name})
-        for given, name in pairs
-    ):
-        return data
-    return data.set_axis(model_names, axis=data.ndim - 1)
+    return data if names is given else data.set_axis(names, axis=data.ndim - 1)
+
+
+def _numbered(names: list[str]) -> list[str]:
+    """Make names unique: "a", "a (2)", "a (3)"."""
+    seen: Counter[str] = Counter()
+    numbered = []
+    for name in names:
+        seen[name] += 1
+        numbered.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return numbered
 
 
 def table_kind(X: Any) -> tuple[Any, bool]:

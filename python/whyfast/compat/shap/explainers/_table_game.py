@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from whyfast._base.typing import Floats
-from whyfast._models import as_function, read_background
-from whyfast._models.adapter import OUTPUT_OF_METHOD
+from whyfast._models import as_function, get_classes, read_background
+from whyfast._models.adapter import OUTPUT_OF_METHOD, BlackBoxAdapter, FunctionAdapter, ModelAdapter
 from whyfast._models.consistency import Fingerprint, allowing_random_models
 from whyfast._models.prepared import compute_fingerprint
 from whyfast._models.registry import get_adapter
@@ -25,6 +25,8 @@ from whyfast.compat.shap.explainers._rows import InputRows, ShapArrays, with_mod
 from whyfast.compat.shap.models import Model
 from whyfast.compat.shap.utils._general import is_frame, is_sparse
 
+_SPREAD_ROWS = 256
+
 
 def unwrap_model(model: Any) -> Any:
     """Return an estimator's bound method, which can be imported natively, or else a function."""
@@ -37,17 +39,24 @@ def fitted_names(model: Any) -> list[str] | None:
     return get_adapter(unwrap_model(model))[0].names()
 
 
+def _call_with_labels(model: Any, labels: Any, frame: Any) -> Any:
+    return model(frame.set_axis(labels, axis=1))
+
+
 class TableGame:
     """The value function of table rows: the mean output over a background, after a link.
 
     Args:
-        model: The function.
+        model: The function, or an estimator.
         background: The table, in the form in which the function takes rows.
         weights: The weights of its rows.
         link: The scale on which the values add up.
         linearise: Whether the link applies to each row's output, reweighted, or to their mean.
         rows_per_mask: The model rows that one of shap's masks stands for.
+        output: The native name of the output to explain, if the model is an estimator.
     """
+
+    output: str | None = None
 
     _fingerprint: Fingerprint | None = None
 
@@ -60,17 +69,26 @@ class TableGame:
         link: Callable[[Any], Any] = links.identity,
         linearise: bool = False,
         rows_per_mask: int,
+        output: str | None = None,
     ) -> None:
-        self.model, self.names = unwrap_model(model), fitted_names(model)
+        self.model, self.output = unwrap_model(model) if output is None else model, output
+        self.names = get_adapter(self.model)[0].names()
         self.background = with_model_names(background, self.names)
         if self.names is None and is_frame(background):
-            self.names = [str(name) for name in background.columns]
+            self.names = [str(name) for name in self.background.columns]
+            if output is None and not background.columns.is_unique:
+                self.model = Model(partial(_call_with_labels, self.model, background.columns))
         self._weights, self._link, self._linearise = weights, link, linearise
         self._rows_per_mask = rows_per_mask
         self._latest: tuple[Request, Prepared] | None = None
 
     @cached_property
     def output_shape(self) -> tuple[int, ...]:
+        """The shape of a row's output. For an estimator, only a pair of probabilities counts."""
+        if self.output is not None:
+            return (
+                (2,) if self.output == "probability" and len(get_classes(self.model)) == 2 else ()
+            )
         first = self.background.tocsr()[:1] if is_sparse(self.background) else self.background[:1]
         rows = read_background(self.model, first).take(np.zeros(2, np.intp))
         return tuple(Model(self.model)(rows.to_original()).shape[1:])
@@ -83,6 +101,17 @@ class TableGame:
         node_ids = np.arange(2 * len(columns))
         node_ids[: len(columns)] = [self.names.index(name) for name in columns]
         return np.column_stack([node_ids[linkage[:, :2].astype(np.intp)], linkage[:, 2:]])
+
+    @property
+    def is_black_box(self) -> bool:
+        return type(get_adapter(self.model)[0]) in (FunctionAdapter, ModelAdapter, BlackBoxAdapter)
+
+    @allowing_random_models()
+    def output_spread(self) -> Floats:
+        """Estimate the standard deviation of the linked output over the background, (k,)."""
+        predictor = self._predictor(self.background)
+        rows = predictor.background[:_SPREAD_ROWS]
+        return np.asarray(self._link(predictor.predict(rows)).std(axis=0))
 
     @allowing_random_models()
     def base_values(self) -> Floats:
@@ -104,7 +133,7 @@ class TableGame:
             or latest[0] != request
         ):
             self._require_same_model()
-            prepared = request.explainer(
+            prepared = replace(request, output=self.output).explainer(
                 self.model, self.background, self._weights, self._rows_per_mask
             )
             latest = self._latest = request, prepared
@@ -149,7 +178,9 @@ class TableGame:
     def _predictor(self, X: Any) -> MaskedPredictor:
         self._require_same_model()
         is_pair = self.output_shape == (2,)
-        return MaskedPredictor.from_model(self.model, X, self.background, both_classes=is_pair)
+        return MaskedPredictor.from_model(
+            self.model, X, self.background, output=self.output, both_classes=is_pair
+        )
 
     def _require_same_model(self) -> None:
         """Refuse to prepare again for a model that has changed since the first time."""

@@ -3,15 +3,17 @@
 import time
 import warnings
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 import whyfast as wf
+from whyfast._models.registry import get_adapter
+from whyfast._tables.containers import hides_rows, stored_offset
 from whyfast.compat._unsupported import check_unsupported
 from whyfast.compat.shap import links
-from whyfast.compat.shap._algorithms.tree_ensemble import ArrayTrees
+from whyfast.compat.shap._algorithms.bounded_cost import SHAP_BACKGROUND_ROWS, BoundedExplainer
 from whyfast.compat.shap._algorithms.value_functions import loss
 from whyfast.compat.shap._explanation import Explanation
 from whyfast.compat.shap.explainers._ensemble import (
@@ -21,7 +23,7 @@ from whyfast.compat.shap.explainers._ensemble import (
     tree_estimator,
 )
 from whyfast.compat.shap.explainers._explainer import Explainer
-from whyfast.compat.shap.explainers._masking import SHAP_BACKGROUND_ROWS
+from whyfast.compat.shap.explainers._messages import in_shap_terms
 from whyfast.compat.shap.explainers._rows import (
     InputRows,
     ShapArrays,
@@ -35,7 +37,7 @@ from whyfast.compat.shap.utils._exceptions import (
     InvalidFeaturePerturbationError,
     InvalidMaskerError,
 )
-from whyfast.compat.shap.utils._general import is_frame, safe_isinstance
+from whyfast.compat.shap.utils._general import is_frame
 from whyfast.errors import InputError
 
 _PERMUTATIONS, _MIN_BUDGET = 2, 4096
@@ -47,14 +49,15 @@ class TreeExplainer(Explainer):
 
     Args:
         model: A tree model, a Pipeline that ends in one, or shap's dictionary of trees.
-        data: The background, all of which counts. Without it the values are path-dependent.
+        data: The background. Without it the values are path-dependent. A large one is sampled,
+            with `error_std`, where exact values would be slow, unless it has `max_samples`.
         model_output: "raw", "probability", "predict_proba", "predict" or "log_loss". All but the
             first need a background, and are sampled where the trees do not add up on that scale.
         feature_perturbation: "interventional", or "tree_path_dependent" to take only the nodes'
             covers from the background.
         feature_names: The names of an array's columns.
-        approximate: The default of `shap_values`.
-        link: Only the identity.
+        approximate: Has no effect, as in shap. Pass it to `shap_values`.
+        link: The identity, or the logit for a classifier whose raw output is the log-odds.
         linearize_link: Has no meaning for the identity.
     """
 
@@ -62,14 +65,16 @@ class TreeExplainer(Explainer):
         self,
         model: Any,
         data: Any = None,
-        model_output: str = "raw",
+        model_output: str | int = "raw",
         feature_perturbation: str = "auto",
         feature_names: Any = None,
-        approximate: bool = False,
+        approximate: bool | None = None,
         link: Callable[[Any], Any] | None = None,
         linearize_link: bool | None = None,
     ) -> None:
-        check_unsupported("TreeExplainer", link=link not in (None, links.identity))
+        if approximate is not None:
+            message = "approximate has no effect in the constructor. Pass it to shap_values."
+            warnings.warn(message, DeprecationWarning, stacklevel=2)
         super().__init__(model, data, feature_names=feature_names)
         if not isinstance(self.masker, Independent | None):
             raise InvalidMaskerError("TreeExplainer takes a background, or maskers.Independent.")
@@ -77,14 +82,18 @@ class TreeExplainer(Explainer):
         table: Any = None if self.masker is None else self.masker.table
         is_read = isinstance(model, TreeEnsemble)
         self.model = model if is_read else TreeEnsemble(model, table, None, model_output)
+        is_applied = link is links.logit and self.model.is_log_odds
+        check_unsupported(
+            "TreeExplainer", link=not is_applied and link not in (None, links.identity)
+        )
         if self.model.scale is not None and self.feature_perturbation != "interventional":
             raise InputError(f"model_output={model_output!r} needs a background, as `data`.")
         self._background = self.model.data = with_model_names(table, self.model.names)
         self.data = None if self.masker is None else self.masker.data
-        self.model_output, self._approximate = model_output, approximate
+        self.model_output = model_output
         self._names = self.model.names
         if is_frame(table):
-            self._names = self._names or [str(name) for name in table.columns]
+            self._names = self._names or [str(name) for name in self._background.columns]
             feature_names = list(table.columns) if feature_names is None else feature_names
         self.data_feature_names = feature_names
         self._natives: dict[Any, wf.ShapleyExplainer] = {}
@@ -109,15 +118,15 @@ class TreeExplainer(Explainer):
         started, rows = time.perf_counter(), self._rows(X)
         arrays = self._explain(rows, y, None, interactions=interactions, approximate=approximate)
         values, bases = squeeze_output(arrays.values), squeeze_output(arrays.base_values)
-        errors = squeeze_output(arrays.errors) if self.model.scale and not rows.is_single else None
+        errors = squeeze_output(arrays.errors) if self.model.scale or arrays.is_sampled else None
         return Explanation(
             values[0] if rows.is_single else values,
             # shap repeats a single row's base value for each feature, and programs index into that.
             bases.repeat(values.shape[1], axis=0) if rows.is_single else bases,
-            None if _is_categorical_pool(X) else rows.data,
+            None if hides_rows(X) else rows.data,
             feature_names=rows.names or self.data_feature_names,
             output_names=self.output_names,
-            error_std=errors,
+            error_std=errors[0] if errors is not None and rows.is_single else errors,
             compute_time=time.perf_counter() - started,
         )
 
@@ -128,6 +137,7 @@ class TreeExplainer(Explainer):
         tree_limit: int | None = None,
         approximate: bool = False,
         check_additivity: bool = True,
+        from_call: bool = False,
     ) -> Any:
         """Return the SHAP values, (n, p) or (n, p, k); without the first axis for one row.
 
@@ -137,6 +147,7 @@ class TreeExplainer(Explainer):
             tree_limit: How many of the first trees count.
             approximate: Compute Saabas values, from the splits on each row's own paths.
             check_additivity: The trees are always checked against the model's own predictions.
+            from_call: Only silences a warning in shap.
         """
         rows = self._rows(X)
         arrays = self._explain(rows, y, tree_limit, approximate=approximate)
@@ -161,10 +172,11 @@ class TreeExplainer(Explainer):
         return isinstance(masker, Independent | None) and bool(is_trees)
 
     def _rows(self, X: Any) -> InputRows:
-        if self.data is None and _is_categorical_pool(X):
+        if self.data is None and hides_rows(X):
             return InputRows(X, X, X.get_feature_names())
         return InputRows.from_data(X, self._names)
 
+    @in_shap_terms(background="data")
     def _explain(
         self,
         rows: InputRows,
@@ -174,8 +186,8 @@ class TreeExplainer(Explainer):
         interactions: bool = False,
         approximate: bool = False,
     ) -> ShapArrays:
-        limit = None if tree_limit is None or tree_limit < 0 else tree_limit
-        approximate = approximate or self._approximate
+        is_all = tree_limit is not None and tree_limit < 0 and not self.model.stopped_early
+        limit = None if is_all else tree_limit
         if interactions:
             check_unsupported("interaction values", approximate=approximate)
         if self.model.scale is not None:
@@ -201,15 +213,14 @@ class TreeExplainer(Explainer):
         interactions: bool = False,
         approximate: bool = False,
     ) -> ShapArrays:
-        if _is_categorical_pool(rows.table):
+        if hides_rows(rows.table):
             where = "TreeExplainer, for a Pool with categories,"
             check_unsupported(where, approximate=approximate, tree_limit=tree_limit)
             return _catboost_shap_values(self.model.native, rows.table, interactions=interactions)
         is_path_dependent = approximate or self.feature_perturbation != "interventional"
         covers = self.data is not None and is_path_dependent
         result: Any
-        is_arrays = isinstance(self.model.native, ArrayTrees)
-        if covers or approximate or tree_limit is not None or is_arrays:
+        if covers or approximate or tree_limit is not None:
             trees = self.model.read(
                 rows.table, self._background, tree_limit, background_covers=covers
             )
@@ -229,7 +240,11 @@ class TreeExplainer(Explainer):
         if form not in self._natives:
             self.model.require_same_model()
             sampling = {} if self.model.scale is None else self._sampling()
-            self._natives[form] = wf.ShapleyExplainer(
+            make: Any = wf.ShapleyExplainer
+            if self.masker is not None and self.masker.max_samples is None:
+                is_parsed = self.model.model_type != "internal"
+                make = partial(BoundedExplainer, is_parsed=is_parsed, seed=self.seed or 0)
+            self._natives[form] = make(
                 self.model.native, self._background, output=self.model.scale, **sampling
             )
         return self._natives[form]
@@ -259,19 +274,24 @@ class TreeExplainer(Explainer):
         return float(self.model.predict(self._background, np.full(self.masker.shape[0], y)).mean())
 
 
-def _is_categorical_pool(X: Any) -> bool:
-    """Whether it is a Pool with categories, whose rows only CatBoost can see."""
-    return safe_isinstance(X, "catboost.Pool") and bool(X.get_cat_feature_indices())
-
-
 def _catboost_shap_values(model: Any, pool: Any, *, interactions: bool) -> ShapArrays:
-    """Get CatBoost's path-dependent values, in which the base value follows the last feature."""
+    """Get CatBoost's path-dependent values for a Pool that only it can read, and check them."""
     kind = "ShapInteractionValues" if interactions else "ShapValues"
     values = model.get_feature_importance(pool, kind)
     values = np.moveaxis(values, 1, -1) if values.ndim > 2 + interactions else values[..., None]
-    if interactions:
-        return ShapArrays(values[:, :-1, :-1], values[:, -1, -1])
-    return ShapArrays(values[:, :-1], values[:, -1])
+    # The base value follows the last feature, and lacks the baseline.
+    bases = values[:, -1, -1] if interactions else values[:, -1]
+    values = values[:, :-1, :-1] if interactions else values[:, :-1]
+    if (baseline := stored_offset(pool)) is not None:
+        bases = bases + baseline
+    margins = np.reshape(get_adapter(model)[0].predictor("raw")(pool), bases.shape)  # type: ignore[misc]
+    totals = bases + values.reshape(len(values), -1, values.shape[-1]).sum(axis=1)
+    if not np.allclose(totals, margins, 1e-5, 1e-5 * np.abs(margins).max(initial=0)):
+        raise ExplainerError(
+            "CatBoost's own SHAP values for this Pool do not add up to its predictions. Pass the "
+            "table that the Pool was made from."
+        )
+    return ShapArrays(values, bases)
 
 
 def _resolve_perturbation(requested: str, has_background: bool) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 
 from whyfast._base.extras import require
 from whyfast._base.validation import check_choice
+from whyfast._tables.containers import unpack
 from whyfast.compat.shap.maskers._masker import Masker
 from whyfast.compat.shap.utils._clustering import hclust
 from whyfast.compat.shap.utils._exceptions import DimensionError, InvalidClusteringError
@@ -22,6 +23,7 @@ class Background(Masker):
     """
 
     def __init__(self, data: Any) -> None:
+        data = unpack(data, "data")
         if isinstance(data, dict):
             self.mean, self.cov = data["mean"], data.get("cov")
             data = np.asarray(self.mean).reshape(1, -1)
@@ -39,6 +41,7 @@ class Tabular(Background):
     """Hidden features take their values from each background row in turn."""
 
     def __init__(self, data: Any, max_samples: int | None = None, clustering: Any = None) -> None:
+        data = unpack(data, "data")
         if max_samples is not None and (count := np.shape(data)[:1]) > (max_samples,):
             message = "Keeping max_samples=%d of the background's %d rows."
             logging.getLogger("shap").warning(message, max_samples, *count)
@@ -83,7 +86,10 @@ class Tabular(Background):
 
 
 class Independent(Tabular):
-    """Each feature is hidden on its own. All rows are kept, unless `max_samples` is given."""
+    """Each feature is hidden on its own. With `max_samples`, exactly so many rows are used.
+
+    Without it all rows count, and an explainer samples them where that is much faster.
+    """
 
     def __init__(self, data: Any, max_samples: int | None = None) -> None:
         super().__init__(data, max_samples)

@@ -16,6 +16,7 @@ use super::lanes;
 use super::plan::divide;
 use crate::data::matrix::{Matrix, Source};
 use crate::data::players::Players;
+use crate::models::model::Model;
 use crate::runtime::job::{Job, Watch};
 use crate::runtime::rng;
 use crate::trees::TreeModel;
@@ -201,7 +202,8 @@ fn draw(background: Source<'_>, random: &mut rng::Rng) -> Matrix {
 }
 
 fn used_features(model: &TreeModel) -> UsedFeatures {
-    UsedFeatures::new(&model.packed().keys, &Players::each_column(model.ensemble().features()))
+    let players = Players::new((0..model.inputs()).collect()).expect("each column is a player");
+    UsedFeatures::new(&model.packed().keys, &players)
 }
 
 fn columns(model: &TreeModel, used: &UsedFeatures) -> Columns {
