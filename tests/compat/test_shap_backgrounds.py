@@ -1,0 +1,89 @@
+"""A whole training table as the background."""
+
+import logging
+import pickle
+
+import numpy as np
+import pytest
+import xgboost
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+from sklearn.tree import DecisionTreeRegressor
+
+import whyfast as wf
+from whyfast.compat import shap
+
+rng = np.random.default_rng(0)
+X = np.column_stack([rng.normal(size=(5000, 11)), np.zeros(5000)])
+y = X[:, 0] + X[:, 1] * X[:, 2] + rng.normal(size=len(X))
+
+
+@pytest.fixture(scope="module")
+def forest():
+    return RandomForestRegressor(8, max_features=3, random_state=0).fit(X, y)
+
+
+def assert_errors_are_honest(found, exact):
+    is_sampled = found.error_std > 0
+    scores = (found.values - exact)[is_sampled] / found.error_std[is_sampled]
+    assert 0.4 < np.sqrt(np.mean(scores**2)) < 1.8
+    assert_allclose(found.values[~is_sampled], exact[~is_sampled], atol=1e-9)
+
+
+@pytest.mark.parametrize("kind", ["forest", "tree", "method"])
+def test_deep_trees_get_a_sample_with_its_error_and_the_whole_base_value(forest, kind, caplog):
+    model = DecisionTreeRegressor(random_state=0).fit(X, y) if kind == "tree" else forest
+    with caplog.at_level(logging.WARNING, "shap"):
+        found = shap.Explainer(model.predict if kind == "method" else model, X)(X[:12])
+    assert "max_samples" in caplog.text
+    assert_allclose(found.base_values, model.predict(X).mean())
+    assert_allclose(found.base_values + found.values.sum(axis=1), model.predict(X[:12]))
+    assert_array_equal(found.values[:, -1], 0)
+    assert_errors_are_honest(found, wf.shapley(model, X[:12], background=X).values)
+
+
+def test_sampled_values_repeat_in_any_batch_and_form(forest):
+    explainer = shap.TreeExplainer(forest, X)
+    values = explainer.shap_values(X[:20])
+    assert_allclose(explainer.shap_values(X[3]), values[3], atol=1e-12)
+    assert_array_equal(pickle.loads(pickle.dumps(explainer)).shap_values(X[:20]), values)
+    stored = sparse.csr_matrix(X)
+    assert_allclose(shap.TreeExplainer(forest, stored).shap_values(stored[:20]), values, atol=1e-12)
+
+
+def test_each_class_of_a_sampled_forest_adds_up():
+    model = RandomForestClassifier(4, random_state=0).fit(X, np.digitize(y, [-1, 1]))
+    found = shap.Explainer(model, X)(X[:5])
+    assert found.error_std.shape == (5, 12, 3)
+    assert_allclose(found.base_values + found.values.sum(1), model.predict_proba(X[:5]), atol=1e-12)
+
+
+@pytest.mark.parametrize("count", [1, 100, 128, 600])
+def test_a_small_background_and_one_with_max_samples_are_exact(forest, count):
+    masker = X[:count] if count <= 128 else shap.maskers.Independent(X[:count], max_samples=count)
+    found = shap.Explainer(forest, masker)(X[-2:])
+    assert found.error_std is None
+    assert_allclose(found.values, wf.shapley(forest, X[-2:], background=X[:count]).values, 0, 1e-12)
+
+
+def test_a_booster_is_exact_against_the_whole_table():
+    model = xgboost.XGBRegressor(n_estimators=20, max_depth=5).fit(X, y)
+    found = shap.Explainer(model, X)(X[:1])
+    assert found.error_std is None
+    assert_allclose(found.values, wf.shapley(model, X[:1], background=X).values)
+
+
+@pytest.mark.parametrize("width", [3, 8])
+def test_a_function_gets_no_more_rows_than_shap_would_send(width):
+    table, sizes = X[:, :width], []
+
+    def function(rows):
+        sizes.append(len(rows))
+        return np.tanh(rows[:, 0] * rows[:, 1]) + np.sin(rows).sum(axis=1)
+
+    found = shap.ExactExplainer(function, table)(table[:3])
+    assert sum(sizes) <= 3 * 2**width * 100
+    assert_allclose(found.base_values + found.values.sum(axis=1), function(table[:3]))
+    exact = wf.shapley(function, table[:3], background=table, method="exact").values
+    assert (np.abs(found.values - exact) < 4 * found.error_std).all()
