@@ -16,7 +16,6 @@ from tests.trees.cases import (
     labelled,
     needs_xgboost,
 )
-from whyfast.errors import InputError
 
 PLAIN = ("low", "mid", "high", "top")
 MANY = tuple(f"level {number}" for number in range(60))
@@ -129,11 +128,3 @@ def test_text_of_any_length_is_a_category(library):
     X = X.astype({"c": str})
     model = fitted(library, X, y)
     assert_predicts(model, X, model.predict(X))
-
-
-def test_catboosts_target_statistics_go_through_the_callback():
-    X, y = labelled(MANY)
-    model = REGRESSORS["catboost"](cat_features=["c", "k"], iterations=10).fit(X, y)
-    assert_enumerates(model, X[:2], X[2:9], method="exact")
-    with pytest.raises(InputError, match=r"need a background.*target statistics"):
-        wf.shapley(model, X)

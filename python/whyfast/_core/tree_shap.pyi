@@ -12,3 +12,10 @@ class TreeExplainer:
     def explain(
         self, rows: Source, job: Job, interactions: bool
     ) -> tuple[Floats, Floats, Floats]: ...
+
+@final
+class LeafExplainer:
+    def __new__(cls, model: Model) -> LeafExplainer: ...
+    def explain(
+        self, leaves: Source, job: Job, interactions: bool
+    ) -> tuple[Floats, Floats, Floats]: ...

@@ -3,13 +3,14 @@
 /// Tree ensembles, and the importers of each library's models.
 #[pyo3::pymodule(submodule)]
 pub mod importers {
-    use std::sync::Arc;
-
     use numpy::prelude::*;
     use numpy::{PyArray1, PyReadonlyArray1};
     use pyo3::prelude::*;
     use whyfast_core::trees::import::arrays::{self, Field, RecordLayout, TreeArrays};
-    use whyfast_core::trees::import::{self, Objective, Source, catboost, lightgbm, xgboost};
+    use whyfast_core::trees::import::{
+        self, Imported, Objective, Source, catboost, lightgbm, xgboost,
+    };
+    use whyfast_core::trees::statistics;
     use whyfast_core::{Result, trees};
 
     use crate::arrays::{Table, Vector, rows};
@@ -25,32 +26,32 @@ pub mod importers {
     type U32Vector<'py> = PyReadonlyArray1<'py, u32>;
 
     #[pyclass(module = "whyfast._core.importers", frozen)]
-    struct Ensemble(Arc<trees::Ensemble>);
+    pub struct Ensemble(pub Imported);
 
     #[pymethods]
     impl Ensemble {
         #[getter]
         fn n_features(&self) -> usize {
-            self.0.features()
+            self.0.columns()
         }
 
         #[getter]
         fn n_margins(&self) -> usize {
-            self.0.outputs()
+            self.0.trees().outputs()
         }
 
         #[getter]
         fn n_trees(&self) -> usize {
-            self.0.trees().len()
+            self.0.trees().trees().len()
         }
 
         #[getter]
         fn intercepts(&self) -> Vec<f64> {
-            self.0.intercepts().to_vec()
+            self.0.trees().intercepts().to_vec()
         }
 
         fn margin_bounds(&self) -> Vec<f64> {
-            import::margin_bounds(&self.0)
+            import::margin_bounds(self.0.trees())
         }
 
         fn breakpoints<'py>(
@@ -59,7 +60,7 @@ pub mod importers {
             wanted: Vec<bool>,
             job: &PyJob,
         ) -> PyResult<Vec<Bound<'py, PyArray1<f64>>>> {
-            let by_feature = run_parallel(py, job, || Ok(import::breakpoints(&self.0, &wanted)))?;
+            let by_feature = run_parallel(py, job, || Ok(self.0.breakpoints(&wanted)))?;
             Ok(by_feature.into_iter().map(|points| points.into_pyarray(py)).collect())
         }
 
@@ -77,9 +78,11 @@ pub mod importers {
                 }
             });
             let sources = sources.collect::<PyResult<Vec<_>>>()?;
-            let ensemble =
-                run_parallel(py, job, || import::fold_pipeline(&self.0, columns, &sources))?;
-            Ok(Self(ensemble.into()))
+            run_parallel(py, job, || self.0.fold_pipeline(columns, sources)).map(Self)
+        }
+
+        fn hash_integers(&self, py: Python<'_>, columns: Vec<u32>, job: &PyJob) -> PyResult<Self> {
+            run_parallel(py, job, || self.0.hash_integers(&columns)).map(Self)
         }
 
         fn with_missing_marker(
@@ -89,13 +92,14 @@ pub mod importers {
             sparse: bool,
             job: &PyJob,
         ) -> PyResult<Self> {
-            let ensemble =
-                run_parallel(py, job, || xgboost::with_missing_marker(&self.0, marker, sparse))?;
+            let ensemble = run_parallel(py, job, || {
+                xgboost::with_missing_marker(self.0.trees(), marker, sparse)
+            })?;
             Ok(Self(ensemble.into()))
         }
 
         fn model(&self, head: &PyHead) -> PyResult<PyModel> {
-            import::model(&self.0, head.0.clone()).map(PyModel::new).map_err(raise)
+            self.0.model(head.0.clone()).map(PyModel::from).map_err(raise)
         }
     }
 
@@ -105,9 +109,9 @@ pub mod importers {
         parts: Vec<(PyRef<'_, Ensemble>, Table<'_>)>,
         intercepts: Vec<f64>,
     ) -> PyResult<Ensemble> {
-        let parts = parts.iter().map(|(part, weights)| Ok((&*part.0, rows(weights)?)));
+        let parts = parts.iter().map(|(part, weights)| Ok((&part.0, rows(weights)?)));
         let parts = parts.collect::<PyResult<Vec<_>>>()?;
-        import::weighted_sum(&parts, intercepts).map(|sum| Ensemble(sum.into())).map_err(raise)
+        Imported::weighted_sum(&parts, intercepts).map(Ensemble).map_err(raise)
     }
 
     /// Runs `work` on the job's threads, with the GIL released.
@@ -155,7 +159,9 @@ pub mod importers {
 
     #[pyfunction]
     fn read_catboost(py: Python<'_>, bytes: &[u8], job: &PyJob) -> PyResult<SavedTuple> {
-        job.run(py, |_| catboost::read(bytes)).map(saved_tuple)
+        let (saved, statistics) = run_parallel(py, job, || catboost::read(bytes))?;
+        let ensemble = Ensemble(Imported::new(saved.ensemble, statistics));
+        Ok((ensemble, objective_tuple(saved.objective), saved.names, saved.notes.to_string()))
     }
 
     #[pyfunction]
@@ -170,7 +176,7 @@ pub mod importers {
 
     #[pyfunction]
     fn catboost_hashes(labels: Vec<String>) -> Vec<i32> {
-        labels.iter().map(|label| catboost::hash(label.as_bytes())).collect()
+        labels.iter().map(|label| statistics::hash(label.as_bytes())).collect()
     }
 
     #[derive(FromPyObject)]

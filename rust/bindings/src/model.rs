@@ -21,6 +21,12 @@ use crate::link::link::PyHead;
 #[pyclass(name = "Model", module = "whyfast._core", frozen)]
 pub struct PyModel(Arc<dyn Model + Send + Sync>);
 
+impl From<Arc<dyn Model + Send + Sync>> for PyModel {
+    fn from(model: Arc<dyn Model + Send + Sync>) -> Self {
+        Self(model)
+    }
+}
+
 impl PyModel {
     /// Wraps a model.
     pub fn new(model: impl Model + Send + Sync + 'static) -> Self {

@@ -5,7 +5,7 @@
 pub mod tree_shap {
     use pyo3::prelude::*;
     use whyfast_core::data::players::Players;
-    use whyfast_core::trees::{derived, tree_shap};
+    use whyfast_core::trees::{Explainer, statistics};
 
     use crate::arrays::Vector;
     use crate::errors::raise;
@@ -13,12 +13,6 @@ pub mod tree_shap {
     use crate::model::PyModel;
     use crate::shapley::{ShapArrays, ValuesShape, background_weights, order};
     use crate::tables::PySource;
-    use crate::tree_ensemble::tree_ensemble::tree_model;
-
-    enum Explainer {
-        Trees(tree_shap::Explainer),
-        Transformed(derived::Explainer),
-    }
 
     /// A tree model with its players and background, prepared for repeated calls.
     #[pyclass(module = "whyfast._core.tree_shap", frozen)]
@@ -43,14 +37,7 @@ pub mod tree_shap {
                 .as_ref()
                 .map(|rows| background_weights(rows.get(), weights))
                 .transpose()?;
-            let explainer = match model.get().transformed() {
-                Some(model) => {
-                    derived::Explainer::new(model, players, weights).map(Explainer::Transformed)
-                }
-                None => tree_shap::Explainer::new(tree_model(model)?, players, weights)
-                    .map(Explainer::Trees),
-            }
-            .map_err(raise)?;
+            let explainer = Explainer::new(model.get(), players, weights).map_err(raise)?;
             Ok(Self { explainer, background, shape })
         }
 
@@ -64,10 +51,37 @@ pub mod tree_shap {
             let (rows, order) = (rows.get(), order(interactions));
             let background = self.background.as_ref().map(|rows| rows.get().get());
             self.shape.filled(py, rows.len(), order, |values| {
-                job.run(py, |job| match &self.explainer {
-                    Explainer::Trees(e) => e.explain(rows, background, order, values, job),
-                    Explainer::Transformed(e) => e.explain(rows, background, order, values, job),
-                })
+                job.run(py, |job| self.explainer.explain(rows, background, order, values, job))
+            })
+        }
+    }
+
+    /// CatBoost's symmetric trees, prepared for rows that are given as their leaves.
+    #[pyclass(module = "whyfast._core.tree_shap", frozen)]
+    struct LeafExplainer {
+        explainer: statistics::LeafExplainer,
+        shape: ValuesShape,
+    }
+
+    #[pymethods]
+    impl LeafExplainer {
+        #[new]
+        fn new(model: &PyModel) -> PyResult<Self> {
+            let players = Players::new((0..model.get().inputs()).collect()).map_err(raise)?;
+            let explainer = statistics::LeafExplainer::new(model.get()).map_err(raise)?;
+            Ok(Self { explainer, shape: ValuesShape::of(model, &players) })
+        }
+
+        fn explain<'py>(
+            &self,
+            py: Python<'py>,
+            leaves: &PySource,
+            job: &PyJob,
+            interactions: bool,
+        ) -> PyResult<ShapArrays<'py>> {
+            let (leaves, order) = (leaves.get(), order(interactions));
+            self.shape.filled(py, leaves.len(), order, |values| {
+                job.run(py, |job| self.explainer.explain(leaves, order, values, job))
             })
         }
     }

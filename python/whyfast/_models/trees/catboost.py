@@ -16,7 +16,6 @@ from whyfast._base.typing import Data
 from whyfast._models.adapter import Output, OutputLinks, Predictor
 from whyfast._models.column_spec import NUMBER, TEXT, UNKNOWN, ColumnSpec
 from whyfast._models.pipeline import StepInput
-from whyfast._models.pipeline.graph import OBJECT
 from whyfast._models.trees.booster import BoosterAdapter, Objective, ParsedBooster, has_codes
 from whyfast._models.trees.ensemble import NativeTrees, fold_into_trees
 from whyfast._tables import Column
@@ -37,6 +36,7 @@ class _Feature(NamedTuple):
     kind: Literal["number", "category", "text", "embedding"]
     hashes: list[int]
     has_all_hashes: bool
+    has_statistics: bool
 
 
 class CatBoostAdapter(BoosterAdapter):
@@ -229,26 +229,48 @@ def catboost_trees(
             raise UnreadableModelError(
                 f"CatBoost was fitted with {column.name!r} as numbers, but it has type category."
             )
-    for i, (_, _, kind, hashes, _) in enumerate(features):
-        if kind != "category":
-            continue
-        column = X.graph.schema.columns[X.columns[i].source]
-        if X.columns[i].is_raw and _holds_floats(column):
-            raise UnreadableModelError(
-                f"CatBoost takes the category {column.name!r} as text or integers, not as floats."
-            )
-        if X.columns[i].dtype == OBJECT and X.columns[i].transform_type == "steps":
-            X = X.recode({i: _hash})
-        else:
-            known = _invert_hashes(hashes)
-            X = X.recode({i: _lookup(known)}, known=list(known))
+    X, ensemble = _hash_categories(X, features, parsed.ensemble)
     cutoff = parsed.notes["threshold"] or 0.5
     if links.threshold is not None:
         cutoff = float(cutoff) if str(cutoff).replace(".", "", 1).isdecimal() else math.nan
         links = replace(
             links, threshold=math.log(cutoff / (1 - cutoff)) if 0 < cutoff < 1 else None
         )
-    return fold_into_trees(X, parsed.ensemble, links)
+    return fold_into_trees(X, ensemble, links)
+
+
+def _hash_categories(
+    X: StepInput, features: list[_Feature], ensemble: "_core.importers.Ensemble"
+) -> tuple[StepInput, "_core.importers.Ensemble"]:
+    """Make each category reach the trees as its hash.
+
+    Levels are hashed here. The core hashes a column of integers, which can hold any number, unless
+    the trees only compare it with a few known ones.
+    """
+    integers = []
+    for i, feature in enumerate(features):
+        if feature.kind != "category":
+            continue
+        derived = X.columns[i]
+        column = X.graph.schema.columns[derived.source]
+        if derived.is_raw and _holds_floats(column):
+            raise UnreadableModelError(
+                f"CatBoost takes the category {column.name!r} as text or integers, not as floats."
+            )
+        if derived.transform_type == "steps":
+            X = X.recode({i: _hash})
+            continue
+        is_listed = not feature.has_statistics or (feature.has_all_hashes and not derived.is_raw)
+        if is_listed and (known := _invert_hashes(feature.hashes)) is not None:
+            X = X.recode({i: _lookup(known)}, known=list(known))
+        elif derived.is_raw:
+            X.graph.takes_missing[derived.source] = False
+            integers.append(i)
+        else:
+            raise UnreadableModelError(
+                f"A transformer computes the integers that CatBoost reads as {column.name!r}."
+            )
+    return X, ensemble.hash_integers(integers, X.graph.job) if integers else ensemble
 
 
 def _drop_unused_columns(X: StepInput, features: list[_Feature], width: int) -> StepInput:
@@ -278,7 +300,7 @@ def _lookup(known: dict[float, float]) -> Callable[[Any], float | None]:
     return lambda number: None if math.isnan(number) else known.get(number, math.inf)
 
 
-def _invert_hashes(hashes: Iterable[int]) -> dict[float, float]:
+def _invert_hashes(hashes: Iterable[int]) -> dict[float, float] | None:
     """Search for the integer behind each hash, since the model stores no labels."""
     wanted = set(hashes)
     found: dict[float, float] = {}
@@ -287,6 +309,4 @@ def _invert_hashes(hashes: Iterable[int]) -> dict[float, float]:
         found |= {number: code for number, code in pairs if code in wanted}
         if wanted == set(found.values()):
             return found
-    raise UnreadableModelError(
-        "CatBoost reads a column of large integers as categories. Give it the type category."
-    )
+    return None

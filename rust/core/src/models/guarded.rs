@@ -12,6 +12,7 @@ use crate::models::transformed::Transformed;
 use crate::runtime::job::Job;
 use crate::runtime::masked::MaskedPredictor;
 use crate::trees::TreeModel;
+use crate::trees::statistics::StatisticsModel;
 use crate::{Result, require};
 
 /// The values that a column may hold, in consecutive ranges.
@@ -105,6 +106,10 @@ impl Model for Guarded {
 
     fn linear(&self) -> Option<&LinearModel> {
         self.native.linear()
+    }
+
+    fn statistics(&self) -> Option<&StatisticsModel> {
+        self.native.statistics()
     }
 
     fn transformed(&self) -> Option<&Transformed> {

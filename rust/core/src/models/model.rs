@@ -7,6 +7,7 @@ use crate::models::transformed::Transformed;
 use crate::runtime::job::Job;
 use crate::runtime::masked::MaskedPredictor;
 use crate::trees::TreeModel;
+use crate::trees::statistics::StatisticsModel;
 
 /// Anything that predicts. Methods reach it through [`crate::runtime::batching`].
 ///
@@ -67,6 +68,11 @@ pub trait Model {
 
     /// The linear model, for methods that use its coefficients.
     fn linear(&self) -> Option<&LinearModel> {
+        None
+    }
+
+    /// CatBoost's trees with the target statistics that they read.
+    fn statistics(&self) -> Option<&StatisticsModel> {
         None
     }
 

@@ -42,6 +42,12 @@ pub fn unused_columns(model: &dyn Model) -> Vec<bool> {
     if let Some(linear) = model.linear() {
         return linear.unused_columns();
     }
+    if let Some(model) = model.transformed() {
+        let features = model.dependencies().iter().zip(unused_columns(model.last()));
+        let mut unused = vec![true; model.inputs()];
+        features.filter(|(_, unused)| !unused).flat_map(|f| f.0).for_each(|&i| unused[i] = false);
+        return unused;
+    }
     let mut unused = vec![model.trees().is_some(); model.inputs()];
     let trees = model.trees().into_iter().flat_map(|trees| trees.ensemble().trees());
     for node in trees.flat_map(|tree| &tree.nodes) {

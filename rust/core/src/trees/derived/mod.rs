@@ -21,7 +21,7 @@ use self::outcomes::{BLOCK_ROWS, BackgroundBlock, FeatureRows, Outcomes, RowOutc
 use self::shapley::{LeafSums, MaskWeights};
 use self::splits::FeaturePlayers;
 use self::walk::{WalkBuffers, WalkedTrees};
-use super::{Ensemble, Node, Tree, TreeModel, tree_shap};
+use super::{Ensemble, Node, Tree, TreeModel};
 use crate::data::matrix::{Matrix, Rows, Source};
 use crate::data::players::Players;
 use crate::models::model::Model;
@@ -42,7 +42,7 @@ pub struct Explainer {
     model: Transformed,
     players: usize,
     /// Explains the trees without derived splits, whose players are `read_players`.
-    ordinary: tree_shap::Explainer,
+    ordinary: super::Explainer,
     read_players: Vec<usize>,
     /// The other trees, for prediction and for the walk.
     derived: Option<(TreeModel, WalkedTrees)>,
@@ -58,16 +58,20 @@ struct PreparedBackground {
 }
 
 impl Explainer {
-    /// Takes the arguments of [`tree_shap::Explainer::new`], with players of the model's inputs.
+    /// Takes the arguments of [`super::Explainer::new`], with players of the model's inputs.
     ///
     /// Fails with [`Error::Cost`] if a split or a path has too many players for the walk.
     pub fn new(model: &Transformed, players: Players, weights: Option<Vec<f64>>) -> Result<Self> {
         require!(players.of_column().len() == model.inputs(), "The players do not fit the model.");
-        let Some(trees) = model.last().trees() else {
-            return Err(Error::Input("The last model is not made of trees.".into()));
-        };
-        let feature_players = FeaturePlayers::of_transformed(model, &players);
-        let (ordinary, derived) = partition(trees, &feature_players)?;
+        let (last, feature_players) =
+            (model.last(), FeaturePlayers::of_transformed(model, &players));
+        let parts = last.trees().map(|trees| partition(trees, &feature_players)).transpose()?;
+        let (ordinary, derived) = parts.map_or((None, None), |(one, other)| (Some(one), other));
+        let is_derived = |feature| feature_players.of(feature).len() > 1;
+        if ordinary.is_none() && (0..last.inputs()).any(is_derived) {
+            return Err(Error::Cost("CatBoost reads a column made from several features.".into()));
+        }
+        let ordinary = ordinary.as_ref().map_or(last, |trees| trees);
         require!(
             derived.is_none() || weights.is_some(),
             "The model derives a column from several features, so its Shapley values need a \
@@ -76,7 +80,7 @@ impl Explainer {
         let with_walk = |trees: TreeModel| {
             WalkedTrees::new(trees.ensemble().trees(), &feature_players).map(|walk| (trees, walk))
         };
-        let owners: Vec<_> = (0..trees.inputs()).map(|f| feature_players.of(f)[0]).collect();
+        let owners: Vec<_> = (0..last.inputs()).map(|f| feature_players.of(f)[0]).collect();
         let mut read_players = owners.clone();
         read_players.sort_unstable();
         read_players.dedup();
@@ -85,7 +89,7 @@ impl Explainer {
         Ok(Self {
             model: model.clone(),
             players: players.count(),
-            ordinary: tree_shap::Explainer::new(&ordinary, renumbered, weights.clone())?,
+            ordinary: super::Explainer::new(ordinary, renumbered, weights.clone())?,
             read_players,
             derived: derived.map(with_walk).transpose()?,
             weights,
@@ -93,7 +97,7 @@ impl Explainer {
         })
     }
 
-    /// The same as [`tree_shap::Explainer::explain`], for rows of the model's inputs.
+    /// The same as [`super::Explainer::explain`], for rows of the model's inputs.
     pub fn explain(
         &self,
         rows: Source<'_>,

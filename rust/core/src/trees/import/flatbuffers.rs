@@ -44,9 +44,14 @@ impl<'a> Table<'a> {
         positions.map(|position| Ok(Self { start: self.follow(position)?, ..self })).collect()
     }
 
+    /// A field that is a vector of bytes; empty if it is absent.
+    pub fn bytes_of(self, field: usize) -> Result<&'a [u8]> {
+        Ok(self.elements(field, 1)?.1)
+    }
+
     /// A field that is text; empty if it is absent.
     pub fn text(self, field: usize) -> Result<&'a str> {
-        str::from_utf8(self.elements(field, 1)?.1).map_err(damaged)
+        str::from_utf8(self.bytes_of(field)?).map_err(damaged)
     }
 
     /// Where a vector's elements start, and their bytes.

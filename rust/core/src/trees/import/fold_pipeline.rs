@@ -70,7 +70,17 @@ impl Source {
         Ok(Self { column, steps: Some(steps) })
     }
 
-    fn fold(&self, split: &Split) -> Split {
+    pub(super) fn column(&self) -> u32 {
+        self.column
+    }
+
+    /// The arguments of [`Self::steps`], unless it is the column itself.
+    pub(super) fn table(&self) -> Option<(Vec<f64>, Vec<f64>)> {
+        let Steps { starts, values, missing, .. } = self.steps.as_ref()?;
+        Some((starts.clone(), [values, &[*missing][..]].concat()))
+    }
+
+    pub(super) fn fold(&self, split: &Split) -> Split {
         let Some(steps) = &self.steps else {
             return Split { feature: self.column, ..split.clone() };
         };
@@ -153,11 +163,14 @@ pub(super) fn map_splits(
 }
 
 /// For each wanted feature, the sorted values that some split separates from the previous `f64`.
-pub fn breakpoints(ensemble: &Ensemble, wanted: &[bool]) -> Vec<Vec<f64>> {
+pub(super) fn breakpoints<'a>(
+    splits: impl Iterator<Item = &'a Split>,
+    wanted: &[bool],
+) -> Vec<Vec<f64>> {
     let is_wanted = |split: &&Split| wanted.get(split.feature as usize) == Some(&true);
     let ends = |interval: &Interval| [interval.low, interval.high.next_up()];
-    let mut by_feature = vec![Vec::new(); ensemble.features()];
-    for split in splits(ensemble.trees()).filter(is_wanted) {
+    let mut by_feature = vec![Vec::new(); wanted.len()];
+    for split in splits.filter(is_wanted) {
         let points = &mut by_feature[split.feature as usize];
         match &split.predicate {
             Predicate::AtMost(threshold) => points.push(threshold.next_up()),

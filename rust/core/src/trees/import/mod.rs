@@ -1,7 +1,7 @@
 //! Importers of each library's tree models, and transformations of what they import.
 //!
 //! An importer returns an [`Ensemble`] over the inputs of its library's own predictor.
-//! [`fold_pipeline`] rewrites that over the columns of the user's table, and [`model`] attaches a
+//! [`Imported`] rewrites that over the columns of the user's table, and attaches a
 //! head. Files are untrusted: a damaged one is an [`Error::Model`], and cannot make an importer
 //! loop or allocate more than a multiple of its size.
 
@@ -10,6 +10,7 @@ mod build;
 pub mod catboost;
 mod flatbuffers;
 mod fold_pipeline;
+mod imported;
 mod intervals;
 pub mod lightgbm;
 #[cfg(test)]
@@ -18,8 +19,9 @@ mod ubjson;
 mod weighted_sum;
 pub mod xgboost;
 
-pub use fold_pipeline::{Source, breakpoints, fold_pipeline};
-pub use weighted_sum::{margin_bounds, model, weighted_sum};
+pub use fold_pipeline::{Source, fold_pipeline};
+pub use imported::Imported;
+pub use weighted_sum::margin_bounds;
 
 use super::Ensemble;
 use crate::Error;

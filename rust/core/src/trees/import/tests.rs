@@ -10,14 +10,18 @@ use crate::trees::{Ensemble, Interval, Node, Predicate, Split, Tree};
 
 type Importer = fn(&[u8]) -> Result<SavedModel>;
 
+fn read_catboost(bytes: &[u8]) -> Result<SavedModel> {
+    Ok(catboost::read(bytes)?.0)
+}
+
 const SAMPLES: [(&[u8], Importer); 7] = [
     (include_bytes!("samples/xgboost.json"), |bytes| xgboost::read(bytes, None)),
     (include_bytes!("samples/xgboost.ubj"), |bytes| xgboost::read(bytes, None)),
     (include_bytes!("samples/lightgbm.txt"), lightgbm::read),
-    (include_bytes!("samples/symmetric.cbm"), catboost::read),
-    (include_bytes!("samples/symmetric.json"), catboost::read),
-    (include_bytes!("samples/uneven.cbm"), catboost::read),
-    (include_bytes!("samples/uneven.json"), catboost::read),
+    (include_bytes!("samples/symmetric.cbm"), read_catboost),
+    (include_bytes!("samples/symmetric.json"), read_catboost),
+    (include_bytes!("samples/uneven.cbm"), read_catboost),
+    (include_bytes!("samples/uneven.json"), read_catboost),
 ];
 
 #[test]

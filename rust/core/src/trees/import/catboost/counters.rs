@@ -1,17 +1,11 @@
-//! Recovers the category hashes from which a model's counter (CTR) tables were built.
-//!
-//! A table counts targets for each value of a combination of categories and binary splits. Its key
-//! starts at zero and mixes in each category's hash and then the bit of each split, by the step
-//! `key = M * (key + M * value)` modulo 2^64. `M` is odd, so each step can be inverted: a guess at
-//! the bits is right when what remains is a 32-bit hash. Tables of several categories are skipped.
+//! CatBoost's counter (CTR) tables, and the target statistics that it computes from them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use super::super::damaged;
-use super::super::flatbuffers::Table;
 use crate::Result;
+use crate::trees::statistics::{BinTable, Condition, MAX_CONDITIONS, MULTIPLIER};
 
-const MULTIPLIER: u64 = 0x4906_ba49_4954_cb65;
 /// Newton's iteration doubles the number of correct low bits, of which there are three at first.
 const INVERSE: u64 = {
     let (mut inverse, mut bits) = (MULTIPLIER, 3);
@@ -22,48 +16,116 @@ const INVERSE: u64 = {
     inverse
 };
 /// The key of an empty bucket.
-const EMPTY: u64 = u64::MAX;
-/// Each split of a combination doubles the guesses.
-const MAX_SPLITS: usize = 8;
+pub(super) const EMPTY: u64 = u64::MAX;
+/// Each condition of a combination doubles the guesses in [`Counter::hashes`].
+pub(super) const MAX_GUESSED_CONDITIONS: usize = 8;
 
-/// For each category, the keys of its table with the fewest splits, and the number of those.
-pub(super) struct Counters(HashMap<u32, (usize, Vec<u64>)>);
+/// What a table counts for each key.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum CounterKind {
+    /// The rows in each class of the target. A statistic is the share above some class.
+    Borders,
+    /// The same counts. A statistic is the share of one class.
+    Buckets,
+    /// The sum of the target, and the rows.
+    Mean,
+    /// The rows. A statistic relates them to one number for the whole table.
+    Frequency,
+}
 
-impl Counters {
-    /// Reads the part of a binary model that follows its trees.
-    pub(super) fn read(mut rest: &[u8]) -> Result<Self> {
-        let count = rest.split_off(..4).and_then(<[u8]>::first_chunk);
-        let count = u32::from_le_bytes(*count.ok_or_else(|| damaged("it ends too early"))?);
-        let mut tables = HashMap::<u32, (usize, Vec<u64>)>::new();
-        for _ in 0..count {
-            let table = Table::size_prefixed(&mut rest)?;
-            let combination = table.table(0)?.table(0)?;
-            let pairs = |field| combination.vector(field, |_: [u8; 8]| ()).map(|all| all.len());
-            let splits = pairs(1)? + pairs(2)?;
-            if let [category] = combination.vector(0, u32::from_le_bytes)?[..]
-                && splits < tables.get(&category).map_or(MAX_SPLITS + 1, |best| best.0)
-            {
-                // A bucket is a key and then a 32-bit index into the counts, without padding.
-                let buckets = table.vector(1, |[byte]| byte)?;
-                let keys =
-                    buckets.as_chunks::<12>().0.iter().filter_map(|bucket| bucket.first_chunk());
-                let keys = keys.map(|&key| u64::from_le_bytes(key)).filter(|&key| key != EMPTY);
-                tables.insert(category, (splits, keys.collect()));
-            }
+/// The kinds by CatBoost's names, in the order of their codes in the binary format.
+pub(super) const KINDS: [(&str, CounterKind); 6] = [
+    ("Borders", CounterKind::Borders),
+    ("Buckets", CounterKind::Buckets),
+    ("BinarizedTargetMeanValue", CounterKind::Mean),
+    ("FloatTargetMeanValue", CounterKind::Mean),
+    ("Counter", CounterKind::Frequency),
+    ("FeatureFreq", CounterKind::Frequency),
+];
+
+/// A table, with the combination that it counts.
+pub(super) struct Counter {
+    /// The columns of the combination's categories.
+    pub categories: Vec<u32>,
+    pub conditions: Vec<Condition>,
+    pub kind: CounterKind,
+    pub keys: Vec<u64>,
+    /// `width` counts for each key.
+    pub counts: Vec<f64>,
+    pub width: usize,
+    /// The denominator of a frequency.
+    pub denominator: f32,
+}
+
+/// A share, smoothed by a prior and rescaled.
+pub(super) struct Statistic {
+    /// The index of its table.
+    pub counter: usize,
+    pub class: usize,
+    /// The numerator and the denominator.
+    pub prior: [f32; 2],
+    pub shift: f32,
+    pub scale: f32,
+    pub borders: Vec<f32>,
+}
+
+impl Counter {
+    /// Tabulates the bins of some statistics, and takes their number from `budget`.
+    pub fn bin_table(&self, statistics: &[&Statistic], budget: &mut usize) -> Result<BinTable> {
+        let fits = |statistic: &&Statistic| {
+            statistic.borders.len() <= u8::MAX.into()
+                && statistic.borders.is_sorted()
+                && (self.kind != CounterKind::Buckets || statistic.class < self.width)
+        };
+        let is_valid = self.width > usize::from(self.kind == CounterKind::Mean)
+            && self.keys.len().checked_mul(self.width) == Some(self.counts.len())
+            && !self.categories.is_empty()
+            && self.conditions.len() <= MAX_CONDITIONS
+            && statistics.iter().all(fits);
+        let size = (self.keys.len() + 1) * statistics.len();
+        match budget.checked_sub(size) {
+            Some(rest) if is_valid && u32::try_from(size).is_ok() => *budget = rest,
+            _ => return Err(damaged("a table of counts does not fit its statistics")),
         }
-        Ok(Self(tables))
+        let mut bins: Vec<_> = statistics.iter().map(|s| self.bin(s, &[])).collect();
+        let mut table = BinTable::new(bins.clone());
+        for (&key, counts) in self.keys.iter().zip(self.counts.chunks_exact(self.width)) {
+            bins.iter_mut().zip(statistics).for_each(|(bin, s)| *bin = self.bin(s, counts));
+            table.insert(key, &bins);
+        }
+        Ok(table)
     }
 
-    /// The hashes of a category's labels.
-    pub(super) fn hashes(&self, category: u32) -> HashSet<i32> {
-        let Some((splits, keys)) = self.0.get(&category) else { return HashSet::new() };
+    /// The bin for a key's counts, of which an unseen key has none. CatBoost computes in `f32`.
+    fn bin(&self, statistic: &Statistic, counts: &[f64]) -> u8 {
+        let Statistic { class, prior, shift, scale, ref borders, .. } = *statistic;
+        let count = |index: usize| counts.get(index).copied().unwrap_or(0.0);
+        let sum_from = |first: usize| counts.iter().skip(first).sum::<f64>();
+        let (part, whole) = match self.kind {
+            CounterKind::Borders if self.width == 2 => (count(1), sum_from(0)),
+            CounterKind::Borders => (sum_from(class + 1), sum_from(0)),
+            CounterKind::Buckets => (count(class), sum_from(0)),
+            CounterKind::Mean => (count(0), count(1)),
+            CounterKind::Frequency => (count(0), self.denominator.into()),
+        };
+        let value = ((part as f32 + prior[0]) / (whole as f32 + prior[1]) + shift) * scale;
+        borders.partition_point(|&border| value > border) as u8
+    }
+
+    /// Recovers the hashes of the labels in a table of one category.
+    ///
+    /// A key mixes in the hash and then each condition's bit by the step `key = M * (key + M *
+    /// value)` modulo 2^64. `M` is odd, so each step can be inverted: a guess at the bits is right
+    /// when what remains is a 32-bit hash.
+    pub fn hashes(&self) -> HashSet<i32> {
+        let steps = self.conditions.len();
         let undo = |key: u64, bit: u64| key.wrapping_mul(INVERSE).wrapping_sub(bit * MULTIPLIER);
         let hash = |key: u64| {
-            (0..1u64 << splits).find_map(|bits| {
-                let first = (0..*splits).fold(key, |key, split| undo(key, bits >> split & 1));
+            (0..1u64 << steps).find_map(|bits| {
+                let first = (0..steps).fold(key, |key, step| undo(key, bits >> step & 1));
                 i32::try_from(first.wrapping_mul(INVERSE).wrapping_mul(INVERSE) as i64).ok()
             })
         };
-        keys.iter().copied().filter_map(hash).collect()
+        self.keys.iter().copied().filter_map(hash).collect()
     }
 }

@@ -5,34 +5,44 @@ use std::collections::HashMap;
 use super::super::build::{RawNode, build_tree};
 use super::super::ubjson::{Value, with_document};
 use super::super::{check_count, damaged};
-use super::{Condition, Feature, Kind, RawModel, derived_features, symmetric};
-use crate::Result;
+use super::counters::{Counter, EMPTY, KINDS, Statistic};
+use super::{Feature, Kind, RawModel, above_borders, symmetric, text_features};
 use crate::trees::Tree;
+use crate::trees::statistics::Condition;
+use crate::{Error, Result};
+
+/// Features by an index within their kind, which survives dropping other features.
+type Features = HashMap<usize, Feature>;
 
 pub(super) fn read(bytes: &[u8]) -> Result<RawModel> {
     with_document(bytes, |document| {
         let described = document.get("features_info")?;
-        let derived = ["ctrs", "text_features", "estimated_features", "embedding_features"];
-        if derived.iter().any(|key| !described.list(key).is_empty()) {
-            return Err(derived_features());
+        let unreadable = ["text_features", "estimated_features", "embedding_features"];
+        if unreadable.iter().any(|key| !described.list(key).is_empty()) {
+            return Err(text_features());
         }
-        // A split refers to its feature by an index that survives dropping other features.
         let features = |key, kind| {
             let listed = described.list(key).iter();
             let numbered = listed.map(|f| Ok((f.count("feature_index")?, feature(f, kind)?)));
-            numbered.collect::<Result<HashMap<_, _>>>()
+            numbered.collect::<Result<Features>>()
         };
         let numeric = features("float_features", Kind::Numeric)?;
         let categories = features("categorical_features", Kind::Category)?;
-        let condition = |split: &Value<'_>| {
-            let found = if split.get("split_type")?.text()? == "FloatFeature" {
-                let border = split.get("border")?.number()? as f32;
-                numeric.get(&split.count("float_feature_index")?).map(|f| f.above(border))
-            } else {
-                let hash = split.get("value")?.number()? as i32;
-                categories.get(&split.count("cat_feature_index")?).map(|f| f.equal_to(hash))
-            };
-            found.ok_or_else(|| damaged("a split has an unknown feature"))
+        let (counters, statistics) = statistics(document, &numeric, &categories)?;
+        // Splits on statistics are numbered after all borders of numbers and all one-hot labels.
+        let lengths = |key, list| described.list(key).iter().map(move |f| f.list(list).len());
+        let earlier = lengths("float_features", "borders");
+        let earlier: usize = earlier.chain(lengths("categorical_features", "values")).sum();
+        let on_statistics: Vec<_> = above_borders(&statistics).collect();
+        let condition = |split: &Value<'_>| match split.get("split_type")?.text()? {
+            "FloatFeature" => above(split, &numeric),
+            "OneHotFeature" => equal_to(split, &categories),
+            _ => {
+                let index = split.count("split_index")?.checked_sub(earlier);
+                index
+                    .and_then(|index| on_statistics.get(index).cloned())
+                    .ok_or_else(unknown_feature)
+            }
         };
 
         let [scale, bias] = document.list("scale_and_bias") else {
@@ -58,8 +68,10 @@ pub(super) fn read(bytes: &[u8]) -> Result<RawModel> {
             }),
         };
         Ok(RawModel {
-            features: numeric.into_values().chain(categories.into_values()).collect(),
             trees: trees?,
+            features: numeric.into_values().chain(categories.into_values()).collect(),
+            counters,
+            statistics,
             scale: scale.number()?,
             bias,
             info: document.find("model_info").map(Value::json).unwrap_or_default(),
@@ -74,6 +86,87 @@ fn feature(source: &Value<'_>, kind: Kind) -> Result<Feature> {
     let (column, name) = (source.count("flat_feature_index")? as u32, text("feature_id")?.into());
     let missing_right = has_nans && text("nan_value_treatment")? == "AsTrue";
     Ok(Feature { hashes, ..Feature::new(column, name, kind, !missing_right) })
+}
+
+fn unknown_feature() -> Error {
+    damaged("a split has an unknown feature")
+}
+
+fn above(source: &Value<'_>, numeric: &Features) -> Result<Condition> {
+    let feature = numeric.get(&source.count("float_feature_index")?).ok_or_else(unknown_feature)?;
+    Ok(feature.above(source.get("border")?.number()? as f32))
+}
+
+fn category<'a>(source: &Value<'_>, categories: &'a Features) -> Result<&'a Feature> {
+    categories.get(&source.count("cat_feature_index")?).ok_or_else(unknown_feature)
+}
+
+fn equal_to(source: &Value<'_>, categories: &Features) -> Result<Condition> {
+    Ok(category(source, categories)?.equal_to(source.get("value")?.number()? as i32))
+}
+
+/// The statistics, and the tables that they name.
+fn statistics(
+    document: &Value<'_>,
+    numeric: &Features,
+    categories: &Features,
+) -> Result<(Vec<Counter>, Vec<Statistic>)> {
+    let (mut counters, mut statistics, mut indices) = (Vec::new(), Vec::new(), HashMap::new());
+    for source in document.get("features_info")?.list("ctrs") {
+        let name = source.get("identifier")?.text()?;
+        let index = *indices.entry(name).or_insert(counters.len());
+        if index == counters.len() {
+            let table = document.get("ctr_data")?.get(name)?;
+            counters.push(counter(source, table, numeric, categories)?);
+        }
+        let number = |key| Result::Ok(source.get(key)?.number()? as f32);
+        statistics.push(Statistic {
+            counter: index,
+            class: source.count("target_border_idx")?,
+            prior: [number("prior_numerator")?, number("prior_denomerator")?],
+            shift: number("shift")?,
+            scale: number("scale")?,
+            borders: source.numbers("borders")?.into_iter().map(|border| border as f32).collect(),
+        });
+    }
+    Ok((counters, statistics))
+}
+
+fn counter(
+    statistic: &Value<'_>,
+    table: &Value<'_>,
+    numeric: &Features,
+    categories: &Features,
+) -> Result<Counter> {
+    let (mut columns, mut conditions) = (Vec::new(), Vec::new());
+    for element in statistic.list("elements") {
+        match element.get("combination_element")?.text()? {
+            "cat_feature_value" => columns.push(category(element, categories)?.column),
+            "float_feature" => conditions.push(above(element, numeric)?),
+            _ => conditions.push(equal_to(element, categories)?),
+        }
+    }
+    // One flat list holds each key, as text, followed by its counts.
+    let width = table.count("hash_stride")?.saturating_sub(1);
+    let (mut keys, mut counts) = (Vec::new(), Vec::new());
+    for entry in table.list("hash_map").chunks(width + 1) {
+        let key = entry[0].text()?.parse().map_err(damaged)?;
+        if key != EMPTY {
+            keys.push(key);
+            counts.extend(entry[1..].iter().map(Value::number).collect::<Result<Vec<_>>>()?);
+        }
+    }
+    let name = statistic.get("ctr_type")?.text()?;
+    let kind = KINDS.iter().find(|kind| kind.0 == name);
+    Ok(Counter {
+        kind: kind.ok_or_else(|| damaged("a statistic is of an unknown type"))?.1,
+        denominator: table.get("counter_denominator")?.number()? as f32,
+        categories: columns,
+        conditions,
+        keys,
+        counts,
+        width,
+    })
 }
 
 /// One number, or a list of them.
