@@ -36,10 +36,16 @@ pub mod linear {
         model.map(PyModel::new).map_err(raise)
     }
 
+    enum Explainer {
+        Linear(linear::LinearExplainer),
+        /// With its background, which it transforms in the first call.
+        Transformed(linear::TransformedExplainer, Py<PySource>),
+    }
+
     /// SHAP values in closed form.
     #[pyclass(module = "whyfast._core.linear", frozen)]
     struct LinearExplainer {
-        explainer: linear::LinearExplainer,
+        explainer: Explainer,
         shape: ValuesShape,
     }
 
@@ -49,16 +55,22 @@ pub mod linear {
         fn new(
             model: &PyModel,
             players: Vec<usize>,
-            background: &PySource,
+            background: Py<PySource>,
             weights: Option<Vector<'_>>,
         ) -> PyResult<Self> {
-            let linear = model.get().linear();
-            let linear = linear.ok_or_else(|| InputError::new_err("The model is not linear."))?;
             let players = Players::new(players).map_err(raise)?;
-            let (shape, weights) =
-                (ValuesShape::of(model, &players), background_weights(background, weights)?);
-            let explainer =
-                linear::LinearExplainer::new(linear.clone(), players, (background.get(), &weights));
+            let shape = ValuesShape::of(model, &players);
+            let weights = background_weights(background.get(), weights)?;
+            let explainer = match (model.get().transformed(), model.get().linear()) {
+                (Some(model), _) => linear::TransformedExplainer::new(model, &players, weights)
+                    .map(|explainer| Explainer::Transformed(explainer, background)),
+                (_, Some(model)) => {
+                    let background = (background.get().get(), &weights[..]);
+                    linear::LinearExplainer::new(model.clone(), players, background)
+                        .map(Explainer::Linear)
+                }
+                _ => return Err(InputError::new_err("The model is not linear.")),
+            };
             Ok(Self { explainer: explainer.map_err(raise)?, shape })
         }
 
@@ -71,7 +83,12 @@ pub mod linear {
         ) -> PyResult<ShapArrays<'py>> {
             let (rows, order) = (rows.get(), order(interactions));
             self.shape.filled(py, rows.len(), order, |values| {
-                job.run(py, |job| self.explainer.explain(rows, order, values, job))
+                job.run(py, |job| match &self.explainer {
+                    Explainer::Linear(e) => e.explain(rows, order, values, job),
+                    Explainer::Transformed(e, background) => {
+                        e.explain(rows, background.get().get(), order, values, job)
+                    }
+                })
             })
         }
     }

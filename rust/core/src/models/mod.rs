@@ -1,6 +1,8 @@
 //! The model trait, and the native models other than [trees](crate::trees).
 
+pub mod blocks;
 pub mod combination;
+pub mod composition;
 pub mod guarded;
 pub mod linear;
 pub mod link;

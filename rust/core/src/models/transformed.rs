@@ -7,9 +7,11 @@
 use std::sync::Arc;
 
 use crate::data::matrix::{Matrix, Rows};
+use crate::data::players::Players;
 use crate::models::model::Model;
 use crate::runtime::batching;
 use crate::runtime::job::Job;
+use crate::runtime::masked::{MaskedPredictor, MaskedRows};
 use crate::{Result, require};
 
 /// A value that a [`Derivation`] reads.
@@ -93,6 +95,28 @@ impl Transformed {
         &*self.last
     }
 
+    /// The last model, for another to keep.
+    pub fn shared_last(&self) -> Arc<dyn Model + Send + Sync> {
+        self.last.clone()
+    }
+
+    /// The model whose outputs are the features.
+    pub fn transform(&self) -> &Arc<dyn Model + Send + Sync> {
+        &self.transform
+    }
+
+    /// The last model's features of each input; `None` if a derived feature depends on it.
+    pub fn own_features(&self) -> Vec<Option<Vec<usize>>> {
+        let mut own = vec![Some(Vec::new()); self.inputs()];
+        for (feature, inputs) in self.dependencies[..self.last.inputs()].iter().enumerate() {
+            match inputs[..] {
+                [input] => own[input].iter_mut().for_each(|features| features.push(feature)),
+                _ => inputs.iter().for_each(|&input| own[input] = None),
+            }
+        }
+        own
+    }
+
     /// The input that an argument depends on.
     pub fn input_of(&self, argument: Argument) -> usize {
         match argument {
@@ -104,6 +128,11 @@ impl Transformed {
     /// All features of some rows, computed in batches.
     pub fn features(&self, rows: Rows<'_>, job: &Job) -> Result<Matrix> {
         batching::predict(&*self.transform, rows, job)
+    }
+
+    /// The features of some rows that the last model reads.
+    pub fn last_features(&self, rows: Rows<'_>, job: &Job) -> Result<Matrix> {
+        Ok(self.read_by_last(self.features(rows, job)?))
     }
 
     /// The features that the last model reads.
@@ -149,7 +178,29 @@ impl Model for Transformed {
         self.transform.is_costly() || self.last.is_costly()
     }
 
+    fn masked_predictor(&self) -> Option<&dyn MaskedPredictor> {
+        self.transform.masked_predictor().and(Some(self))
+    }
+
     fn transformed(&self) -> Option<&Transformed> {
         Some(self)
+    }
+}
+
+impl MaskedPredictor for Transformed {
+    fn predict(&self, masked: &[MaskedRows], players: &Players, job: &Job) -> Result<Vec<f64>> {
+        let transform = self.transform.masked_predictor().expect("it has one only then");
+        let (mut outputs, mut rest) = (Vec::new(), masked);
+        while !rest.is_empty() {
+            let mut rows = 0;
+            let fits = |masked: &&MaskedRows| {
+                rows += masked.indices.len();
+                rows <= self.batch_rows()
+            };
+            let batch;
+            (batch, rest) = rest.split_at(rest.iter().take_while(fits).count().max(1));
+            outputs.extend(self.predict_features(transform.predict(batch, players, job)?, job)?);
+        }
+        Ok(outputs)
     }
 }

@@ -217,6 +217,17 @@ impl<'a> Job<'a> {
         (self.monitor)(self.unreported.take())
     }
 
+    /// Runs a part of the work, each of whose units counts as `share` of one of this job's.
+    pub fn scaled<T>(&self, share: f64, work: impl FnOnce(&Job) -> T) -> T {
+        let report = |units| self.advance(share * units);
+        let part = Job::new(self.workers.clone(), &report);
+        part.sizer.set(self.sizer.get());
+        let result = work(&part);
+        self.sizer.set(part.sizer.get());
+        self.unreported.set(self.unreported.get() + share * part.unreported());
+        result
+    }
+
     /// The units of work that have not yet been reported to the monitor.
     pub fn unreported(&self) -> f64 {
         self.unreported.get()

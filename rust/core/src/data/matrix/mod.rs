@@ -126,6 +126,13 @@ impl<'a> Rows<'a> {
         Matrix::new(cells, self.width)
     }
 
+    /// A copy of the chosen columns, of which there is at least one.
+    pub fn select_columns(self, columns: &[usize]) -> Matrix {
+        let mut cells = Vec::with_capacity(self.len() * columns.len());
+        self.iter().for_each(|row| cells.extend(columns.iter().map(|&column| row[column])));
+        Matrix::new(cells, columns.len())
+    }
+
     /// A copy with a row for each column. There must be at least one row.
     pub fn transposed(self) -> Matrix {
         Matrix::new(self.by_column(), self.len())

@@ -4,9 +4,11 @@
 //! Their mean over the rows is partial dependence, each row is an ICE curve, and the mean over the
 //! points is the output with the columns marginalised. A black-box model predicts every pair.
 //! [`trees`] are traversed for sweeps of one or two columns, unless the points are so few that
-//! predicting is faster. A [`linear`] model needs only its terms.
+//! predicting is faster. A [`linear`] model needs only its terms. Both also serve behind
+//! a [transform](transformed).
 
 mod linear;
+mod transformed;
 mod trees;
 
 use super::{noise_floor, require_columns};
@@ -87,14 +89,35 @@ impl<'a> Sample<'a> {
         if let Some(terms) = LinearTerms::of(model) {
             return linear::run(self, &terms, sweeps, job);
         }
+        if let Some(transformed) = model.transformed() {
+            let own = transformed.own_features();
+            let is_native =
+                |sweep: &Sweep| sweep.columns.iter().all(|&column| own[column].is_some());
+            let native = |sweeps: &[Sweep]| transformed::run(self, transformed, &own, sweeps, job);
+            return self.sweep_each(model, sweeps, is_native, native, job);
+        }
         let points: usize = sweeps.iter().map(|sweep| sweep.points.len()).sum();
         let has_offsets = model.trees_before_offsets().is_some();
         let trees = model.trees().or(model.trees_before_offsets());
         let trees = trees.filter(|trees| points > trees::break_even_points(trees));
         let is_native = |sweep: &Sweep| trees.is_some() && sweep.columns.len() <= 2;
-        let native_sweeps: Vec<_> = sweeps.iter().copied().filter(is_native).collect();
-        let native = trees.map(|trees| trees::run(self, trees, has_offsets, &native_sweeps, job));
-        let mut native = native.transpose()?.into_iter().flatten();
+        let native = |sweeps: &[Sweep]| {
+            trees.map_or(Ok(Vec::new()), |trees| trees::run(self, trees, has_offsets, sweeps, job))
+        };
+        self.sweep_each(model, sweeps, is_native, native, job)
+    }
+
+    /// Runs some of the sweeps together by `native`, and predicts the others.
+    fn sweep_each(
+        &self,
+        model: &dyn Model,
+        sweeps: &[Sweep],
+        is_native: impl Fn(&Sweep) -> bool,
+        native: impl FnOnce(&[Sweep]) -> Result<Vec<SweepResult>>,
+        job: &Job,
+    ) -> Result<Vec<SweepResult>> {
+        let native_sweeps: Vec<_> = sweeps.iter().copied().filter(&is_native).collect();
+        let mut native = native(&native_sweeps)?.into_iter();
         let needs_baseline =
             sweeps.iter().any(|sweep| !is_native(sweep) && sweep.weights.is_some());
         let baseline =

@@ -1,10 +1,11 @@
 //! Predicts rows in which one feature group at a time takes replacement values.
 //!
 //! A black-box model [predicts](black_box) each distinct variant. Trees and linear models have
-//! [`native`] paths.
+//! [`native`] paths, which also serve behind a [transform](transformed).
 
 mod black_box;
 mod native;
+mod transformed;
 
 use crate::models::model::Model;
 use crate::runtime::job::Job;
@@ -41,6 +42,9 @@ impl Perturbation<'_> {
         );
         require!(self.groups.iter().all(|group| !group.is_empty()), "Each player needs a column.");
         let units_per_row = units / self.rows.len().max(1) as f64;
+        if let Some(model) = model.transformed() {
+            return transformed::run(self, model, units_per_row, job, take);
+        }
         match native::NativeModel::of(self, model, job) {
             Some(native) => native.run(units_per_row, job, take),
             None => black_box::run(self, model, units_per_row, job, take),

@@ -4,12 +4,14 @@
 
 mod as_mlp;
 mod shapley;
+mod transformed;
 
 use std::sync::{Arc, OnceLock};
 
 use rayon::prelude::*;
 
 pub use self::shapley::LinearExplainer;
+pub use self::transformed::TransformedExplainer;
 use crate::data::matrix::{Matrix, Rows};
 use crate::models::link::{Affine, Head};
 use crate::models::mlp::Mlp;
