@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from whyfast import _core
+from whyfast._base.slow_path import expect_model_rows
 from whyfast._base.typing import Data, Floats, Integers
 from whyfast._base.validation import check_float, check_weights
 from whyfast._models import PreparedModel, adapt, read_rows
@@ -70,6 +71,7 @@ class Predictions:
             model, tables, job, output=scale, target=target, label_is_default=not output
         ).at_offset(offset)
         matrix = table.matrix()
+        expect_model_rows(len(table))
         values = np.empty((len(table), adapted.core.outputs))
         for first in range(0, len(table), _BLOCK_ROWS):
             rows = slice(first, first + _BLOCK_ROWS)
@@ -109,6 +111,7 @@ class Predictions:
             "output_names": self.model.output_names,
             "seed": seed,
             "model_rows": job.model_rows,
+            "fallback_reason": self.model.fallback_reason,
         }
 
     def require_classes(self, method: str) -> None:

@@ -6,6 +6,7 @@ import pandas as pd
 import polars as pl
 import pyarrow.parquet as pq
 import pytest
+from click.testing import CliRunner
 from numpy.testing import assert_allclose
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import VotingClassifier
@@ -29,6 +30,7 @@ from tests.trees.cases import (
     numbers,
     probability_of,
 )
+from whyfast.cli import main
 
 X, Y = numbers()
 FRAME = pd.DataFrame(X, columns=["age", "net pay", "debt", "rent"])
@@ -133,7 +135,7 @@ def test_members_keep_their_own_encoders_and_levels():
     assert_enumerates(models, table[:4], table[5:12], mean_of(m.predict for m in models))
 
 
-def test_a_cvbooster_is_the_mean_of_its_folds():
+def test_a_cvbooster_is_the_mean_of_its_folds(tmp_path):
     options = {"objective": "binary", "verbose": -1, "num_threads": 1}
     booster = lightgbm.cv(options, lightgbm.Dataset(X, Y > 0), 3, nfold=2, return_cvbooster=True)
     booster = booster["cvbooster"]
@@ -141,6 +143,8 @@ def test_a_cvbooster_is_the_mean_of_its_folds():
         booster, X[:2], X[5:9], lambda rows: np.mean(booster.predict(rows, raw_score=True), axis=0)
     )
     assert_predicts(booster, X, np.mean(booster.predict(X), axis=0), "native")
+    booster.save_model(tmp_path / "folds.json")
+    assert_allclose(wf.shapley(tmp_path / "folds.json", X).values, wf.shapley(booster, X).values)
 
 
 def test_one_member_that_cannot_be_read_is_named():
@@ -203,3 +207,36 @@ def test_the_report_takes_a_list():
     report = wf.report(models, FRAME[:60], classes(Y, 2)[:60])
     assert "mean of 2 models" in report.html
     assert report.model_rows is None
+
+
+def test_a_function_beside_estimators_is_averaged_with_their_predictions():
+    model, function = PoissonRegressor().fit(X, np.exp(Y / 4)), lambda rows: np.abs(rows[:, 2])
+    assert_enumerates([model, function], X[:2], X[5:9], mean_of([model.predict, function]), "exact")
+    model, function = LogisticRegression().fit(X, Y > 0), lambda rows: (rows[:, 2] > 0) / 2
+    expected = mean_of([probability_of(model), function])
+    assert_enumerates([model, function], X[:2], X[5:9], expected, "exact", output="probability")
+
+
+def test_the_command_line_takes_files_that_know_different_levels(tmp_path):
+    table, y = labelled()
+    models, paths = [], [str(tmp_path / f"{absent}.txt") for absent in ("low", "high")]
+    for absent, path in zip(("low", "high"), paths, strict=True):
+        rows = table[table.c != absent]
+        rows = rows.assign(c=rows.c.cat.remove_unused_categories())
+        models.append(REGRESSORS["lightgbm"]().fit(rows, y[rows.index]))
+        models[-1].booster_.save_model(path)
+    table.to_csv(tmp_path / "rows.csv", index=False)
+    arguments = ["explain", *paths, str(tmp_path / "rows.csv"), "--out", str(tmp_path / "out")]
+    assert (run := CliRunner().invoke(main, arguments)).exit_code == 0, run.output
+    assert_allclose(
+        wf.load(tmp_path / "out").predictions, mean_of(m.predict for m in models)(table)
+    )
+
+
+def test_folds_of_default_catboost_keep_their_exact_values():
+    table, y = labelled()
+    make = REGRESSORS["catboost"]
+    models = [make(cat_features=["c", "k"]).fit(table[i::2], y[i::2]) for i in range(2)]
+    assert_enumerates(models, table[:3], table[5:12], mean_of(m.predict for m in models))
+    each = [wf.shapley(model, table[:9]).values for model in models]
+    assert_allclose(wf.shapley(models, table[:9]).values, np.mean(each, axis=0), atol=1e-9)

@@ -4,18 +4,20 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 import xgboost
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.cross_decomposition import CCA, PLSCanonical, PLSRegression
-from sklearn.ensemble import AdaBoostClassifier
+from sklearn.ensemble import AdaBoostClassifier, AdaBoostRegressor
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 import whyfast as wf
+from tests.oracles import shapley as oracle
 from tests.trees.cases import (
     CLASSIFIERS,
     REGRESSORS,
@@ -27,6 +29,7 @@ from tests.trees.cases import (
     numbers,
     probability_of,
 )
+from whyfast.compat import shap
 
 pytestmark = pytest.mark.filterwarnings("error::whyfast.SlowPathWarning")
 
@@ -128,3 +131,22 @@ def test_lightgbm_rounds_arrays_of_objects_and_integers_as_it_does_itself(dtype,
     model, rows = model if wrapped else model.booster_, rows.astype(dtype)
     assert isinstance(model, lightgbm.Booster) != wrapped
     assert_predicts(model, rows, model.predict(rows))
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda: AdaBoostClassifier(n_estimators=5).fit(X, Y > 0),
+        lambda: AdaBoostRegressor(n_estimators=5).fit(X, Y),
+        lambda: PLSRegression().fit(X + 3, Y),
+        lambda: xgboost.XGBRegressor(booster="gblinear", n_estimators=5).fit(X, Y + 5),
+        lambda: sm.OLS(Y, X).fit(),
+    ],
+    ids=["votes", "median", "pls", "gblinear", "ols"],
+)
+def test_the_drop_in_explains_them(fit):
+    model = fit()
+    predict = getattr(model, "decision_function", model.predict)
+    found = shap.Explainer(model, BACKGROUND)(ROWS)
+    assert_allclose(found.values, oracle.values(predict, ROWS, BACKGROUND), atol=1e-5)
+    assert_allclose(found.base_values, predict(BACKGROUND).mean(), atol=1e-5)

@@ -160,3 +160,21 @@ def test_a_file_names_the_column_whose_value_it_refuses(tmp_path):
     X[7, 2] = np.inf
     with pytest.raises(wf.InputError, match="refuses x2=inf"):
         wf.shapley(tmp_path / "model.json", X)
+
+
+def test_a_file_is_read_after_an_editor_and_other_files_are_named(tmp_path):
+    X, y = numbers()
+    model = REGRESSORS["lightgbm"]().fit(X, y)
+    path = save(model, tmp_path / "lightgbm.txt")
+    text = path.read_text()
+    path.write_text("\n" + text, "utf-8-sig", newline="\r\n")
+    assert_predicts(path, X, model.predict(X))
+    for content, message in [
+        (b"", "is empty"),
+        (text.encode("utf-16"), "UTF-16"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        (b'{"boosters": [1]}', "CVBooster is damaged"),
+    ]:
+        path.write_bytes(content)
+        with pytest.raises(ModelError, match=message):
+            load_model(path)

@@ -9,6 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import whyfast as wf
+from tests.oracles import shapley as oracle
 from tests.trees.cases import (
     assert_enumerates,
     assert_predicts,
@@ -17,6 +18,7 @@ from tests.trees.cases import (
     numbers,
     probability_of,
 )
+from whyfast.compat import shap
 
 pytestmark = pytest.mark.filterwarnings("error::whyfast.SlowPathWarning")
 
@@ -136,3 +138,25 @@ def test_survival_scores(name, options, kind):
         model.fit(rows, EVENTS)
         assert_enumerates(model, rows[:3], rows[5:11], lambda r, m=model: link(m.predict(r)), kind)
         assert_predicts(model, rows, model.predict(rows), kind)
+
+
+@pytest.mark.parametrize("parameter", [0, 1])
+def test_the_drop_in_explains_each_parameter_of_ngboost_as_shap_does(parameter):
+    ngboost, real = pytest.importorskip("ngboost"), pytest.importorskip("shap")
+    model = ngboost.NGBRegressor(n_estimators=5, col_sample=0.8, verbose=False).fit(X, Y)
+    ours, theirs = (each.TreeExplainer(model, model_output=parameter) for each in (shap, real))
+    values = ours.shap_values(X)
+    assert_allclose(values, theirs.shap_values(X), atol=1e-6)
+    assert_allclose(values.sum(axis=1) + ours.expected_value, model.pred_param(X)[:, parameter])
+
+
+@pytest.mark.parametrize("kind", ["ebm", "survival"])
+def test_the_drop_in_reads_them(kind):
+    if kind == "ebm":
+        model = ebm("Regressor").fit(X, Y)
+    else:
+        boosting = pytest.importorskip("sksurv.ensemble").GradientBoostingSurvivalAnalysis
+        model = boosting(n_estimators=5).fit(X, EVENTS)
+    expected = oracle.values(model.predict, ROWS, BACKGROUND)
+    for explainer in (shap.Explainer, shap.TreeExplainer):
+        assert_allclose(explainer(model, BACKGROUND)(ROWS).values, expected, atol=1e-9)

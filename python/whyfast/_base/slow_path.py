@@ -31,8 +31,6 @@ class Forecast:
     Args:
         title: The job's name.
         total: Its units of work.
-        typical_rows: How many rows the model usually predicts in all. Searches that run side by
-            side report progress only when they end, so until then the model's rows stand for it.
         parts: The job consists of this many jobs of equal size, so the first of them can warn.
     """
 
@@ -51,9 +49,9 @@ class Forecast:
         "_typical_rows",
     )
 
-    def __init__(self, title: str, total: float, typical_rows: int = 0, parts: int = 1) -> None:
+    def __init__(self, title: str, total: float, parts: int = 1) -> None:
         self._title, self._total = title, total
-        self._typical_rows, self._parts = typical_rows, parts
+        self._typical_rows, self._parts = 0, parts
         self._reason, self._rows, self._done, self._has_warned = "", 0, 0.0, False
         self._started = time.monotonic()
         self._first: tuple[float, float] | None = None
@@ -103,6 +101,15 @@ def record_model_call(reason: str, rows: int) -> None:
     if (forecast := _current.get()) is not None:
         forecast._reason = reason
         forecast._rows += rows
+
+
+def expect_model_rows(rows: int) -> None:
+    """Tell the current job of about this many more rows for the model to predict.
+
+    Work that reports progress only as it ends is forecast from the rows predicted until then.
+    """
+    if (forecast := _current.get()) is not None:
+        forecast._typical_rows += rows
 
 
 def warn_of_failed_import(reason: str) -> None:

@@ -55,8 +55,8 @@ def mean_adapter(
             f"The methods in the list give different outputs: {format_list(sorted(bound))}. Pass "
             "the models themselves, and choose with output=."
         )
-    if all(isinstance(adapter, FunctionAdapter) for adapter in adapters):
-        return _FunctionMeanAdapter(adapters), None
+    if any(isinstance(adapter, FunctionAdapter) for adapter in adapters):
+        return _FunctionMeanAdapter(adapters, next(iter(bound), None)), None
     return MeanAdapter(members, adapters), next(iter(bound), None)
 
 
@@ -240,18 +240,33 @@ class MeanAdapter(ModelAdapter):
 
 
 class _FunctionMeanAdapter(FunctionAdapter):
-    """The mean of plain functions or of PyTorch modules, which is itself a plain function."""
+    """A mean that includes plain functions or PyTorch modules, which is itself a plain function.
 
-    def __init__(self, members: Sequence[ModelAdapter]) -> None:
-        self.members = members
+    An estimator beside them gives the output of its bound method, or else its usual prediction.
+    """
+
+    def __init__(self, members: Sequence[ModelAdapter], bound: Output | None) -> None:
+        self.members, self._bound = members, bound
         self.infers_output_type = any(member.infers_output_type for member in members)
         super().__init__(self.predictor("raw"))
 
     def predictor(self, output: Output) -> Predictor:
-        return _MeanPredictor(tuple((m.predictor(output), m.names()) for m in self.members))
+        return self._mean_of(_member_predictor, output)
 
     def offset_predictor(self, output: Output) -> OffsetPredictor:
-        return _MeanPredictor(tuple((m.offset_predictor(output), m.names()) for m in self.members))
+        return self._mean_of(_member_offset_predictor, output)
+
+    def _mean_of(
+        self, predictor_of: Callable[[ModelAdapter, Output], Any], output: Output
+    ) -> "_MeanPredictor":
+        functions, has_probabilities = [], False
+        for member in self.members:
+            own = output
+            if not isinstance(member, FunctionAdapter):
+                own = choose_output(member, self._bound, additive=False)
+                has_probabilities |= own == "probability"
+            functions.append((predictor_of(member, own), member.names()))
+        return _MeanPredictor(tuple(functions), has_probabilities)
 
 
 @dataclass(frozen=True)

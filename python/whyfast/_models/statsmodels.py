@@ -4,6 +4,7 @@ A model of a 0/1 outcome is a classifier. As in its own `predict`, an offset or 
 given in fitting is left out.
 """
 
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -24,7 +25,7 @@ from whyfast._models.linear import NativeLinear
 from whyfast._models.offset_predictors import OffsetPredictor, passing_offset
 from whyfast._models.overrides import overridden_method
 from whyfast._models.pipeline import StepInput
-from whyfast.errors import UnreadableModelError
+from whyfast._models.pipeline.adapter import PipelineAdapter
 
 _LINK_OF_MODEL = {
     **dict.fromkeys(["OLS", "WLS", "GLS", "GLSAR", "QuantReg", "RLM", "MixedLM"], "Identity"),
@@ -128,9 +129,10 @@ class LinearResultsAdapter(ResultsAdapter):
         ):
             links = OutputLinks.of(_core.link.Link.logistic(1.0), classifies=True)
             weights = weights[:, 1:]
-        if self._has_formula:
-            raise UnreadableModelError("A formula cannot be read.")
-        return NativeLinear.from_input(X, weights, 0.0, links)
+        steps = [_Design(self.model)] if self._has_formula else []
+        return PipelineAdapter(self.model, _Coefficients(weights, links), steps).to_native(
+            X, output
+        )
 
     @property
     def _has_formula(self) -> bool:
@@ -169,3 +171,24 @@ class LinearResultsAdapter(ResultsAdapter):
         if probabilities.ndim > 1:
             return probabilities.argmax(axis=1)
         return (probabilities > 0.5).astype(np.intp)
+
+
+@dataclass(frozen=True, eq=False)
+class _Design:
+    """A formula as a Pipeline's step, from a frame to the columns of its terms."""
+
+    results: Any
+
+    def transform(self, data: Data) -> Floats:
+        return np.asarray(self.results._transform_predict_exog(data)[0], np.float64)
+
+
+class _Coefficients(ModelAdapter):
+    """The linear model of those columns."""
+
+    def __init__(self, weights: Floats, links: OutputLinks) -> None:
+        super().__init__(None)
+        self._weights, self._links = weights, links
+
+    def to_native(self, X: StepInput, output: Output) -> NativeModel:
+        return NativeLinear.from_input(X, self._weights, 0.0, self._links)

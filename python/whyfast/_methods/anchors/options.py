@@ -62,13 +62,14 @@ class AnchorOptions:
             "coverages": coverages,
         }
 
-    def metadata(self, output: str, scale: str, model_rows: int) -> dict[str, Any]:
+    def metadata(self, output: str, scale: str, model_rows: int, reason: str) -> dict[str, Any]:
         return {
             "method": "anchors",
             "output": output,
             "scale": scale,
             "seed": self.seed,
             "model_rows": model_rows,
+            "fallback_reason": reason,
             "asked_precision": self.precision,
             "confidence": self.confidence,
         }

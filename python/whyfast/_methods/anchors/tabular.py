@@ -5,6 +5,7 @@ from typing import Any
 
 from whyfast import _core
 from whyfast._base.job import open_job
+from whyfast._base.slow_path import expect_model_rows
 from whyfast._base.typing import Data
 from whyfast._methods.anchors.options import AnchorOptions, PredictionMatcher
 from whyfast._methods.offsets import offset_groups
@@ -81,10 +82,8 @@ def anchors(
     schema, items = table.schema, dict[int, Anchor]()
     columns = mark_categorical([table, reference], categorical)
     cuts = bins_by_column(schema, bins, None)
-    typical_rows = len(table) * options.typical_rows
-    with open_job(
-        "Anchors", len(table), threads=threads, progress=progress, typical_rows=typical_rows
-    ) as job:
+    with open_job("Anchors", len(table), threads=threads, progress=progress) as job:
+        expect_model_rows(len(table) * options.typical_rows)
         adapted = adapt(
             model, [table, reference], job, output=matcher.output, label_is_default=target is None
         )
@@ -103,7 +102,9 @@ def anchors(
                 for i, (label, _), (conditions, path, bound, draws) in each:
                     fields = options.test_fields(path, bound, draws)
                     items[i] = Anchor.of(schema, conditions, prediction=label, **fields)
-    metadata = options.metadata(adapted.output, adapted.scale, job.model_rows)
+    metadata = options.metadata(
+        adapted.output, adapted.scale, job.model_rows, adapted.fallback_reason
+    )
     return Anchors(
         items=tuple(items[i] for i in range(len(table))),
         index=table.index,

@@ -6,6 +6,7 @@ import numpy as np
 
 from whyfast import _core
 from whyfast._base.job import open_job
+from whyfast._base.slow_path import expect_model_rows
 from whyfast._base.validation import check_int
 from whyfast._maskers import WORD_PATTERN, TextMasker, Tokenizer, read_texts
 from whyfast._methods.anchors.options import AnchorOptions, PredictionMatcher
@@ -57,11 +58,9 @@ def anchors_text(  # noqa: D417
     options = AnchorOptions(precision, confidence, beam, max_conditions, budget, seed)
     matcher, size = PredictionMatcher(model, target, within), check_int("batch_size", batch_size)
     inputs = read_texts(texts)
-    items, output, scale = [], matcher.output or "raw", "unknown"
-    typical_rows = len(inputs) * options.typical_rows
-    with open_job(
-        "Anchors", len(inputs), threads=threads, progress=progress, typical_rows=typical_rows
-    ) as job:
+    items, output, scale, reason = [], matcher.output or "raw", "unknown", ""
+    with open_job("Anchors", len(inputs), threads=threads, progress=progress) as job:
+        expect_model_rows(len(inputs) * options.typical_rows)
         for masker in (TextMasker.from_text(text, tokens, mask=mask) for text in inputs):
             adapted = masker.adapt(model, job, batch_size=size, output=matcher.output)
             names = masker.names
@@ -72,12 +71,12 @@ def anchors_text(  # noqa: D417
             )
             kept = tuple(names[feature] for feature, *_ in conditions if names)
             fields = options.test_fields(path, bound, draws)
-            output, scale = adapted.output, adapted.scale
+            output, scale, reason = adapted.output, adapted.scale, adapted.fallback_reason
             items.append(
                 TextAnchor(words=kept, prediction=prediction, parts=masker, tokens=tokens, **fields)
             )
     if isinstance(texts, str):
         return items[0]
     index = texts.index if hasattr(texts, "iloc") else None
-    metadata = options.metadata(output, scale, job.model_rows)
+    metadata = options.metadata(output, scale, job.model_rows, reason)
     return Anchors(items=tuple(items), index=index, container=DenseBackend(), **metadata)

@@ -12,6 +12,7 @@ import numpy as np
 
 from whyfast import _core
 from whyfast._base.job import open_job
+from whyfast._base.slow_path import expect_model_rows
 from whyfast._base.typing import Data, Floats
 from whyfast._base.validation import check_float, check_int, check_seed
 from whyfast._methods.counterfactuals.constraints import ByColumn, Constraints
@@ -121,10 +122,8 @@ def counterfactuals(
     if budget is None:
         n_mutable = sum(spec.may_increase or spec.may_decrease for spec in specs)
         budget = count * (_BUDGET + _BUDGET_PER_FEATURE * n_mutable)
-    typical_rows = len(table) * check_int("budget", budget) // 2
-    with open_job(
-        "Counterfactuals", len(table), threads=threads, progress=progress, typical_rows=typical_rows
-    ) as job:
+    with open_job("Counterfactuals", len(table), threads=threads, progress=progress) as job:
+        expect_model_rows(len(table) * check_int("budget", budget) // 2)
         search = _core.counterfactuals.Search(
             table.schema.columns,
             specs,
@@ -148,6 +147,7 @@ def counterfactuals(
         output_names=objective.report_model.output_names if objective.bounds else (None,),
         seed=seed,
         model_rows=job.model_rows,
+        fallback_reason=objective.report_model.fallback_reason,
         table=table,
         form=None if same_backend else read_rows(model, X, offset=offset).schema,
         scales=search.scales,

@@ -8,6 +8,7 @@ import numpy as np
 
 from whyfast import _core
 from whyfast._base.job import open_job
+from whyfast._base.slow_path import expect_model_rows
 from whyfast._base.typing import Data
 from whyfast._base.validation import check_choice
 from whyfast._methods.lime.options import LimeOptions, Selection, check_output, result_arrays
@@ -108,5 +109,6 @@ def lime(
         ).squeezed()
 
     with open_job("LIME", len(table), threads=threads, progress=progress) as job:
+        expect_model_rows(options.budget * (len(table) if sampling == "around" else 1))
         adapted = adapt(model, [table, reference], job, output=output, target=target)
         return explain_at_offsets(adapted, table, explain)

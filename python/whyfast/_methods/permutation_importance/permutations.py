@@ -84,6 +84,7 @@ def compute_importance(
     scores = [score for accumulator in accumulators for score in accumulator.scores()]
     per_repeat = np.stack([score.losses for score in scores], axis=-1)
     names = tuple(score.name for score in scores)
+    reasons = [model.fallback_reason for model in models] + [acc.SCORER_REASON] * (None in scales)
     is_black_box = None in scales or any(model.kind == "callback" for model in models)
     errors = np.column_stack([score.errors for score in scores])
     # A feature that moved no row may still move others, unless the model's structure rules it out.
@@ -108,6 +109,7 @@ def compute_importance(
         output_names=models[0].output_names if models else (None,),
         seed=plan.seed,
         model_rows=job.model_rows if is_black_box else 0,
+        fallback_reason=max(reasons, key=bool),
     )
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from whyfast._base.job import open_job
+from whyfast._base.slow_path import expect_model_rows
 from whyfast._base.typing import Data
 from whyfast._base.validation import check_int, check_seed
 from whyfast._methods.offsets import offset_groups
@@ -72,6 +73,7 @@ def lore(
     schema = table.schema
     rules: dict[int, LocalRule] = {}
     with open_job("lore", len(table) + 1, threads=threads, progress=progress) as job:
+        expect_model_rows(len(table) * budget // 2)
         for positions, held, rows in offset_groups(table):
             predictions = Predictions.from_model(
                 model, reference, job, output="label", other_tables=[rows], offset=held
