@@ -9,7 +9,8 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import whyfast as wf
-from tests.trees.cases import assert_enumerates, assert_predicts, classes, numbers
+from tests.oracles import shapley as oracle
+from tests.trees.cases import assert_enumerates, assert_predicts, classes, labelled, numbers
 
 pytestmark = pytest.mark.filterwarnings("error::whyfast.SlowPathWarning")
 
@@ -78,3 +79,33 @@ def test_results_without_their_data_are_read():
     model = sm.Logit(TWO, X).fit(disp=0)
     model.remove_data()
     assert_predicts(model, X, np.asarray(model.predict(X)), "linear")
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "a + c + C(n)",
+        "np.log(b + 9) + I(a**2) + bs(b, df=4) + C(c, Sum)",
+        "0 + k + flag + I(c == 'mid') + Q('b') + C(a > 0) + standardize(a)",
+    ],
+)
+def test_a_formula_is_exact_in_the_columns_of_the_frame(terms):
+    table, y = labelled()
+    table["n"] = np.arange(len(table)) % 3
+    table["flag"] = y > 1
+    fitting = table.assign(y=np.exp(y / 4))
+    model = sm.GLM.from_formula(f"y ~ {terms}", fitting, family=families.Poisson()).fit()
+    margin = partial(model.predict, which="linear")
+    assert_enumerates(model, table[:4], table[5:12], margin, "linear", 1e-9)
+    assert_enumerates(model, table[:2], table[5:12], method="exact", output="prediction")
+
+
+def test_a_formula_keeps_the_errors_and_interactions_of_its_model():
+    table, y = labelled()
+    table = table.astype({"c": str})
+    model = sm.OLS.from_formula("y ~ a + c", table.assign(y=y)).fit()
+    with pytest.raises(Exception, match="'new' does not match"):
+        wf.shapley(model, table.assign(c="new"), background=table)
+    model = sm.OLS.from_formula("y ~ a * c + a:b", table.assign(y=y)).fit()
+    result = wf.shapley(model, table[:3], background=table[5:12])
+    assert_allclose(result.values, oracle.values(model.predict, table[:3], table[5:12]), atol=1e-9)

@@ -4,7 +4,6 @@ A model of a 0/1 outcome is a classifier. As in its own `predict`, an offset or 
 given in fitting is left out.
 """
 
-from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -21,11 +20,11 @@ from whyfast._models.adapter import (
     margin_scale,
 )
 from whyfast._models.column_spec import NUMBER, ColumnSpec
+from whyfast._models.formula import import_formula
 from whyfast._models.linear import NativeLinear
 from whyfast._models.offset_predictors import OffsetPredictor, passing_offset
 from whyfast._models.overrides import overridden_method
 from whyfast._models.pipeline import StepInput
-from whyfast._models.pipeline.adapter import PipelineAdapter
 
 _LINK_OF_MODEL = {
     **dict.fromkeys(["OLS", "WLS", "GLS", "GLSAR", "QuantReg", "RLM", "MixedLM"], "Identity"),
@@ -129,10 +128,9 @@ class LinearResultsAdapter(ResultsAdapter):
         ):
             links = OutputLinks.of(_core.link.Link.logistic(1.0), classifies=True)
             weights = weights[:, 1:]
-        steps = [_Design(self.model)] if self._has_formula else []
-        return PipelineAdapter(self.model, _Coefficients(weights, links), steps).to_native(
-            X, output
-        )
+        if self._has_formula:
+            return import_formula(self.model, X, weights, links, output)
+        return NativeLinear.from_input(X, weights, 0.0, links)
 
     @property
     def _has_formula(self) -> bool:
@@ -171,24 +169,3 @@ class LinearResultsAdapter(ResultsAdapter):
         if probabilities.ndim > 1:
             return probabilities.argmax(axis=1)
         return (probabilities > 0.5).astype(np.intp)
-
-
-@dataclass(frozen=True, eq=False)
-class _Design:
-    """A formula as a Pipeline's step, from a frame to the columns of its terms."""
-
-    results: Any
-
-    def transform(self, data: Data) -> Floats:
-        return np.asarray(self.results._transform_predict_exog(data)[0], np.float64)
-
-
-class _Coefficients(ModelAdapter):
-    """The linear model of those columns."""
-
-    def __init__(self, weights: Floats, links: OutputLinks) -> None:
-        super().__init__(None)
-        self._weights, self._links = weights, links
-
-    def to_native(self, X: StepInput, output: Output) -> NativeModel:
-        return NativeLinear.from_input(X, self._weights, 0.0, self._links)

@@ -1,0 +1,118 @@
+"""Import the formula of a statsmodels model, as a function of the frame's own columns.
+
+If each term reads one column, a column's terms become a slope, a lookup table or a curve.
+Otherwise the formula is a Pipeline's step, whose dependencies are found by trial.
+"""
+
+import ast
+import re
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from whyfast._base.typing import Data, Floats
+from whyfast._models.adapter import ModelAdapter, NativeModel, Output, OutputLinks
+from whyfast._models.linear import NativeLinear
+from whyfast._models.pipeline import StepInput
+from whyfast._models.pipeline.adapter import PipelineAdapter
+from whyfast._models.pipeline.graph import OBJECT, Step, Values
+from whyfast._models.pipeline.steps import Columnwise, LookupStep, NumericStep
+from whyfast._tables import Column
+from whyfast._tables.column import FLOAT64
+
+_PROBE_SIZE = 1e300
+"""Only the import's probes are this large, and a spline raises outside its knots."""
+
+
+def import_formula(
+    results: Any, X: StepInput, weights: Floats, links: OutputLinks, output: Output
+) -> NativeModel:
+    """Import a model with a row of `weights` for each column of its design matrix."""
+    data = results.model.data
+    design = getattr(data, "model_spec", None) or data.design_info
+    if (by_column := _terms_by_column(design, X)) is None or data.frame is None:
+        steps = [_Design(results)]
+        return PipelineAdapter(results, _Coefficients(weights, links), steps).to_native(X, output)
+    constants = [weights[part] for term, part in design.term_slices.items() if not term.factors]
+    columns, slopes, margins = [], [], weights.shape[1]
+    for i, terms in by_column.items():
+        column, own = X.graph.schema.columns[i], design.subset(terms)
+        own_weights = np.vstack([weights[design.term_slices[term]] for term in terms])
+        if own.column_names == [column.name]:
+            columns.append(X.columns[i])
+            slopes.append(own_weights)
+        else:
+            step = _column_step(own, own_weights, column, data.frame[column.name])
+            columns += X.graph.add_step(step, [X.columns[i]], sources=[0] * margins)
+            slopes.append(np.eye(margins))
+    intercepts = constants[0][0] if constants else 0.0
+    return NativeLinear.from_input(
+        replace(X, columns=columns), np.vstack(slopes), intercepts, links
+    )
+
+
+def _terms_by_column(design: Any, X: StepInput) -> dict[int, list[Any]] | None:
+    """Group patsy's terms by the column that they read. None if one reads several, or a date."""
+    schema, by_column = X.graph.schema, defaultdict(list)
+    if not hasattr(design, "factor_infos") or X.form != "frame" or X.columns is not X.graph.roots:
+        return None
+    for term in (term for term in design.terms if term.factors):
+        nodes = [node for factor in term.factors for node in ast.walk(ast.parse(factor.code))]
+        # A name that is no identifier is a string, as in Q("net pay").
+        words = {node.id for node in nodes if isinstance(node, ast.Name)}
+        words |= {str(node.value) for node in nodes if isinstance(node, ast.Constant)}
+        read = [i for i, name in enumerate(schema.names) if name in words]
+        if len(read) != 1 or schema.columns[read[0]].kind == "date":
+            return None
+        by_column[read[0]].append(term)
+    return by_column or None
+
+
+def _column_step(design: Any, weights: Floats, column: Column, training: Any) -> Step:
+    """Return the step from a column to what its terms add to the margins."""
+    import pandas as pd
+    import patsy
+
+    filler = training.dropna().iloc[0]
+
+    def margins(block: Values) -> Floats:
+        values = block[:, 0]
+        if values.dtype != OBJECT:
+            values = np.where(np.abs(values) < _PROBE_SIZE, values, filler)
+        frame = {column.name: pd.Series(values).infer_objects()}
+        keep_missing = patsy.NAAction(NA_types=[])
+        return np.asarray(patsy.build_design_matrices([design], frame, keep_missing)[0]) @ weights
+
+    name = re.escape(column.name)
+    levels = column.levels
+    for factor, info in design.factor_infos.items():
+        if info.type == "categorical" and re.fullmatch(rf"{name}|C\({name}(,.*)?\)", factor.code):
+            levels = info.categories
+    dtype = OBJECT if levels else FLOAT64
+    call = Columnwise(margins, dtype, [filler], [0] * weights.shape[1])
+    if levels:
+        return LookupStep(call, [levels], "steps", rejects_unknown=True)
+    return NumericStep(call, missing=False)
+
+
+@dataclass(frozen=True, eq=False)
+class _Design:
+    """A formula as a Pipeline's step, from a frame to the columns of its terms."""
+
+    results: Any
+
+    def transform(self, data: Data) -> Floats:
+        return np.asarray(self.results._transform_predict_exog(data)[0], np.float64)
+
+
+class _Coefficients(ModelAdapter):
+    """The linear model of those columns."""
+
+    def __init__(self, weights: Floats, links: OutputLinks) -> None:
+        super().__init__(None)
+        self._weights, self._links = weights, links
+
+    def to_native(self, X: StepInput, output: Output) -> NativeModel:
+        return NativeLinear.from_input(X, self._weights, 0.0, self._links)
