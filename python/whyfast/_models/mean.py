@@ -5,7 +5,7 @@ mean of probabilities keeps each member's link.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -66,17 +66,30 @@ class MeanAdapter(ModelAdapter):
     def __init__(self, model: Any, members: Sequence[ModelAdapter]) -> None:
         super().__init__(model)
         self.members = members
-        self._check_classes()
         self.infers_output_type = any(member.infers_output_type for member in members)
-        self._shares_raw_scale = len(set(self._scales("raw"))) == 1
-        self.is_additive = self._shares_raw_scale and all(each.is_additive for each in members)
-        if self.is_classifier() and all(each.predictor("probability") for each in members):
-            self.deciding_output = "probability"
-        outputs = {member.additive_output for member in members}
+
+    # These read each member's objective, which a caller that only wants the names can do without.
+
+    @cached_property
+    def is_additive(self) -> bool:  # type: ignore[override]
+        return self._shares_raw_scale and all(member.is_additive for member in self.members)
+
+    @cached_property
+    def additive_output(self) -> Output:  # type: ignore[override]
         if self.has_link and not self._shares_raw_scale:
-            self.additive_output = "prediction"
-        elif len(outputs) == 1:
-            self.additive_output = outputs.pop()
+            return "prediction"
+        outputs = {member.additive_output for member in self.members}
+        return outputs.pop() if len(outputs) == 1 else "raw"
+
+    @cached_property
+    def deciding_output(self) -> Output:  # type: ignore[override]
+        has_probabilities = all(member.predictor("probability") for member in self.members)
+        return "probability" if has_probabilities else "raw"
+
+    @cached_property
+    def _shares_raw_scale(self) -> bool:
+        with self.on_one_thread():
+            return len(set(self._scales("raw"))) == 1
 
     @property
     def has_link(self) -> bool:
@@ -91,10 +104,10 @@ class MeanAdapter(ModelAdapter):
         return scales.pop() if len(scales) == 1 else "unknown"
 
     def classes(self) -> list[Any] | None:
-        return self.members[0].classes()
+        return self._classes[1]
 
     def is_classifier(self) -> bool:
-        return self.members[0].is_classifier()
+        return self._classes[0]
 
     def names(self) -> list[str] | None:
         """Return every column that a member reads. None if one reads columns by position."""
@@ -165,7 +178,9 @@ class MeanAdapter(ModelAdapter):
     def on_one_thread(self) -> Iterator[None]:
         with ExitStack() as limits:
             for member in self.members:
-                limits.enter_context(member.on_one_thread())
+                # The limit only saves time, and some libraries have only private ways to set it.
+                with suppress(Exception):
+                    limits.enter_context(member.on_one_thread())
             yield
 
     def to_native(self, X: StepInput, output: Output) -> NativeModel:
@@ -179,9 +194,7 @@ class MeanAdapter(ModelAdapter):
             try:
                 natives.append(with_output(member.to_native(own_input, own_output), own_output))
             except UnreadableModelError as error:
-                raise UnreadableModelError(
-                    f"{error} That is model {number} of the list."
-                ) from error
+                raise type(error)(f"{error} That is model {number} of the list.") from error
         weights = np.eye(natives[0].margins) / len(natives)
         threshold = (0.0 if averaged == "raw" else 0.5) if self.is_classifier() else None
         return replace(
@@ -216,19 +229,24 @@ class MeanAdapter(ModelAdapter):
         classes = self.classes()
         return np.array(classes)[indices] if classes else indices
 
-    def _check_classes(self) -> None:
+    @cached_property
+    def _classes(self) -> tuple[bool, list[Any] | None]:
+        """Whether the members classify, and their classes. Raise unless they agree."""
+
         def describe(member: ModelAdapter) -> str:
             if classes := member.classes():
                 return f"has the classes {format_list(classes)}"
             return "is a classifier" if member.is_classifier() else "is not a classifier"
 
-        first, expected = self.members[0], (self.is_classifier(), self.classes())
+        first = self.members[0]
+        expected = first.is_classifier(), first.classes()
         for number, member in enumerate(self.members):
             if (member.is_classifier(), member.classes()) != expected:
                 raise InputError(
                     f"The models have no mean: model 0 {describe(first)}, but model {number} "
                     f"{describe(member)}. Fit all on the same classes, or explain each alone."
                 )
+        return expected
 
     def _scale_error(self) -> InputError:
         scales = format_list(list(dict.fromkeys(self._scales("raw"))))
