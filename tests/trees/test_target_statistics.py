@@ -23,7 +23,7 @@ from tests.trees.cases import (
     classes,
     margin_of,
 )
-from whyfast.errors import InputError
+from whyfast.errors import InputError, WhyfastError
 
 CATEGORIES = ["town", "shop", "flag", "code"]
 # By default, so small a model has no combinations.
@@ -263,3 +263,19 @@ def test_a_model_with_text_is_called():
     assert_enumerates(model, rows[:2], rows[2:9], margin_of(model), method="exact")
     with pytest.raises(InputError, match=r"need a background.*text or embedding"):
         wf.shapley(model, rows)
+
+
+def test_a_damaged_table_of_counts_is_an_error_or_a_model_that_is_explained(tmp_path):
+    fitted().save_model(tmp_path / "m.cbm")
+    intact, rng, refused = (tmp_path / "m.cbm").read_bytes(), np.random.default_rng(0), 0
+    for _ in range(150):
+        damaged = np.frombuffer(intact, np.uint8).copy()
+        damaged[rng.integers(4, len(damaged))] = rng.choice([0, 1, 2, 127, 255])
+        (tmp_path / "m.cbm").write_bytes(damaged)
+        try:
+            result = wf.shapley(tmp_path / "m.cbm", NEW[:3], background=NEW[3:6])
+        except WhyfastError:
+            refused += 1
+            continue
+        assert result.values.shape == (3, 6)
+    assert 0 < refused < 150
