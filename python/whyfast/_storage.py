@@ -139,7 +139,9 @@ def result_columns(
         arrays[field] = [stem + "".join(ends) for ends in combinations]
         block = getattr(full, field).reshape(len(full.table), len(arrays[field]))
         columns += zip(arrays[field], _transpose(block), strict=True)
-    return columns, result_metadata(result) | {
+    offsets = _offset_columns(result.table)
+    return [*columns, *offsets], result_metadata(result) | {
+        "offset": [name for name, _ in offsets],
         "kind": kind,
         "arrays": arrays,
         "axes": result.axes,
@@ -147,6 +149,15 @@ def result_columns(
         "columns": result.table.schema.names,
         "fields": {name: getattr(result, name) for name in _KINDS[kind][2]},
     }
+
+
+def _offset_columns(table: Table) -> list[tuple[str, Any]]:
+    """Return a named column for each of the rows' offsets."""
+    if table.offset is None:
+        return []
+    suffixes = [f"_{k}" for k in range(table.n_offsets)] if table.n_offsets > 1 else [""]
+    names = [f"margin_offset{suffix}" for suffix in suffixes]
+    return list(zip(names, _transpose(table.offset), strict=True))
 
 
 def result_metadata(result: Result) -> dict[str, Any]:
@@ -265,6 +276,8 @@ def _build_result(stored: Any, metadata: dict[str, Any]) -> Sliceable:
     labels = {field.name: _to_tuples(metadata[field.name]) for field in fields(Result)}
     others = {name: _to_tuples(value) for name, value in metadata["fields"].items()}
     table = _build_rows(stored, metadata)
+    if names := metadata.get("offset"):
+        table = replace(table, offset=np.column_stack([stored[name] for name in names]))
     result = cls(table=table, features=features, **labels, **arrays, **others)
     return result.keeping(metadata["axes"])
 

@@ -7,7 +7,8 @@ from typing import Any, Literal
 import numpy as np
 
 from whyfast._base.typing import Booleans, Floats, Frame
-from whyfast._base.validation import format_list
+from whyfast._base.validation import check_weights, format_list
+from whyfast._results.factors import BASE_RATE, EXPOSURE, FactorLink, log_exposure, wants_factors
 from whyfast._results.importance import Importance
 from whyfast._results.reasons import Reasons
 from whyfast._results.result import format_count, format_table
@@ -35,20 +36,26 @@ class Attribution(Sliceable):
     predictions: Floats = array_field("row", "output")
     converged: Booleans = array_field("row")
 
-    def importance(self) -> Importance:
-        """Return global feature importance: the mean absolute value, with its standard error."""
+    def importance(self, *, sample_weight: Any = None) -> Importance:
+        """Return global feature importance: the mean absolute value, with its standard error.
+
+        Args:
+            sample_weight: A weight for each row. Only their ratios matter, so the standard errors
+                are still those of n rows.
+        """
         values = self.full().values
         if not len(values):
             raise InputError("There are no rows to average over.")
+        given = check_weights("sample_weight", sample_weight, len(values))
+        weights = np.ones(len(values)) if given is None else given / given.max()
         sizes = (np.abs(values[:, j]) for j in range(values.shape[1]))
-        means, stds = np.swapaxes([(size.mean(axis=0), size.std(axis=0)) for size in sizes], 0, 1)
-        errors = stds / np.sqrt(len(values) - 1) if len(values) > 1 else stds * np.nan
+        means, errors = np.swapaxes([_mean_and_error(size, weights) for size in sizes], 0, 1)
         outputs = slice(None) if "output" in self.axes else 0
         return Importance(
             values=means[:, outputs],
             standard_errors=errors[:, outputs],
             feature_names=self.feature_names,
-            measure="mean absolute value",
+            measure=f"{'weighted ' * (given is not None)}mean absolute value",
             container=self.table.origin,
             **self.labels(),
         )
@@ -61,6 +68,7 @@ class Attribution(Sliceable):
         names: Mapping[str, str] | None = None,
         codes: Mapping[str, Any] | None = None,
         exclude: Iterable[str] = (),
+        link: FactorLink = "identity",
     ) -> Reasons:
         """Return reason codes: each row's `k` strongest features, with their values.
 
@@ -71,6 +79,7 @@ class Attribution(Sliceable):
                 with the sum of their contributions.
             codes: A reason code for some features, which `to_list` and `to_frame` add.
             exclude: Features that are never given as reasons. The next ones take their places.
+            link: "log" also gives each contribution on the log scale as a factor.
         """
         values, errors = self.values, self.standard_errors
         if self.axes != AXES[:2]:
@@ -85,6 +94,7 @@ class Attribution(Sliceable):
             names=names,
             codes=codes,
             exclude=exclude,
+            has_factors=wants_factors(self, link),
         )
 
     def single_output(self) -> "Attribution":
@@ -96,13 +106,25 @@ class Attribution(Sliceable):
             )
         return self.full()
 
-    def to_frame(self) -> Frame:
-        """Return the values as a table, with columns like `age [setosa]` for several outputs."""
-        values, has_several_outputs = self.full().values, len(self.output_names) > 1
+    def to_frame(self, *, link: FactorLink = "identity") -> Frame:
+        """Return the values as a table, with columns like `age [setosa]` for several outputs.
+
+        Args:
+            link: "log" gives values on the log scale as factors, after the columns "(base rate)"
+                and, with an offset, "(exposure)". The product of a row is its prediction.
+        """
+        full, has_several_outputs = self.full(), len(self.output_names) > 1
+        values, names = full.values, self.feature_names
+        if wants_factors(self, link):
+            leading = {BASE_RATE: full.base_values}
+            if (offset := log_exposure(self)) is not None:
+                leading = {BASE_RATE: full.base_values - offset[:, None], EXPOSURE: offset[:, None]}
+            stacked = np.stack(np.broadcast_arrays(*leading.values()), axis=1)
+            values, names = np.exp(np.hstack([stacked, values])), [*leading, *names]
         columns: dict[str, Any] = {
             f"{feature} [{output}]" if has_several_outputs else feature: values[:, j, k]
             for k, output in enumerate(self.output_names)
-            for j, feature in enumerate(self.feature_names)
+            for j, feature in enumerate(names)
         }
         return self.table.frame(columns, self.table.index)
 
@@ -183,6 +205,15 @@ class Interactions(Sliceable):
         ]
         heading = "mean |value|" + (" of the first 1,000 rows" if len(values) > 1000 else "")
         return f"{title}\n{format_table([('pair', heading), *lines], '<>')}"
+
+
+def _mean_and_error(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """Return the weighted means of (n, k) values, and their standard errors; NaN for one row."""
+    total, squared = weights.sum(), (weights**2)[:, None]
+    means = (weights[:, None] * values).sum(axis=0) / total
+    cross_terms = total**2 - squared.sum()
+    variances = (squared * (values - means) ** 2).sum(axis=0) / (cross_terms or np.nan)
+    return means, np.sqrt(variances)
 
 
 def _title(result: Sliceable, name: str) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from math import isfinite
+from math import exp, isfinite
 from typing import Any, NamedTuple, overload
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from whyfast import _core
 from whyfast._base.typing import Booleans, Floats, Frame, Integers
 from whyfast._base.validation import check_choice, check_int
+from whyfast._results.factors import format_factor
 from whyfast._results.plain import to_plain
 from whyfast._results.result import Result, format_count, format_error, format_table
 from whyfast._results.sliceable import Sliceable
@@ -36,6 +37,11 @@ class Reason(NamedTuple):
     standard_error: float
     tied: bool
 
+    @property
+    def factor(self) -> float:
+        """What a contribution on the log scale multiplies the prediction by."""
+        return exp(self.contribution)
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Reasons(Result):
@@ -49,6 +55,7 @@ class Reasons(Result):
         table: The explained rows.
         features: The features that can be reasons, under their display names.
         codes: The reason code of each of those, if any were given.
+        has_factors: Whether the contributions, on the log scale, are also shown as factors.
     """
 
     positions: Integers
@@ -58,6 +65,7 @@ class Reasons(Result):
     table: Table
     features: tuple[Feature, ...]
     codes: tuple[Any, ...] | None = None
+    has_factors: bool = False
 
     @classmethod
     def of(
@@ -71,6 +79,7 @@ class Reasons(Result):
         names: Mapping[str, str] | None = None,
         codes: Mapping[str, Any] | None = None,
         exclude: Iterable[str] = (),
+        has_factors: bool = False,
     ) -> "Reasons":
         """Rank the (n, p) values of a result. See `Attribution.reasons`."""
         check_choice("direction", direction, _SIGNS)
@@ -92,6 +101,7 @@ class Reasons(Result):
             table=source.table,
             features=features,
             codes=feature_codes,
+            has_factors=has_factors,
             **source.labels(),
         )
 
@@ -125,8 +135,8 @@ class Reasons(Result):
     def to_list(self) -> list[list[dict[str, Any]]]:
         """Return a list for each row, ready for `json.dumps`, with a dict for each of its reasons.
 
-        The keys are the fields of `Reason`, and "code" if there are codes. A missing value and an
-        unknown error are None.
+        The keys are the fields of `Reason`, and "code" and "factor" if those were asked for. A
+        missing value and an unknown error are None.
         """
         features, codes, rows = self.features, self.codes, []
         for cells, positions, contributions, errors, ties in zip(
@@ -150,6 +160,8 @@ class Reasons(Result):
                 }
                 if codes is not None:
                     reason["code"] = to_plain(codes[position])
+                if self.has_factors:
+                    reason["factor"] = exp(contributions[rank])
                 reasons.append(reason)
             rows.append(reasons)
         return rows
@@ -189,6 +201,7 @@ class Reasons(Result):
                 "feature": names[self.positions[chosen]],
                 **codes,
                 "value": self.texts()[chosen],
+                **({"factor": np.exp(self.contributions[chosen])} if self.has_factors else {}),
                 "contribution": self.contributions[chosen],
                 "standard_error": self.standard_errors[chosen],
                 "tied": self.tied[chosen],
@@ -200,16 +213,22 @@ class Reasons(Result):
         lines = [
             (
                 f"{reason.feature} = {text}",
-                f"{reason.contribution:+.4g}",
-                (format_error(reason.standard_error) if reason.standard_error else "")
-                + (" (near tie)" if reason.tied else ""),
+                *self._describe_size(reason),
             )
             for reason, text in zip(self[row], self[row : row + 1].texts()[0], strict=False)
         ]
         return format_table(lines, "<><")
 
+    def _describe_size(self, reason: Reason) -> tuple[str, str]:
+        """Format a reason's contribution or factor, and its uncertainty."""
+        size, error = f"{reason.contribution:+.4g}", reason.standard_error
+        if self.has_factors:
+            size, error = format_factor(reason.contribution), error * reason.factor
+        return size, (format_error(error) if error else "") + " (near tie)" * reason.tied
+
     def __repr__(self) -> str:
-        lines = [f"Reasons for {format_count(len(self), 'row')}, {self.output_label}"]
+        output = "factors of the prediction" if self.has_factors else self.output_label
+        lines = [f"Reasons for {format_count(len(self), 'row')}, {output}"]
         for row in range(min(len(self), 5)):
             label = row if self.table.index is None else self.table.index[row]
             lines += [f"row {label}", self.describe(row) or "  no feature contributes"]

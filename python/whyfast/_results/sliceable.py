@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from whyfast._base.typing import Floats
 from whyfast._base.validation import format_list
+from whyfast._results.arithmetic import added, scaled
 from whyfast._results.result import Result
 from whyfast._tables import Feature, Table
 
@@ -33,6 +34,9 @@ class Sliceable(Result):
     name, and rows by pandas labels other than integers. As in NumPy, a single position or name
     drops its axis. A model with one output has no output axis.
 
+    Results for the same rows and on one scale can be added and subtracted, and scaled or shifted by
+    a number: `(a + b) / 2` explains the mean of two models, and `a - b` their difference.
+
     Attributes:
         values: The main array.
         table: The explained rows.
@@ -44,6 +48,9 @@ class Sliceable(Result):
     table: Table
     features: tuple[Feature, ...]
     axes: tuple[str, ...] = AXES
+
+    # Between NumPy's scalars and its arrays, so that `np.float64(2) * result` is a result.
+    __array_priority__ = -1.0
 
     @property
     def feature_names(self) -> list[str]:
@@ -96,6 +103,28 @@ class Sliceable(Result):
         from whyfast._storage import to_parquet
 
         to_parquet(self, path)
+
+    def __add__(self, other: Self | float) -> Self:
+        if isinstance(other, Sliceable):
+            return added(self, other)
+        return scaled(self, 1.0, float(other)) if isinstance(other, Real) else NotImplemented
+
+    def __sub__(self, other: Self | float) -> Self:
+        return self + -other if isinstance(other, Sliceable | Real) else NotImplemented
+
+    def __rsub__(self, other: float) -> Self:
+        return scaled(self, -1.0, float(other)) if isinstance(other, Real) else NotImplemented
+
+    def __mul__(self, other: float) -> Self:
+        return scaled(self, float(other)) if isinstance(other, Real) else NotImplemented
+
+    def __truediv__(self, other: float) -> Self:
+        return scaled(self, 1 / float(other)) if isinstance(other, Real) else NotImplemented
+
+    def __neg__(self) -> Self:
+        return scaled(self, -1.0)
+
+    __radd__, __rmul__ = __add__, __mul__
 
     def __len__(self) -> int:
         return len(self.values)

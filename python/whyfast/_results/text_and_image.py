@@ -27,7 +27,7 @@ class PartAttribution(Attribution):
         order = np.argsort(-self.predictions.ravel(), kind="stable")
         return self[..., order[: check_int("count", count)]].squeezed()
 
-    def to_frame(self) -> Frame:
+    def to_frame(self) -> Frame:  # type: ignore[override]
         """Return a table with a row for each part and output."""
         return DenseBackend().frame(self.columns())
 

@@ -35,6 +35,7 @@ def bar(
     order: Order = "importance",
     rest: bool | None = None,
     target: Any = None,
+    sample_weight: Any = None,
     colors: Sequence[Color] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -48,6 +49,7 @@ def bar(
         order: "importance", "table", or the names or positions of the features to show.
         rest: Whether a last bar sums the other features. By default, for one row only.
         target: The one output to show.
+        sample_weight: A weight for each row in the means; for cohorts, a mapping from their names.
         colors: A colour for each cohort or output; for one row, the positive and negative one.
         ax: The axes to draw on; by default a new figure's.
     """
@@ -58,7 +60,10 @@ def bar(
     if is_signed:
         pairs = [(part.values[0], part.standard_errors[0]) for part in series.values()]
     else:
-        importances = map(Attribution.importance, series.values())
+        each = zip(
+            series.values(), _series_weights(result, sample_weight, len(series)), strict=True
+        )
+        importances = (part.importance(sample_weight=weights) for part, weights in each)
         pairs = [(part.values, part.standard_errors) for part in importances]
     values, errors = np.moveaxis(np.array(pairs), 0, -1)
     names, averaged = list(series), ""
@@ -84,6 +89,7 @@ def bar(
         fills[0][len(ranking.shown) :] = [OTHER] * has_rest
     ax = draw_bars(ax, labels, lengths, errors, fills, names=names, signed=is_signed)
     measure = "contribution" if is_signed else "mean absolute contribution"
+    measure = "weighted " * (sample_weight is not None and not is_signed) + measure
     label_axis(ax.xaxis, f"{measure} to the {describe_output(labelled)}")
     rows = "" if is_row or isinstance(result, Mapping) else format_count(len(first), "row")
     notes = ranking.note * (not has_rest), INTERVAL_NOTE * bool((errors > 0).any())
@@ -105,6 +111,15 @@ def _split_series(result: Any, target: Any) -> tuple[dict[Any, Attribution], Att
     check_same_scale(parts)
     series = {f"{name} ({format_count(len(part), 'row')})": part for name, part in parts.items()}
     return series, next(iter(parts.values()))
+
+
+def _series_weights(result: Any, sample_weight: Any, count: int) -> list[Any]:
+    """Return the rows' weights for each cohort or output."""
+    if sample_weight is None or not isinstance(result, Mapping):
+        return [sample_weight] * count
+    if not isinstance(sample_weight, Mapping) or sample_weight.keys() != result.keys():
+        raise InputError("For cohorts, sample_weight maps each one's name to its rows' weights.")
+    return [sample_weight[name] for name in result]
 
 
 def draw_bars(

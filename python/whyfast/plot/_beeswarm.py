@@ -13,14 +13,16 @@ from matplotlib.colors import Colormap
 from matplotlib.offsetbox import AnnotationBbox, HPacker, OffsetImage, TextArea, VPacker
 
 from whyfast._base.typing import Floats
-from whyfast._base.validation import check_float
+from whyfast._base.validation import check_float, check_weights
 from whyfast._results.attribution import Attribution
+from whyfast._results.factors import FactorLink, wants_factors
 from whyfast._results.result import format_count
 from whyfast._tables import Column
 from whyfast.plot._axes import PLAIN, add_text, caption, label_axis, pad_limits, row_axes, zero_line
 from whyfast.plot._colors import MUTED, OTHER, VALUE_CMAP, CmapLike, Color, get_cmap
 from whyfast.plot._format import describe_output, truncate_distinct
 from whyfast.plot._inputs import get_attributions, sampling_note
+from whyfast.plot._output_axis import label_factors
 from whyfast.plot._points import (
     Coloring,
     dot_area,
@@ -46,6 +48,8 @@ def beeswarm(
     order: Order = "importance",
     rest: bool = True,
     target: Any = None,
+    sample_weight: Any = None,
+    link: FactorLink = "identity",
     color: Color = None,
     cmap: CmapLike = None,
     key: bool | Literal["levels"] = True,
@@ -61,6 +65,8 @@ def beeswarm(
         order: "importance", "table", or the names or positions of the features to show.
         rest: Whether a last row sums the other features.
         target: The output to show, if there are several.
+        sample_weight: A weight for each row, in the features' importance. Each row is one dot.
+        link: "log" labels values on the log scale as factors.
         color: One colour for all dots, instead of colours by value.
         cmap: The colours of numeric values, from the 5th percentile to the 95th.
         key: Whether each row has a key to its colours. With "levels", only categories have.
@@ -70,9 +76,10 @@ def beeswarm(
     """
     selected = get_attributions(result, target, "beeswarm")
     alpha = check_float("alpha", alpha, 0, 1)
-    ranking = Ranking.from_attributions(selected, max_features, order, rest)
+    weights = check_weights("sample_weight", sample_weight, len(selected))
+    ranking = Ranking.from_attributions(selected, max_features, order, rest, weights)
     rows = FeatureRows(selected, ranking, rest, color, get_cmap(cmap, VALUE_CMAP), key)
-    ax, draw_order = rows.axes(ax), shuffle_rows(len(selected))
+    ax, draw_order = rows.axes(ax, link), shuffle_rows(len(selected))
     left, right = ax.get_xlim()
     for height, values, coloring in rows.colored(ax, n_colors=64):
         values = values[draw_order]
@@ -111,11 +118,14 @@ class FeatureRows:
         self.labels = self.ranking.labels(self.result.feature_names)[:count]
         self.values = self.ranking.gather(self.result.values).T[:count]
 
-    def axes(self, ax: Axes | None) -> Axes:
+    def axes(self, ax: Axes | None, link: FactorLink) -> Axes:
+        has_factors = wants_factors(self.result, link)
         ax = row_axes(ax, self.labels, width=8.5, row=0.4)
         ax.set_xlim(pad_limits(min(self.values.min(), 0), max(self.values.max(), 0), 0.03, 0.03))
         zero_line(ax)
         label_axis(ax.xaxis, f"contribution to the {describe_output(self.result)}")
+        if has_factors:
+            label_factors(ax.xaxis)
         left_out = self.ranking.note * (not self.rest)
         caption(ax, format_count(len(self.result), "row"), left_out, sampling_note(self.result))
         return ax

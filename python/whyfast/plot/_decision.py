@@ -40,7 +40,7 @@ def decision(
         max_features: The maximum number of features to show; the lowest step sums the others.
         order: "importance", "table", or the names or positions of the features to show.
         target: The output to show, if there are several.
-        link: "logit" writes log-odds as probabilities.
+        link: "logit" writes log-odds as probabilities, and "log" the log scale as predictions.
         max_rows: The maximum number of lines, spread evenly from the lowest prediction to the
             highest.
         highlight: The positions, or a mask, of rows to draw in bold.
@@ -77,6 +77,7 @@ def decision(
     if labels is not None:
         legend(ax, list(zip(colors, labels, strict=True)))
     left_out = f"{len(drawn):,} of {len(selected):,} rows" * (len(drawn) < len(selected))
-    start = f"lines rise from the base value, {output_axis.text(base, float(np.ptp(paths)))}"
+    which = "base values, on average" if np.ptp(selected.base_values) else "base value,"
+    start = f"lines rise from the {which} {output_axis.text(base, float(np.ptp(paths)))}"
     caption(ax, f"{start}, to each prediction", left_out, sampling_note(selected))
     return ax

@@ -44,7 +44,7 @@ def force(
         order: "importance", "table", or the names or positions of the features to show.
         row_order: "prediction", "similarity", "table", or the rows' positions.
         target: The output to show, if there are several.
-        link: "logit" writes log-odds as probabilities.
+        link: "logit" writes log-odds as probabilities, and "log" the log scale as predictions.
         colors: For one row, the positive and negative colour; for many, those of the features.
         ax: The axes to draw on; by default a new figure's.
     """
@@ -94,8 +94,9 @@ def _draw_single_row(
         ax.add_patch(Polygon(outline, facecolor=color, edgecolor="white", linewidth=1))
         middle = left + (slot + 0.5) * spacing
         ax.plot([(start + end) / 2, middle], [-0.05, -0.75], color=color, linewidth=0.7)
-        value_text = format_number(values[i], signed=True)
-        value_text += f" ± {format_number(steps.margins[i])}" if steps.margins[i] else ""
+        value_text = output_axis.step_text(values[i])
+        margin = steps.margins[i] * (np.exp(values[i]) if output_axis.has_factors else 1)
+        value_text += f" ± {format_number(margin)}" if margin else ""
         add_text(ax, value_text, (middle, -0.75), (0, -8), ha="center", color=color, weight="bold")
         name, equals, value = steps.labels[i].rpartition(" = ")
         label = wrap_label(steps.labels[i], max_chars)

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 
+from whyfast._base.validation import check_weights
 from whyfast._results.attribution import Attribution
 from whyfast.plot._axes import add_text, caption, colorbar, row_axes
 from whyfast.plot._colors import DARK, DIVERGING, FAINT, MUTED, CmapLike, get_cmap
@@ -22,6 +23,7 @@ def heatmap(
     order: Order = "importance",
     row_order: RowOrder = "similarity",
     target: Any = None,
+    sample_weight: Any = None,
     cmap: CmapLike = None,
     key: bool = True,
     ax: Axes | None = None,
@@ -34,12 +36,14 @@ def heatmap(
         order: "importance", "table", or the names or positions of the features to show.
         row_order: "similarity", "prediction", "table", or the rows' positions.
         target: The output to show, if there are several.
+        sample_weight: A weight for each row, in the features' importance.
         cmap: The colours from negative through zero to positive.
         key: Whether to show the scale of colours.
         ax: The axes to draw on; by default a new figure's.
     """
     selected = get_attributions(result, target, "heatmap")
-    ranking = Ranking.from_attributions(selected, max_features, order)
+    weights = check_weights("sample_weight", sample_weight, len(selected))
+    ranking = Ranking.from_attributions(selected, max_features, order, weights=weights)
     labels, values = ranking.labels(selected.feature_names), ranking.gather(selected.values)
     bins = RowBins.from_order(selected, values, row_order, 500)
     cells, count = bins.means(values).T, len(labels)

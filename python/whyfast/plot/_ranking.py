@@ -39,10 +39,15 @@ class Ranking(NamedTuple):
 
     @classmethod
     def from_attributions(
-        cls, result: Sliceable, max_features: int | None, order: Order, rest: bool = True
+        cls,
+        result: Sliceable,
+        max_features: int | None,
+        order: Order,
+        rest: bool = True,
+        weights: Floats | None = None,
     ) -> "Ranking":
         """Rank by mean absolute attribution. `rest` says whether the others are summed."""
-        sizes = np.abs(result.values).mean(axis=0)
+        sizes = np.average(np.abs(result.values), axis=0, weights=weights)
         return cls.from_scores(result.feature_names, sizes, max_features, order).absorb_rest(rest)
 
     def absorb_rest(self, rest: bool) -> "Ranking":

@@ -9,6 +9,7 @@ from whyfast._methods.lime.pick_result import Pick
 from whyfast._methods.surrogate.lore_result import LocalRule, LocalRules
 from whyfast._methods.surrogate.muse_result import DecisionSet
 from whyfast._results.anchors import Anchor, Anchors, TextAnchor
+from whyfast._results.factors import format_factor
 from whyfast._results.reasons import Reasons
 from whyfast._results.result import format_count
 from whyfast._results.rules import Rule, format_conditions
@@ -132,6 +133,7 @@ def _reasons(result: Reasons, max_rows: int) -> TextTable:
                     "row": _row_label(head.table.index, row) * (rank == 0),
                     "feature": reason.feature,
                     "value": texts[rank],
+                    **({"factor": format_factor(reason.contribution)} if head.has_factors else {}),
                     "contribution": format_number(reason.contribution, signed=True),
                     "95% interval": format_margin(margin) * (margin != 0),
                     "rank": "near tie" * reason.tied,

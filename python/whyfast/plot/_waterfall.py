@@ -8,11 +8,12 @@ from matplotlib.axes import Axes
 
 from whyfast._base.typing import Floats
 from whyfast._results.attribution import Attribution
+from whyfast._results.factors import EXPOSURE, log_exposure
 from whyfast._results.result import format_count
 from whyfast.plot._axes import ROW_INCHES, add_text, caption, pad_limits, row_axes
 from whyfast.plot._bar import INTERVAL_NOTE, draw_intervals, label_bar_end
-from whyfast.plot._colors import MUTED, SIGN_COLORS, Color, cycle_colors
-from whyfast.plot._format import Z_95, feature_label, format_number
+from whyfast.plot._colors import MUTED, OTHER, SIGN_COLORS, Color, cycle_colors
+from whyfast.plot._format import Z_95, feature_label
 from whyfast.plot._inputs import check_single_row, fit_note, get_attributions
 from whyfast.plot._output_axis import Link, OutputAxis
 from whyfast.plot._ranking import Order, Ranking
@@ -58,6 +59,14 @@ class AdditiveSteps(NamedTuple):
         margins = Z_95 * np.nan_to_num(result.standard_errors[0, ranking.shown])
         return cls(labels, values, np.pad(margins, (0, len(labels) - len(margins))), len(margins))
 
+    def after_step(self, label: str, values: Floats) -> "AdditiveSteps":
+        """Put an exact step, (n,), before the others."""
+        return self._replace(
+            labels=[label, *self.labels],
+            values=np.column_stack([values, self.values]),
+            margins=np.append(0.0, self.margins),
+        )
+
     def path(self, base_values: Floats) -> Floats:
         """Return the output before the first step and after each, (n, steps + 1)."""
         return np.cumsum(np.column_stack([base_values, self.values]), axis=1)
@@ -91,31 +100,39 @@ def waterfall(
         max_features: The maximum number of features to show; one more bar sums the others.
         order: "importance", "table", or the names or positions of the features to show.
         target: The output to show, if there are several.
-        link: "logit" writes log-odds as probabilities.
+        link: "logit" writes log-odds as probabilities. "log" writes values on the log scale as a
+            base rate times factors, of which an offset's exposure is the first.
         colors: The colours of positive and negative values.
         ax: The axes to draw on; by default a new figure's.
     """
     row = check_single_row(get_attributions(result, target, "waterfall"), "waterfall")
     steps = AdditiveSteps.from_attributions(row, max_features, order)
-    output_axis = OutputAxis(row, link)
-    values, path, count = steps.values[0], steps.path(row.base_values)[0], len(steps.labels)
+    output_axis, base_values = OutputAxis(row, link), row.base_values
+    exposure = log_exposure(row) if output_axis.has_factors else None
+    if exposure is not None:
+        steps, base_values = steps.after_step(EXPOSURE, exposure), base_values - exposure
+    values, path, count = steps.values[0], steps.path(base_values)[0], len(steps.labels)
     ax = row_axes(ax, steps.labels, row=ROW_INCHES * (count + 1.5) / count)
     rows, (up, down) = np.arange(count), cycle_colors(colors, 2)
     fills = [up if value > 0 else down for value in values]
+    if exposure is not None:
+        fills[0] = OTHER
     ax.barh(rows, values, 0.64, left=path[:-1], color=fills, linewidth=0)
     tops, bottoms = np.append(-0.7, rows - 0.32), np.append(rows + 0.32, count - 0.3)
     ax.vlines(path, tops, bottoms, color=MUTED, linewidth=0.8)
     draw_intervals(ax, rows, path[1:], steps.margins)
     tips = path[1:] + np.where(values < 0, -1, 1) * steps.margins
+    texts = [output_axis.step_text(value) for value in values]
     for i, value in enumerate(values):
-        label_bar_end(ax, format_number(value, signed=True), (tips[i], i), value < 0)
+        label_bar_end(ax, texts[i], (tips[i], i), value < 0)
     extent = np.concatenate([path, tips, 2 * path[1:] - tips])
     span = float(np.ptp(extent))
     style = {"ha": "center", "fontsize": 9.5}
-    add_text(ax, f"base value {output_axis.text(path[0], span)}", (path[0], -0.7), (0, 7), **style)
+    start = "base rate" if output_axis.has_factors else "base value"
+    add_text(ax, f"{start} {output_axis.text(path[0], span)}", (path[0], -0.7), (0, 7), **style)
     prediction = f"prediction {output_axis.text(row.predictions[0], span)}"
     add_text(ax, prediction, (path[-1], count - 0.3), (0, -8), weight="bold", **style)
-    padding = 0.035 * max(6, *(len(format_number(value, signed=True)) for value in values))
+    padding = 0.035 * max(6, *map(len, texts))
     ax.set(xlim=pad_limits(extent.min(), extent.max(), padding, padding), ylim=(count + 0.5, -1.4))
     output_axis.decorate(ax.xaxis)
     caption(ax, INTERVAL_NOTE * bool(steps.margins.any()), fit_note(row))
