@@ -122,16 +122,17 @@ class _Recipe:
     """Turns into an `ExplainSpec`. In 0.1.0, its columns had a type, levels and no more."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        from whyfast._batch.row_options import JobSchema, RowOptions
         from whyfast._batch.spec import ExplainSpec
         from whyfast._conversion.column_type import ColumnType
         from whyfast._conversion.raw import raw_columns
-        from whyfast._conversion.schema import InputSchema
 
-        schema = InputSchema(
+        schema = JobSchema(
             tuple(
                 ColumnType(x.name, x.dtype, x.levels, "declared", is_category=x.is_category)
                 for x in state.pop("_inputs")._inputs
-            )
+            ),
+            RowOptions(),
         )
         if (background := state["background"]) is not None:
             state["background"] = schema.table(raw_columns(background, schema.names, "background"))

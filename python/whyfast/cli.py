@@ -1,5 +1,6 @@
 """The `whyfast` command. It imports the library only once a command runs, so help is instant."""
 
+import datetime as dt
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -81,10 +82,31 @@ def _command(function: Command) -> click.Command:
     return command
 
 
+def _split(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",")]
+
+
+def _parse_range(text: str) -> tuple[str | None, str | None]:
+    low, high = (end.strip() or None for end in text.split(":"))
+    return low, high
+
+
+def _parse_step(text: str) -> float | dt.timedelta:
+    return dt.timedelta(days=float(text[:-1])) if text.endswith("d") else float(text)
+
+
+def _parse_offset(context: click.Context, option: click.Parameter, value: str | None) -> Any:
+    """Return a number, or the names of columns: one for each of the model's margins."""
+    try:
+        return None if value is None else float(value)
+    except ValueError:
+        return _split(str(value))
+
+
 def _split_names(
     context: click.Context, option: click.Parameter, values: tuple[str, ...]
 ) -> list[str]:
-    return [name.strip() for value in values for name in value.split(",")]
+    return [name for value in values for name in _split(value)]
 
 
 def _columns_option(flag: str, name: str, description: str) -> Callable[[Command], Command]:
@@ -94,12 +116,45 @@ def _columns_option(flag: str, name: str, description: str) -> Callable[[Command
     )
 
 
+def _settings_option(
+    flag: str, name: str, form: str, parse: Callable[[str], Any], description: str
+) -> Callable[[Command], Command]:
+    """Declare an option that is repeated as KEY=VALUE, and becomes a dict."""
+
+    def to_dict(context: click.Context, option: click.Parameter, items: tuple[str, ...]) -> Any:
+        settings = {}
+        for item in items:
+            try:
+                key, text = map(str.strip, item.split("=", 1))
+                if key in settings:
+                    raise click.BadParameter(f"{key!r} is given twice.")
+                settings[key] = parse(text)
+            except (ValueError, OverflowError):
+                raise click.BadParameter(f"{item!r} is not of the form {form}.") from None
+        return settings or None
+
+    text = f"{description} Repeat it for more."
+    return click.option(flag, name, multiple=True, metavar=form, callback=to_dict, help=text)
+
+
+def _scale_option(*more: str) -> Callable[[Command], Command]:
+    choice = click.Choice(["raw", "probability", "prediction", *more])
+    return click.option("--output", "--scale", "output", type=choice, help="The model's output.")
+
+
 _target = click.option("--target", metavar="CLASS", help="The class or output to explain.")
-_scale = click.option(
-    "--scale",
-    "output",
-    type=click.Choice(["raw", "probability", "prediction"]),
-    help="The scale of the model's output.",
+_scale = _scale_option()
+_offset = click.option(
+    "--offset",
+    metavar="COLUMN|NUMBER",
+    callback=_parse_offset,
+    help="What is added to each row's margin, such as the log of its exposure.",
+)
+_weight = click.option(
+    "--weight", "sample_weight", metavar="COLUMN", help="The column of the rows' weights."
+)
+_groups = _settings_option(
+    "--group", "groups", "NAME=COLUMN,...", _split, "Columns that are one feature."
 )
 _ignore = _columns_option("--ignore", "ignore", "Non-feature columns, for a model without names.")
 _overwrite = click.option("--overwrite", is_flag=True, help="Replace the output file if it exists.")
@@ -134,13 +189,36 @@ _table_out = click.option(
     help="With --top: only reasons that raise, or lower, the output.",
 )
 @_target
-@_scale
+@_scale_option("rescaled_probability", "loss")
+@click.option("--label", "y", metavar="COLUMN", help="With --output loss: the true outcomes.")
+@_offset
+@_groups
 @click.option("--budget", type=int, help="Model rows for each explained row.")
+@click.option("--tolerance", type=float, help="For sampled SHAP values: the relative error.")
+@_columns_option("--categorical", "categorical", "Numeric columns that hold category codes.")
 @click.option("--precision", type=float, help="For anchors: the precision to certify.")
 @click.option(
     "--desired", metavar="CLASS|LOW:HIGH", help="For counterfactuals: the outcome to reach."
 )
 @_columns_option("--fixed", "fixed", "For counterfactuals: columns that must not change.")
+@_columns_option("--mutable", "mutable", "The only columns that may change.")
+@_columns_option("--increase", "increase", "Columns that may only increase.")
+@_columns_option("--decrease", "decrease", "Columns that may only decrease.")
+@_settings_option(
+    "--range", "ranges", "COLUMN=LOW:HIGH", _parse_range, "Limits of a changed value."
+)
+@_settings_option(
+    "--allowed", "allowed", "COLUMN=VALUE,...", _split, "The only values to change to."
+)
+@_settings_option(
+    "--step", "steps", "COLUMN=SIZE", _parse_step, "The unit of a change; 7d for days."
+)
+@_settings_option(
+    "--order", "orders", "COLUMN=LEVEL,...", _split, "Levels, from least to greatest."
+)
+@_settings_option("--cost", "costs", "COLUMN=FACTOR", float, "The factor of a change's cost.")
+@click.option("--sparsity", type=float, help="The cost of each changed feature.")
+@click.option("--plausibility", type=float, help="The least plausibility of a change, 0 to 1.")
 @click.option("--part-rows", type=int, help="Rows in each output file.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
 def explain(**options: Any) -> None:
@@ -154,9 +232,12 @@ def explain(**options: Any) -> None:
 
 
 @_command
-@click.option("--label", required=True, metavar="COLUMN", help="The column of true outcomes.")
+@click.option("--label", "y", required=True, metavar="COLUMN", help="The column of true outcomes.")
 @click.option("--metric", help="A metric, such as r2 or roc_auc.")
 @click.option("--repeats", type=int, default=5, show_default=True, help="Shuffles of each feature.")
+@_groups
+@_offset
+@_weight
 @_ignore
 @_table_out
 @_overwrite
@@ -178,6 +259,8 @@ def importance(**options: Any) -> None:
 )
 @_target
 @_scale
+@_offset
+@_weight
 @_ignore
 @_table_out
 @_overwrite
@@ -190,9 +273,13 @@ def effects(**options: Any) -> None:
 
 @_command
 @click.option("--out", required=True, type=Path, metavar="FILE", help="The HTML file to write.")
-@click.option("--label", metavar="COLUMN", help="The column of true outcomes, to score the model.")
+@click.option(
+    "--label", "y", metavar="COLUMN", help="The column of true outcomes, to score the model."
+)
 @click.option("--title", help="The report's title.")
 @_target
+@_offset
+@_weight
 @_ignore
 @_overwrite
 def report(**options: Any) -> None:

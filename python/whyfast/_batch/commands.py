@@ -13,19 +13,17 @@ from whyfast._base.atomic import atomic_write
 from whyfast._batch.csv_file import CsvOptions
 from whyfast._batch.inputs import open_data, read_inputs
 from whyfast._batch.model_loading import load_model
-from whyfast._batch.source import Source
-from whyfast._conversion.column_type import infer_type
 from whyfast._conversion.names import find_columns
 from whyfast._conversion.raw import BadValue
-from whyfast._conversion.schema import InputSchema
-from whyfast._models import ColumnSpec, get_classes
-from whyfast._models.column_spec import NUMBER
+from whyfast._models import get_classes
 from whyfast._storage import build_table, library_versions, result_metadata, write_atomically
 from whyfast.errors import InputError, OutputError
 
 
 def explain(model: tuple[str, ...], data: Path, trust_pickle: bool, **options: Any) -> str:
     loaded = load_model(model if len(model) > 1 else model[0], trust_pickle=trust_pickle)
+    directions = {name: way for way in ("increase", "decrease") for name in options.pop(way, ())}
+    options |= {"directions": directions} if directions else {}
     return repr(wf.explain_files(loaded, data, **_parse_targets(loaded.model, options)))
 
 
@@ -66,31 +64,22 @@ def _load_inputs(
     model: tuple[str, ...],
     data: Path,
     trust_pickle: bool,
-    label: str | None = None,
     ignore: Sequence[str] = (),
     **options: Any,
 ) -> _LoadedInputs:
     given = [field.name for field in fields(CsvOptions) if field.name in options]
     csv_options = CsvOptions(**{name: options.pop(name) for name in given})
     loaded, _ = load_model(model if len(model) > 1 else model[0], trust_pickle=trust_pickle)
-    source = open_data(loaded, data, [*([label] if label else []), *ignore], csv_options)
-    _, schema, _, notes = read_inputs(loaded, source, None, csv_options)
-    X = schema.frame(source.read_all(schema).features)
-    y = _read_labels(source, label, get_classes(loaded)) if label else None
+    source = open_data(loaded, data, ignore, csv_options)
+    _, schema, _, notes = read_inputs(loaded, source, None, csv_options, options)
+    table = source.read_all(schema).features
+    try:
+        options |= schema.arrays(table)
+    except BadValue as bad:
+        raise source.locate(bad, 0) from None
+    X, y = schema.frame(table), options.pop("y", None)
     lines = "".join(f"\n{line}" for line in notes.lines())
     return _LoadedInputs(loaded, X, y, _parse_targets(loaded, options), lines)
-
-
-def _read_labels(source: Source, label: str, classes: list[Any]) -> Any:
-    """Read the label column, as the model's classes or as numbers."""
-    spec = ColumnSpec("category", tuple(classes), has_all_levels=False) if classes else NUMBER
-    schema = InputSchema((infer_type(label, spec, source.sample([label], ())[0], None),))
-    schema = source.scan(schema)
-    cells = source.read_all(schema).features[0]
-    if cells.null_count:
-        row = cells.is_null().index(True).as_py()
-        raise source.locate(BadValue(row, label, "the outcome is missing"), 0)
-    return cells.to_numpy()
 
 
 def _parse_targets(model: Any, options: dict[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ _MAX_TRIED_ROWS = 20
 
 
 def find_refused_cell(
-    model: Any, schema: InputSchema, features: Any, background: Any
+    model: Any, schema: InputSchema, features: Any, background: Any, offset: float | None
 ) -> BadValue | None:
     """Find the first row on which the model raises and, if one cell causes that, its column.
 
@@ -20,7 +20,7 @@ def find_refused_cell(
 
     def failure(rows: Any) -> Exception | None:
         try:
-            predict(model, schema.frame(rows))
+            predict(model, schema.frame(rows), offset=offset)
         except Exception as error:
             return error
         return None
@@ -28,7 +28,8 @@ def find_refused_cell(
     if failure(features) is None:
         return None
     row = first_failing_row(
-        len(features), lambda start, stop: predict(model, schema.frame(features[start:stop]))
+        len(features),
+        lambda start, stop: predict(model, schema.frame(features[start:stop]), offset=offset),
     )
     pools = [features] if background is None else [features, background]
     others = (pool[i : i + 1] for pool in pools for i in range(min(len(pool), _MAX_TRIED_ROWS)))

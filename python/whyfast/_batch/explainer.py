@@ -10,6 +10,7 @@ from whyfast._base.typing import Data, Floats
 from whyfast._batch.columns import Direction
 from whyfast._batch.inputs import convert_table, optional_names
 from whyfast._batch.predictions import predict
+from whyfast._batch.row_options import JobSchema, RowOptions, read_names
 from whyfast._batch.spec import BatchMethod, ExplainSpec
 from whyfast._conversion.names import feature_names, fitted_names
 from whyfast._conversion.raw import BadValue, column_names_of, raw_columns
@@ -30,7 +31,8 @@ class BatchExplainer:
         keep: Columns to pass through as they are, such as an id.
         top: Give each row's strongest reasons in place of a column for each feature.
         direction: With `top`, "up" or "down" takes only reasons that raise or lower the output.
-        **options: The method's other arguments.
+        **options: The method's other arguments. An `offset`, and the `y` of a loss, are given as
+            the names of columns.
 
     Attributes:
         schema: The Arrow schema of every batch that it gives.
@@ -46,14 +48,15 @@ class BatchExplainer:
         *,
         method: BatchMethod = "shapley",
         background: Data = None,
-        keep: Sequence[str] = (),
+        keep: Sequence[str] | None = None,
         top: int | None = None,
         direction: Direction = "any",
         **options: Any,
     ) -> None:
-        self._keep = [keep] if isinstance(keep, str) else list(keep)
+        self._keep = read_names("keep", keep)
+        row_options = RowOptions.of(options)
         header = column_names_of(sample if background is None else background)
-        names = fitted_names(model) or feature_names(header, self._keep)
+        names = fitted_names(model) or feature_names(header, [*self._keep, *row_options.names])
         optional = optional_names(model)
         columns = raw_columns(sample, names, "sample", optional)
         reference = (
@@ -62,15 +65,18 @@ class BatchExplainer:
         schema = InputSchema.infer(model, names, columns, reference)
         first = schema.frame(convert_table(schema, columns, "sample")[:_CHECKED_ROWS])
         table = reference and convert_table(schema, reference, "background")
-        self._recipe = ExplainSpec(model, schema, method, table, top, direction, options)
+        others = row_options.schema(model, lambda names: raw_columns(sample, names, "sample"))
+        job_schema = JobSchema((*schema.columns, *others.columns), row_options)
+        self._recipe = ExplainSpec(model, job_schema, method, table, top, direction, options)
         self.schema = self._explain(sample[:1]).schema
-        self._first = model, first, predict(model, first)
+        self._first = model, first, predict(model, first, offset=self._recipe.probe_offset)
 
     def __call__(self, batches: Iterable[Any]) -> Iterator[Any]:
         """Yield the explanations of the batches, in order."""
         if self._first is not None:
             model, frame, predictions = self._first
-            if not np.allclose(predict(model, frame), predictions, rtol=1e-4):
+            current = predict(model, frame, offset=self._recipe.probe_offset)
+            if not np.allclose(current, predictions, rtol=1e-4):
                 raise ModelError(
                     "The model has changed since this explainer was made. Make a new one."
                 )

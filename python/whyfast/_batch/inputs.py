@@ -11,6 +11,7 @@ import pyarrow as pa
 from whyfast._base.validation import format_list
 from whyfast._batch.csv_file import CsvOptions
 from whyfast._batch.predictions import predict
+from whyfast._batch.row_options import JobSchema, RowOptions
 from whyfast._batch.source import Source
 from whyfast._conversion.names import feature_names, fitted_names
 from whyfast._conversion.probing import with_probed_types
@@ -61,7 +62,7 @@ class JobInputs(NamedTuple):
     """The scanned data, the schema, and the background (if any) as a converted Arrow table."""
 
     source: Source
-    schema: InputSchema
+    schema: JobSchema
     background: Any
     notes: InputNotes
 
@@ -72,32 +73,42 @@ def open_data(
     return Source(data, fitted_names(model) or (), keep, options)
 
 
-def read_inputs(model: Any, source: Source, background: Any, options: CsvOptions) -> JobInputs:
+def read_inputs(
+    model: Any,
+    source: Source,
+    background: Any,
+    options: CsvOptions,
+    method_options: Mapping[str, Any],
+) -> JobInputs:
     """Infer the schema, and check it on all rows of the data and of the background.
 
     For a model without column names, the features are the background's columns, or else all of the
-    data's that are not kept.
+    data's that are not kept. Columns that `method_options` name, such as an offset, are left out.
     """
     fitted, sources = fitted_names(model), [source]
-    header = source.files[0].header
+    header, row_options = source.files[0].header, RowOptions.of(method_options)
     if is_file := isinstance(background, str | os.PathLike):
         sources.append(Source(background, fitted or (), (), options))
         header = sources[1].files[0].header
     elif background is not None:
         header = column_names_of(background)
-    if not (names := fitted or feature_names(header, source.keep)):
+    if not (names := fitted or feature_names(header, [*source.keep, *row_options.names])):
         raise InputError(f"{source.path} has no columns besides those that are kept.")
     optional = optional_names(model)
     reference = sources[1].sample(names, optional) if is_file else None
     if background is not None and not is_file:
         reference = raw_columns(background, names, "background", optional)
     schema = InputSchema.infer(model, names, source.sample(names, optional), reference)
-    for each in sources:
-        each.infer_decimal_marks(schema)
+    others = row_options.schema(model, partial(source.sample, optional=()))
+    for each, more in zip(sources, [others.columns, ()], strict=False):
+        each.infer_decimal_marks(InputSchema((*schema.columns, *more)))
     if any(column.alternative is not None for column in schema.columns):
-        schema = with_probed_types(schema, source.sample(names, optional), partial(predict, model))
+        probe = partial(predict, model, offset=None if method_options.get("offset") is None else 0)
+        schema = with_probed_types(schema, source.sample(names, optional), probe)
     for each in sources:
         schema = each.scan(schema)
+    if others.columns:
+        others = source.scan(others)
     table = None
     if is_file:
         table = sources[1].read_all(schema).features
@@ -111,7 +122,9 @@ def read_inputs(model: Any, source: Source, background: Any, options: CsvOptions
         source.empty_lines,
         tuple(source.listing.skipped),
     )
-    return JobInputs(source, schema, table, notes)
+    return JobInputs(
+        source, JobSchema((*schema.columns, *others.columns), row_options), table, notes
+    )
 
 
 def optional_names(model: Any) -> list[str]:

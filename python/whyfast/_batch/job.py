@@ -26,6 +26,7 @@ from whyfast._batch.folder import OutputFolder, lock_folder, other_job_error
 from whyfast._batch.inputs import InputNotes, open_data, read_inputs
 from whyfast._batch.listing import hash_files
 from whyfast._batch.model_loading import load_model
+from whyfast._batch.row_options import read_names
 from whyfast._batch.source import Source
 from whyfast._batch.spec import BatchMethod, ExplainSpec
 from whyfast._conversion.raw import BadValue
@@ -74,7 +75,7 @@ def explain_files(
     *,
     method: BatchMethod = "shapley",
     background: Any = None,
-    keep: Sequence[str] = (),
+    keep: Sequence[str] | None = None,
     top: int | None = None,
     direction: Direction = "any",
     part_rows: int | None = None,
@@ -110,20 +111,23 @@ def explain_files(
         encoding: The encoding of their text.
         trust_pickle: Allow a model file that runs code when it is loaded.
         progress: Whether to show a bar. By default, after two seconds in a terminal or notebook.
-        **options: The method's other arguments, such as `target`, `seed` and `threads`.
+        **options: The method's other arguments, such as `target`, `seed` and `threads`. An
+            `offset`, and the `y` of a loss, are given as the names of columns.
     """
     started, out = time.perf_counter(), Path(out)
     if Path(data).resolve() in (out.resolve(), *out.resolve().parents):
         raise OutputError(f"{out} lies within the data, {data}. Choose a folder outside it.")
     csv_options = CsvOptions(delimiter, decimal, thousands, skip_rows, encoding)
     model, model_files = load_model(model, trust_pickle=trust_pickle)
-    source = open_data(model, data, [keep] if isinstance(keep, str) else keep, csv_options)
+    source = open_data(model, data, read_names("keep", keep), csv_options)
     stop = threading.Event()
     with ThreadPoolExecutor(1) as reader:
         try:
             files = [(entry.name, entry.path) for entry in source.listing.entries]
             input_hash = reader.submit(hash_files, files, stop)
-            _, schema, reference, notes = read_inputs(model, source, background, csv_options)
+            _, schema, reference, notes = read_inputs(
+                model, source, background, csv_options, options
+            )
             spec = ExplainSpec(model, schema, method, reference, top, direction, options)
             predictions_hash, width = _dry_run(spec, source)
             input_hash.result()

@@ -25,14 +25,14 @@ def ignoring_name_warnings() -> Iterator[None]:
         yield
 
 
-def predict(model: Any, frame: Any, target: Any = None) -> Floats:
+def predict(model: Any, frame: Any, target: Any = None, offset: Any = None) -> Floats:
     """Return the model's own probabilities or predictions for a frame, (n, k)."""
     if not len(frame):
         return np.empty((0, 1))
-    table, job = read_rows(model, frame), _core.Job(1)
+    table, job = read_rows(model, frame, offset=offset), _core.Job(1)
     with ignoring_name_warnings():
         adapted = adapt(model, [table], job, target=target, native=False)
-        return adapted.original.predict(table.matrix(), job)
+        return adapted.with_offset_columns().predict(table.matrix_with_offsets(), job)
 
 
 def probe_indices(rows: int) -> Integers:
@@ -51,11 +51,13 @@ class LinkedPredictions:
         model: The model.
         frame: Some rows.
         target: The class or output that is explained, if only one is.
+        offset: The rows' offsets, if any.
     """
 
-    def __init__(self, model: Any, frame: Any, target: Any) -> None:
+    def __init__(self, model: Any, frame: Any, target: Any, offset: Any) -> None:
         self._model, self._target = model, target
-        self._adapted = adapt(model, [read_rows(model, frame)], _core.Job(1), target=target)
+        table = read_rows(model, frame, offset=offset)
+        self._adapted = adapt(model, [table], _core.Job(1), target=target)
 
     def columns(self, result: Attribution, frame: Any, probed: Floats) -> list[tuple[str, Any]]:
         """Return the `model_*` columns, given the model's predictions at `probe_indices`."""
@@ -64,7 +66,7 @@ class LinkedPredictions:
             return []
         values = np.empty((0, len(names))) if not len(frame) else self._apply_link(result, probed)
         if values is None:
-            values = predict(self._model, frame, self._target)
+            values = predict(self._model, frame, self._target, result.offset)
         suffixes = [f"_{name}" for name in names] if len(names) > 1 else [""]
         return [(f"model_{scale}{suffix}", values[:, i]) for i, suffix in enumerate(suffixes)]
 

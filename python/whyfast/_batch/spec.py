@@ -17,7 +17,7 @@ from whyfast._batch.predictions import (
     predict,
     probe_indices,
 )
-from whyfast._conversion.schema import InputSchema
+from whyfast._batch.row_options import JobSchema
 from whyfast._methods.anchors.tabular import anchors
 from whyfast._methods.counterfactuals.api import counterfactuals
 from whyfast._methods.lime.tabular import lime
@@ -46,7 +46,7 @@ class ExplainSpec:
     """A method with its model, background and options, over columns in the model's order.
 
     Attributes:
-        schema: The types of those columns.
+        schema: The types of those columns, and of any that hold an option's values for the rows.
         background: The background as a table of those types, if there is one.
         facts: Metadata for the output, besides the result's own labels.
     """
@@ -54,7 +54,7 @@ class ExplainSpec:
     def __init__(
         self,
         model: Any,
-        schema: InputSchema,
+        schema: JobSchema,
         method: str,
         background: Any,
         top: int | None,
@@ -76,12 +76,15 @@ class ExplainSpec:
         self._top = None if top is None else check_int("top", top)
         self._direction = direction
         self.background = background
-        self._options: dict[str, Any] = options | {
+        by_row = dict.fromkeys(schema.row_options.options)
+        self._options: dict[str, Any] = {
+            name: options[name] for name in options if name not in by_row
+        } | {
             "progress": False,
             "background": None if background is None else schema.frame(background),
         }
         self._linked: LinkedPredictions | None = None
-        self._function: Callable[[Any], Any] | None = None
+        self._function: Callable[..., Any] | None = None
         self._algorithm: str | None = None
         self.facts: dict[str, Any] = {"versions": library_versions()}
 
@@ -89,6 +92,12 @@ class ExplainSpec:
     def is_native(self) -> bool:
         """Whether the model has turned out to be explained natively, not as a black box."""
         return self._algorithm is not None
+
+    @property
+    def probe_offset(self) -> float | None:
+        """An offset at which to try the model, if the job has any."""
+        has_column = "offset" in self.schema.row_options.options
+        return 0.0 if has_column or self._options.get("offset") is not None else None
 
     def use_threads(self, threads: int) -> None:
         """Set the number of threads, unless the options set it."""
@@ -102,12 +111,14 @@ class ExplainSpec:
         return self.table(kept, self.explain(features))
 
     def explain(self, features: Any) -> Explained:
-        frame, columns = self.schema.frame(features), []
+        frame, by_row, columns = self.schema.frame(features), self.schema.arrays(features), []
         with self._diagnosing(features):
-            result = self._prepared()(frame)
+            result = self._prepared()(frame, **by_row)
             probed = self._probe(features)
             if isinstance(result, Attribution) and result.output == "raw":
-                self._linked = self._linked or LinkedPredictions(self._model, frame, self._target)
+                self._linked = self._linked or LinkedPredictions(
+                    self._model, frame, self._target, result.offset
+                )
                 columns = self._linked.columns(result, frame, probed)
         if self._algorithm is None and result.method in ("tree", "linear"):
             self._algorithm = result.method
@@ -126,6 +137,7 @@ class ExplainSpec:
 
     def fingerprint(self, features: Any) -> str:
         """Return the hash that `explain` would give for the rows."""
+        self.schema.arrays(features)  # A missing offset is reported by its row among all.
         with self._diagnosing(features):
             return fingerprint(self._probe(features))
 
@@ -136,7 +148,8 @@ class ExplainSpec:
 
     def _probe(self, features: Any) -> Floats:
         rows = features.take(probe_indices(len(features)))
-        return predict(self._model, self.schema.frame(rows), self._target)
+        offset = self.schema.arrays(rows).get("offset", self._options.get("offset"))
+        return predict(self._model, self.schema.frame(rows), self._target, offset)
 
     @contextmanager
     def _diagnosing(self, features: Any) -> Iterator[None]:
@@ -147,11 +160,13 @@ class ExplainSpec:
         except (CostError, MemoryError):
             raise
         except Exception as error:
-            if bad := find_refused_cell(self._model, self.schema, features, self.background):
+            schema, offset = self.schema.features, self.probe_offset
+            rows = features.select(range(len(schema.columns)))
+            if bad := find_refused_cell(self._model, schema, rows, self.background, offset):
                 raise bad from error
             raise
 
-    def _prepared(self) -> Callable[[Any], Any]:
+    def _prepared(self) -> Callable[..., Any]:
         if self._function is None:
             if self._method == "shapley":
                 self._function = ShapleyExplainer(self._model, **self._options)

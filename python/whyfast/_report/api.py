@@ -34,6 +34,8 @@ def report(
     *,
     background: Data = None,
     target: Any = None,
+    sample_weight: Any = None,
+    offset: Any = None,
     rows: Sequence[int] | None = None,
     fixed: Sequence[str | int] = (),
     title: str | None = None,
@@ -54,6 +56,9 @@ def report(
         target: Among several classes or outputs, the one for figures that show one. By default,
             the second of two classes, the one of more that is predicted most often, or the first
             output.
+        sample_weight: A weight for each row of X, in every mean and score, and in the background of
+            SHAP values if that is a sample of X.
+        offset: What is added to each row's margin, as in `shapley`.
         rows: The positions in X of up to 20 rows to explain. By default, those with the highest
             and the lowest output, and one between.
         fixed: The columns that a counterfactual must not change.
@@ -74,6 +79,8 @@ def report(
         X,
         y,
         background,
+        sample_weight=sample_weight,
+        offset=offset,
         max_rows=check_int("max_rows", max_rows, 20),
         budget=0 if budget is None else check_int("budget", budget, _MIN_BUDGET),
         seed=check_seed(seed),
@@ -89,11 +96,12 @@ def report(
     target, column = _choose_target(context, target)
 
     values = global_sections.global_shap_values(context)
-    ranked = values.importance().order().tolist()
-    target_ranked = values.full()[:, :, column].importance().order().tolist()
+    weights = context.weights_of(context.positions(len(values)))
+    ranked = values.importance(sample_weight=weights).order().tolist()
+    target_ranked = values.full()[:, :, column].importance(sample_weight=weights).order().tolist()
     has_all_curves = len(context.output_names) <= global_sections.MAX_CURVES
     sections = [
-        global_sections.importance(context, values, target, y),
+        global_sections.importance(context, values, weights, target, y),
         global_sections.effects(context, ranked if has_all_curves else target_ranked, target),
         global_sections.interactions(context, target_ranked, target),
         surrogate_section(context, target),

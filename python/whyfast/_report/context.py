@@ -11,7 +11,8 @@ import numpy as np
 
 from whyfast import _core
 from whyfast._base.typing import Data, Floats, Integers
-from whyfast._models import adapt, as_function, is_module, read_rows
+from whyfast._base.validation import check_weights
+from whyfast._models import PreparedModel, adapt, as_function, is_module, read_rows
 from whyfast._models.adapter import OUTPUT_OF_METHOD, FunctionAdapter
 from whyfast._models.function_kind import FunctionKind, infer_function_kind
 from whyfast._models.registry import get_adapter
@@ -43,6 +44,7 @@ class ReportContext:
         budget: The model rows for the whole report; 0 for the default.
         seed: The seed of the samples and of every method.
         job_options: `threads` and `progress`, for every method.
+        weights: A weight for each row of `table`, if any. Samples have no row of weight 0.
         has_numeric_outcomes: Whether `y` was given and holds no classes.
     """
 
@@ -55,34 +57,53 @@ class ReportContext:
     job_options: dict[str, Any]
     results: dict[str, Result] = field(default_factory=dict)
     samples: dict[str, str] = field(default_factory=dict)
+    weights: Floats | None = None
     has_numeric_outcomes: bool = False
 
     @classmethod
-    def create(cls, model: Any, X: Data, y: Any, background: Data, **settings: Any) -> Self:
+    def create(
+        cls,
+        model: Any,
+        X: Data,
+        y: Any,
+        background: Data,
+        *,
+        sample_weight: Any,
+        offset: Any,
+        **settings: Any,
+    ) -> Self:
         """Read the tables. A bound method such as `model.predict` stands for its model."""
         if getattr(model, "__name__", "") in OUTPUT_OF_METHOD:
             model = getattr(model, "__self__", model)
-        table = read_rows(model, X)
+        table = read_rows(model, X, offset=offset)
+        weights = check_weights("sample_weight", sample_weight, len(table))
         if background is not None:
             background = read_like(table.schema, background, "background")
-        if len(table) < 10:
-            raise InputError(f"A report needs at least 10 rows, but X has {len(table)}.")
+        if (count := len(table) if weights is None else np.count_nonzero(weights)) < 10:
+            which = "" if weights is None else " with a weight"
+            raise InputError(f"A report needs at least 10 rows, but X has {count}{which}.")
         if background is not None and not len(background):
             raise InputError("background has no rows. Pass at least one.")
         if is_module(model):
             model = _module_as_function(model, table.matrix(slice(_MODULE_ROWS)), y)
         numeric = y is not None and infer_function_kind(y) is not FunctionKind.LABELS
-        return cls(model, table, background, has_numeric_outcomes=numeric, **settings)
+        return cls(
+            model, table, background, weights=weights, has_numeric_outcomes=numeric, **settings
+        )
 
     def __post_init__(self) -> None:
         """Detect the kind of model, and predict a sample of the rows."""
         job = _core.Job(self.job_options["threads"])
         self._permutation = np.random.default_rng(self.seed).permutation(len(self.table))
+        if self.weights is not None:
+            self._permutation = self._permutation[self.weights[self._permutation] > 0]
+        self.n_rows = len(self._permutation)
         self.budget = self.budget or max(2_000_000, 4000 * self.table.width)
         self.model_rows = _PROBE_ROWS
         if isinstance(adapter := get_adapter(self.model)[0], FunctionAdapter):
             self.model = adapter.model
-            self._wrap_label_function()
+            if self.table.offset is None:
+                self._wrap_label_function()
         additive_model = adapt(self.model, [self.table], job, additive=True)
         default_model = adapt(self.model, [self.table], job)
         self.kind = additive_model.kind if additive_model.additive else "callback"
@@ -93,7 +114,7 @@ class ReportContext:
         if self.kind != "callback":
             self.budget = _NATIVE_BUDGET
         self.sampled = self.positions(self.affordable_rows(0.02, 1))
-        self.outputs: Floats = default_model.core.predict(self.table.matrix(self.sampled), job)
+        self.outputs: Floats = self.predict(default_model, self.sampled, job)
         self.model_rows += job.model_rows
         adapter = get_adapter(self.model)[0]
         self.classes: list[Any] = list(adapter.classes() or []) if adapter.is_classifier() else []
@@ -126,7 +147,7 @@ class ReportContext:
 
     def affordable_rows(self, fraction: float, cost: float) -> int:
         """Return how many rows a fraction of the budget pays for, at `cost` model rows each."""
-        return int(min(fraction * self.budget // cost, self.max_rows, len(self.table)))
+        return int(min(fraction * self.budget // cost, self.max_rows, self.n_rows))
 
     def positions(self, count: int) -> Integers:
         """Return the positions of a random sample of the rows."""
@@ -136,6 +157,20 @@ class ReportContext:
         """Return some rows in the model's input format."""
         return self.table.take(np.asarray(positions)).to_original()
 
+    def offset_of(self, positions: Any) -> Floats | None:
+        return None if self.table.offset is None else self.table.offset[positions]
+
+    def weights_of(self, positions: Any) -> Floats | None:
+        return None if self.weights is None else self.weights[positions]
+
+    def row_options(self, positions: Any) -> dict[str, Any]:
+        """Return the keyword arguments of a method that averages over some rows."""
+        return {"offset": self.offset_of(positions), "sample_weight": self.weights_of(positions)}
+
+    def predict(self, model: PreparedModel, positions: Any, job: _core.Job) -> Floats:
+        rows = self.table.take(np.asarray(positions)).matrix_with_offsets()
+        return model.with_offset_columns().predict(rows, job)
+
     def sample_background(self, max_count: int) -> Data:
         if self.background is None:
             return self.rows(self.positions(max_count))
@@ -144,7 +179,7 @@ class ReportContext:
 
     def describe(self, count: int) -> str:
         """Describe a sample of `count` rows."""
-        return format_rows_used(count, len(self.table))
+        return format_rows_used(count, self.n_rows) + ", weighted" * (self.weights is not None)
 
     def record(self, name: str, result: _Result, sample: str) -> _Result:
         """Store a result, with a description of the sample that it was computed on."""

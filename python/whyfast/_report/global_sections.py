@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from whyfast import plot
+from whyfast._base.typing import Floats
 from whyfast._methods.effects.partial_dependence import partial_dependence
 from whyfast._methods.effects.result import Effects
 from whyfast._methods.interactions.api import interaction_strength
@@ -41,14 +42,18 @@ def shap_values(
 ) -> Attribution:
     """Compute and record the SHAP values of some rows. `budget` is per row, for a black box."""
     max_count = {"callback": 100, "tree": 200, "linear": context.max_rows}[context.kind]
-    background, against = None, "the trees' own paths"
+    background, weights, against = None, None, "the trees' own paths"
     if context.kind != "tree" or context.background is not None:
         background = context.sample_background(max_count)
+        if context.background is None:
+            weights = context.weights_of(context.positions(max_count))
         against = format_count(background.shape[0], "background row")
     result = shapley(
         context.model,
         context.rows(positions),
         background=background,
+        background_weights=weights,
+        offset=context.offset_of(positions),
         output=context.additive_output,
         budget=budget if context.kind == "callback" else None,
         tolerance=0.01 if context.kind == "callback" else None,
@@ -73,22 +78,31 @@ def global_shap_values(context: ReportContext) -> Attribution:
     return shap_values(context, "Shapley values", positions, budget, sample)
 
 
-def importance(context: ReportContext, values: Attribution, target: Any, y: Any) -> Section:
+def importance(
+    context: ReportContext, values: Attribution, weights: Floats | None, target: Any, y: Any
+) -> Section:
     """Build the section on feature importance: SHAP values and, given y, permutation."""
     n_bars = _PLOT_ROWS if values.values.ndim == 2 else 10
     blocks = [
         Block(
             f"A longer bar means that the feature moves the {describe_output(values)} further, up "
             "or down, on an average row.",
-            plot_html(plot.bar, values, max_features=n_bars),
+            plot_html(plot.bar, values, sample_weight=weights, max_features=n_bars),
             "Size of each feature's contribution",
-            _importance_table(values.importance()),
+            _importance_table(values.importance(sample_weight=weights)),
         ),
         Block(
             f"Each dot is one row: to the right of zero the feature raised its "
             f"{describe_output(values, target)}, to the left it lowered it, and the colour gives "
             "the row's value of the feature.",
-            plot_html(plot.beeswarm, values, target=target, max_features=_PLOT_ROWS, rest=False),
+            plot_html(
+                plot.beeswarm,
+                values,
+                target=target,
+                sample_weight=weights,
+                max_features=_PLOT_ROWS,
+                rest=False,
+            ),
             "Direction of the contributions",
         ),
     ]
@@ -100,7 +114,7 @@ def importance(context: ReportContext, values: Attribution, target: Any, y: Any)
 def _permutation_block(context: ReportContext, y: Any) -> Block:
     heading = "Loss of performance without each feature"
     count = context.affordable_rows(0.15, 2 * (_REPEATS * context.table.width + 1))
-    if count < min(_MIN_ROWS, len(context.table)):
+    if count < min(_MIN_ROWS, context.n_rows):
         return _over_budget_block(heading)
     metrics = ["r2", "mae"]
     if context.classes:
@@ -108,7 +122,13 @@ def _permutation_block(context: ReportContext, y: Any) -> Block:
     positions = context.positions(count)
     X, y = context.rows(positions), np.asarray(y)[positions]
     result = permutation_importance(
-        context.model, X, y, metric=metrics, repeats=_REPEATS, **context.options
+        context.model,
+        X,
+        y,
+        metric=metrics,
+        repeats=_REPEATS,
+        **context.row_options(positions),
+        **context.options,
     )
     sample = context.describe(count)
     context.record("Permutation importance", result, f"{sample}, {_REPEATS} shuffles")
@@ -162,6 +182,7 @@ def _partial_dependence(
     names = table.schema.names
     named = [(names[f[0]], names[f[1]]) if len(f) == 2 else names[f[0]] for f in features]
     options |= {"grid_size": points, "grid": grid or None, **context.options}
+    options |= context.row_options(context.positions(count))
     return partial_dependence(context.model, table.to_original(), features=named, **options)
 
 
@@ -175,16 +196,19 @@ def interactions(context: ReportContext, ranked: list[int], target: Any) -> Sect
     options = {"output": context.additive_output, "target": target} | context.target_option
     top_features = ranked[:_PAIRED_FEATURES]
     pairs = list(combinations(top_features, 2))
-    count = min(context.max_rows, len(context.table), 1000)
+    count = min(context.max_rows, context.n_rows, 1000)
     if context.kind != "tree":
         count = min(count, int((0.12 * context.budget / (len(names) + len(pairs) + 1)) ** 0.5))
     pair, which = pairs[0], "The two most important features"
-    if count < min(_MIN_ROWS, len(context.table)):
+    if count < min(_MIN_ROWS, context.n_rows):
         blocks = [_over_budget_block("Strength of interactions")]
     else:
-        X = context.rows(context.positions(count))
+        positions = context.positions(count)
+        X, by_row = context.rows(positions), context.row_options(positions)
         named = [(names[a], names[b]) for a, b in pairs]
-        result = interaction_strength(context.model, X, pairs=named, **options, **context.options)
+        result = interaction_strength(
+            context.model, X, pairs=named, **options, **by_row, **context.options
+        )
         context.record("Interaction strength", result, context.describe(count))
         if np.max(result.total) < 1e-6:
             text = f"None found: on {context.describe(count)}, the features' effects simply add up."

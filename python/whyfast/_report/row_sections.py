@@ -46,7 +46,7 @@ def choose_rows(
         model = adapt(
             context.model, [context.table], job, output=context.output, **context.target_option
         )
-        outputs = model.core.predict(context.table.matrix(list(positions)), job)
+        outputs = context.predict(model, positions, job)
         context.model_rows += job.model_rows
         return [ChosenRow(i, "", row) for i, row in zip(positions, outputs, strict=True)]
     values = context.outputs[:, column]
@@ -92,6 +92,7 @@ class _RowExplainer:
         if index is not None and not index.is_unique:
             self.name += f" (position {row_info.position})"
         self.row = context.rows([row_info.position])
+        self.options = {"offset": context.offset_of([row_info.position]), **context.options}
         ranked = [context.output_names[i] for i in np.argsort(-row_info.outputs, kind="stable")]
         self.target: Any = ranked[0] if len(context.classes) > 2 else target
         self.runner_up: Any = ranked[1] if len(context.classes) > 2 else None
@@ -149,12 +150,18 @@ class _RowExplainer:
         if not context.classes and len(context.output_names) > 1:
             model = self._single_output_function()
         return anchors(
-            model, self.row, background=background, budget=budget, within=within, **context.options
+            model, self.row, background=background, budget=budget, within=within, **self.options
         )
 
-    def _single_output_function(self) -> Callable[[Any], Any]:
+    def _single_output_function(self) -> Callable[..., Any]:
         """Return a function of the target output alone, since an anchor holds one output."""
         adapter = get_adapter(self.context.model)[0]
+        if self.context.table.offset is not None:
+            at_offset, count = (
+                adapter.offset_predictor(self.context.output),
+                self.context.table.n_offsets,
+            )
+            return lambda rows, offset: at_offset(rows, offset.reshape(-1, count))[:, self.column]
         predict = adapter.predictor(self.context.output)
         assert predict is not None
         return lambda rows: np.asarray(predict(rows))[:, self.column]
@@ -169,5 +176,5 @@ class _RowExplainer:
             ends = (None, float(f"{lower:.6g}")) if value > mean else (float(f"{higher:.6g}"), None)
             goal = {"desired": ends, "target": self.target}
         budget = min(budget, 2000 + 40 * context.table.width)
-        options: dict[str, Any] = {"fixed": self.fixed, "budget": budget, **goal, **context.options}
+        options: dict[str, Any] = {"fixed": self.fixed, "budget": budget, **goal, **self.options}
         return counterfactuals(context.model, self.row, background=background, **options)

@@ -38,7 +38,7 @@ class _Probabilities:
 
 def surrogate_section(context: ReportContext, target: Any) -> Section:
     """Fit and draw a tree of depth 3, with its fidelity."""
-    n_rows, width = len(context.table), context.table.width
+    n_rows, width = context.n_rows, context.table.width
     count = min(n_rows, int(0.03 * context.budget), 20 * context.max_rows, 2**24 // width)
     fits_all_classes = context.output == "probability" and len(context.output_names) <= MAX_OUTPUTS
     tree = surrogate_tree(
@@ -48,6 +48,7 @@ def surrogate_section(context: ReportContext, target: Any) -> Section:
         min_leaf=max(count // 200, 1),
         output=context.output,
         target=context.target_option.get("target", None if fits_all_classes else target),
+        **context.row_options(context.positions(count)),
         **context.options,
     )
     context.record("Surrogate tree", tree, context.describe(count))

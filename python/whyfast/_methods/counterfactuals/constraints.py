@@ -117,6 +117,10 @@ def _defaults(column: Column) -> ColumnConstraints:
 
 def _parse_value(column: Column, value: Any, argument: str) -> float:
     try:
+        if isinstance(value, str) and value not in column.levels:
+            # The command line gives every value as text.
+            labels = (False, True) if column.kind == "boolean" else column.levels
+            value = {str(label).lower(): label for label in labels}.get(value.lower(), value)
         is_open = column.kind == "date" and value in (-math.inf, math.inf)
         number = value if is_open else column.number(value)
     except (TypeError, ValueError):

@@ -1,0 +1,93 @@
+"""Options with a value for each row, such as `offset` and `y`. A batch job reads them by name."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from whyfast._conversion.column_type import infer_type
+from whyfast._conversion.raw import BadValue, RawColumn
+from whyfast._conversion.schema import InputSchema
+from whyfast._models import ColumnSpec, get_classes
+from whyfast._models.column_spec import NUMBER
+from whyfast._models.offset_input import offset_columns
+from whyfast.errors import InputTypeError
+
+_MEANINGS = {"y": "the outcome", "offset": "the offset", "sample_weight": "the weight"}
+
+
+def read_names(option: str, names: Any) -> list[str]:
+    """Return an option that names no column, one or several as a list."""
+    listed = [] if names is None else [names] if np.isscalar(names) else list(names)
+    if not all(isinstance(name, str) for name in listed):
+        raise InputTypeError(f"{option} must be the names of columns, not {names!r:.60}.")
+    return listed
+
+
+class RowOptions(NamedTuple):
+    """The columns that hold such options.
+
+    Attributes:
+        options: The option that each column belongs to. An offset may have several.
+        names: The columns' names.
+    """
+
+    options: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "RowOptions":
+        """Find them among a method's options. One offset for all rows needs no column."""
+        pairs = []
+        for option in _MEANINGS:
+            given = options.get(option)
+            if given is None or (option == "offset" and isinstance(given, Real)):
+                continue
+            if not (names := offset_columns(given)):
+                raise InputTypeError(f"In a batch job, {option} is the name of a column.")
+            pairs += [(option, name) for name in names]
+        return cls(*zip(*pairs, strict=True))
+
+    def schema(self, model: Any, read: Callable[[Sequence[str]], list[RawColumn]]) -> InputSchema:
+        """Infer the columns' types from a sample: numbers, or for `y` the model's classes."""
+        if not self.names:
+            return InputSchema(())
+        classes = tuple(get_classes(model)) if "y" in self.options else ()
+        labels = ColumnSpec("category", classes, has_all_levels=False) if classes else NUMBER
+        specs = [labels if option == "y" else NUMBER for option in self.options]
+        each = zip(self.names, specs, read(self.names), strict=True)
+        return InputSchema(tuple(infer_type(name, spec, raw, None) for name, spec, raw in each))
+
+
+@dataclass(frozen=True)
+class JobSchema(InputSchema):
+    """The model's columns, and after them those of `row_options`."""
+
+    row_options: RowOptions
+
+    @property
+    def features(self) -> InputSchema:
+        return InputSchema(self.columns[: len(self.columns) - len(self.row_options.names)])
+
+    def frame(self, table: Any) -> Any:
+        """Return the model's columns alone, which are all that a background has."""
+        features = self.features
+        return features.frame(table.select(range(len(features.columns))))
+
+    def arrays(self, table: Any) -> dict[str, Any]:
+        """Return the options' values for the rows of a converted table."""
+        by_option: dict[str, list[Any]] = {}
+        columns = table.columns[len(self.features.columns) :]
+        for option, name, cells in zip(*self.row_options, columns, strict=True):
+            values, problem = cells.to_numpy(), f"{_MEANINGS[option]} is missing"
+            if cells.null_count:
+                raise BadValue(cells.is_null().index(True).as_py(), name, problem)
+            if values.dtype.kind == "f" and not (is_finite := np.isfinite(values)).all():
+                raise BadValue(int(is_finite.argmin()), name, f"{problem} or infinite")
+            by_option.setdefault(option, []).append(values)
+        return {
+            option: arrays[0] if len(arrays) == 1 else np.column_stack(arrays)
+            for option, arrays in by_option.items()
+        }
