@@ -57,3 +57,33 @@ def bench_report() -> Iterator[Line]:
     work = "Report, XGBoost on 50,000 diamonds"
     yield limit_line(f"{work}: time", 1000 * timing.seconds, 15_000, " ms")
     yield limit_line(f"{work}: size", len(timing.result.html.encode()) / 1000, 5000, " kB")
+
+
+def bench_force_html() -> Iterator[Line]:
+    import shap
+
+    from whyfast.compat import shap as drop_in
+
+    cells, y = data.array("cells")
+    X = data.resampled(cells[:, :20], 500)
+    found = wf.shapley(LinearRegression().fit(cells[:, :20], y), X, background=X)
+
+    def pages(library: Any, rows: list[Any]) -> Callable[[], list[float]]:
+        whole = library.Explanation(
+            found.values, found.base_values, X, feature_names=[*found.feature_names]
+        )
+
+        def call() -> list[float]:
+            plots = [library.plots.force(whole[row]) for row in rows]
+            return [plot.data["baseValue"] for plot in plots if plot.html()]
+
+        return call
+
+    for work, rows in ("each of 500 rows", [*range(500)]), ("500 rows stacked", [slice(None)]):
+        yield compare(
+            f"Drop-in force plot as HTML, {work}",
+            pages(drop_in, rows),
+            {"shap": pages(shap, rows)},
+            np.testing.assert_allclose,
+            1,
+        )

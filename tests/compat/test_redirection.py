@@ -178,3 +178,13 @@ def test_an_explainer_with_a_save_of_its_own_is_loaded_by_the_base_class():
     SavesItself(lambda rows: rows @ [1, 2], np.zeros((1, 2))).save(file)
     file.seek(0)
     np.testing.assert_allclose(drop_in.Explainer.load(file).shap_values(np.ones(2)), [1, 2])
+
+
+def test_other_packages_find_the_names_that_they_import_from_shap(installed):
+    from shap.explainers._exact import ExactExplainer
+    from shap.plots.colors._colors import red_blue
+    from shap.utils._legacy import Data, DenseDataWithIndex
+
+    assert ExactExplainer is drop_in.ExactExplainer
+    assert red_blue is drop_in.plots.colors.red_blue
+    assert issubclass(DenseDataWithIndex, Data)

@@ -70,4 +70,4 @@ def original_module(module: str) -> ModuleType:
 @cache
 def warn_once(what: str) -> None:
     message = f"whyfast does not cover {what}, so the installed library serves it."
-    warnings.warn(message, FallbackWarning, stacklevel=3)
+    warnings.warn(message, FallbackWarning, stacklevel=4)

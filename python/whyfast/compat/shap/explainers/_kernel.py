@@ -101,6 +101,11 @@ class KernelExplainer(Explainer):
         return base_values if self.vector_out else float(base_values[0])
 
     @property
+    def linkfv(self) -> Any:
+        """The link, as a function of arrays."""
+        return self.link
+
+    @property
     def fnull(self) -> Any:
         """The background's mean output, (k,)."""
         link = links.logit if self.link is links.logit else links.identity
@@ -164,7 +169,7 @@ class KernelExplainer(Explainer):
     def _request(self, nsamples: Any, *, silent: bool) -> Request:
         is_chosen, groups = nsamples != "auto", None
         if self.data.groups_size != self.P:
-            pairs = zip(self.data.group_names, self.data.groups, strict=True)
+            pairs = zip(self.data.group_names, self.data.groups, strict=False)
             groups = {f"{name} ": [int(i) for i in columns] for name, columns in pairs}
             if (firsts := [min(columns) for columns in groups.values()]) != sorted(firsts):
                 raise InputError("List the groups in the order of their first columns.")

@@ -118,7 +118,8 @@ class LinearExplainer(Explainer):
             np.atleast_2d(rows.data) if rows.is_single else rows.data,
             feature_names=[f"Feature {i}" for i in range(self.M)] if names is None else names,
             output_names=self.output_names,
-            main_effects=values.copy() if main_effects else None,
+            # shap gives these unasked, with an axis of outputs, and EconML reads them.
+            main_effects=np.atleast_3d(values),
             error_std=np.zeros_like(values) if error_bounds else None,
             compute_time=time.perf_counter() - started,
         )

@@ -16,9 +16,9 @@ from whyfast.plot._colors import DARK, MUTED
 from whyfast.plot._format import format_number
 
 _FRAME = (
-    '<div class="tex2jax_ignore mathjax_ignore" style="max-width:1000px;margin:4px 0;background:white;'
-    'font:12px sans-serif"><svg role="img" viewBox="0 0 1000 {height}" style="display:block;'
-    'width:100%" text-anchor="middle" font-size="13">{shapes}</svg>'
+    '<div class="tex2jax_ignore mathjax_ignore" style="max-width:1000px;margin:4px 0;'
+    'background:white;font:12px sans-serif"><svg role="img" viewBox="0 0 1000 {height}" '
+    'style="display:block;width:100%" text-anchor="middle" font-size="13">{shapes}</svg>'
     '<div style="display:flex;gap:6px;text-align:center;overflow-wrap:anywhere;{style}">{labels}'
     "</div></div>"
 )
