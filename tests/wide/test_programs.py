@@ -18,7 +18,8 @@ from sklearn.ensemble import RandomForestClassifier
 
 X = pd.DataFrame(np.random.default_rng(0).normal(size=(120, 3)), columns=["a", "b", "c"])
 y = (X.a + X.b * X.c > 0).astype(int)
-interpreter = ShapModelInterpreter(RandomForestClassifier(5, random_state=0).fit(X, y))
+model = RandomForestClassifier(5, random_state=0).fit(X, y)
+interpreter = ShapModelInterpreter(model, random_state=0)
 table = interpreter.fit_compute(X[:60], X[60:], y[:60], y[60:])
 interpreter.plot("summary", show=False)
 interpreter.plot("sample", samples_index=[60], show=False)

@@ -225,6 +225,8 @@ def force(
     cells, names = data_and_names(features, feature_names)
     output = None if out_names is None else str(np.ravel(out_names)[0])
     if isinstance(given := from_original(base_value), Explanation):
+        if given.layout.output is not None and given.shape[-1] == 1:
+            given = given[..., 0]
         if given.layout.output is not None:
             raise InputTypeError("A force plot shows one output. Choose it: values[..., 0].")
         base_value, shap_values = (
