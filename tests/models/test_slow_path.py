@@ -13,7 +13,7 @@ from sklearn.neighbors import KNeighborsRegressor
 import whyfast as wf
 from tests.contract import world
 from tests.contract.case import all_cases
-from tests.trees.cases import REGRESSORS, labelled, numbers
+from tests.trees.cases import CLASSIFIERS, REGRESSORS, labelled, numbers
 from whyfast._base import slow_path
 from whyfast._models.linear import LinearAdapter
 
@@ -80,6 +80,9 @@ def test_a_model_that_is_read_never_warns(monkeypatch):
     monkeypatch.setattr(slow_path, "LONG_SECONDS", -1)
     result = wf.partial_dependence(REGRESSORS["forest"]().fit(X, Y), X)
     assert "called" not in repr(result)
+    model = CLASSIFIERS["lightgbm"]().fit(X, Y > 0)
+    monkeypatch.undo()
+    assert "called" not in repr(wf.counterfactuals(model, X[:2], background=X))
 
 
 def test_a_batch_job_forecasts_all_its_parts_once(tmp_path, monkeypatch):

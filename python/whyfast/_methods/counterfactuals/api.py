@@ -147,7 +147,7 @@ def counterfactuals(
         output_names=objective.report_model.output_names if objective.bounds else (None,),
         seed=seed,
         model_rows=job.model_rows,
-        fallback_reason=objective.report_model.fallback_reason,
+        fallback_reason=objective.fallback_reason,
         table=table,
         form=None if same_backend else read_rows(model, X, offset=offset).schema,
         scales=search.scales,

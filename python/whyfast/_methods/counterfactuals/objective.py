@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from whyfast import _core
+from whyfast._base.slow_path import record_model_call
 from whyfast._base.typing import Floats
 from whyfast._base.validation import format_list
 from whyfast._models import PreparedModel, adapt
@@ -44,6 +45,7 @@ class Objective:
         bounds: The desired range; None for a class.
         class_code: The code of the desired class; None for the opposite of each row's class.
         classes: The label of each class code. Empty if the codes are the labels.
+        fallback_reason: Why the search calls the model, if it does.
     """
 
     search_model: Scorer
@@ -53,6 +55,7 @@ class Objective:
     bounds: tuple[float, float] | None = None
     class_code: float | None = None
     classes: Sequence[Any] = ()
+    fallback_reason: str = ""
 
     def outputs(self, rows: Floats, class_codes: Floats, job: _core.Job) -> Floats:
         """Return each row's reported output: for a desired class, the score of that class."""
@@ -122,7 +125,10 @@ def _range_objective(bounds: tuple[float, float], model: PreparedModel) -> Objec
     if model.output == "probability" and (bounds[0] > 1 or bounds[1] < 0):
         raise InputError(f"desired is {bounds}, but a probability lies from 0 to 1.")
     scorer = _search_scorer(model)
-    return Objective(scorer, scorer._replace(model=model.original), model, model.kind, bounds)
+    original = scorer._replace(model=model.original)
+    return Objective(
+        scorer, original, model, model.kind, bounds, fallback_reason=model.fallback_reason
+    )
 
 
 def _search_scorer(model: PreparedModel) -> Scorer:
@@ -149,7 +155,16 @@ def _classifier_objective(
         # For example, one-vs-one scores.
         scored = reported = reported if has_probability else labelled
     search_model = verify_model if scored is labelled else _search_scorer(scored)
-    return Objective(search_model, verify_model, reported, scored.kind, None, class_code, classes)
+    return Objective(
+        search_model,
+        verify_model,
+        reported,
+        scored.kind,
+        None,
+        class_code,
+        classes,
+        scored.fallback_reason,
+    )
 
 
 def _function_objective(
@@ -190,7 +205,9 @@ def _black_box_objective(
     scorer: Scorer, model: PreparedModel, code: float | None, classes: Sequence[Any] = ()
 ) -> Objective:
     """Search and verify with the same scorer."""
-    return Objective(scorer, scorer, model, "callback", None, code, classes)
+    reason = model.fallback_reason or "The model gives only labels, which the search asks it for."
+    record_model_call(reason, 0)
+    return Objective(scorer, scorer, model, "callback", None, code, classes, reason)
 
 
 def _class_code(desired: Any, classes: Sequence[Any]) -> float | None:
