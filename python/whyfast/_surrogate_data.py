@@ -31,6 +31,9 @@ MAX_OUTPUTS = 256
 _MAX_HELD_OUT = 50_000
 _BLOCK_ROWS = 2**16
 
+_MAX_REPEATED_CELLS = 2**22
+"""The size up to which a table may grow when its rows are repeated by their weights."""
+
 
 @dataclass(frozen=True)
 class Predictions:
@@ -170,10 +173,18 @@ class SurrogateDataset:
         """Return the positions of the rows that are not held out."""
         return np.delete(np.arange(len(self.table), dtype=np.uint32), self.held_out)
 
-    def to_core(self) -> "_core.surrogate.Dataset":
+    def row_weights(self) -> Floats:
+        return np.ones(len(self.table)) if self.weights is None else self.weights
+
+    def to_core(self, *, repeated: bool = False) -> "_core.surrogate.Dataset":
+        """Wrap the training rows with their weights, or `repeated` by them."""
         data, columns, rows = self.predictions, self.table.schema.columns, self.train_rows()
+        weights = self.weights
+        if repeated and weights is not None:
+            rows = rows[weights[rows] > 0]
+            rows, weights = rows[repeat_by_weight(weights[rows], self.table.width)], None
         return _core.surrogate.Dataset(
-            data.matrix, columns, data.values, data.class_codes, self.weights, rows
+            data.matrix, columns, data.values, data.class_codes, weights, rows
         )
 
     def y_true(self, rows: Any = slice(None)) -> Any:
@@ -184,12 +195,24 @@ class SurrogateDataset:
     def evaluate(self, y_pred: Any) -> dict[str, Any]:
         """Measure fidelity from the held-out `y_pred`, and return a `Surrogate`'s fields."""
         rows, classes = self.held_out, self.predictions.classes
-        weights = np.ones(len(rows)) if self.weights is None else self.weights[rows]
+        weights = self.row_weights()[rows]
         if classes:
             fidelity = Fidelity.from_classes(self.y_true(rows), y_pred, weights, classes)
         else:
             fidelity = Fidelity.from_regression(self.y_true(rows), y_pred, weights)
         return dict(fidelity._asdict(), held_out=rows, classes=classes, schema=self.table.schema)
+
+
+def repeat_by_weight(weights: Floats, width: int) -> Integers:
+    """Return the positions of rows with positive weights, repeated for searches that count rows.
+
+    A whole-number weight is that many copies. Otherwise, or if the copies would be too many, the
+    weights are scaled and their running sum is rounded, so each row is within one copy of its due.
+    """
+    count, scaled = len(weights), np.ldexp(weights, -np.frexp(weights.max())[1])
+    total = np.clip(weights.sum(), count, max(count, _MAX_REPEATED_CELLS // width))
+    ends = np.floor(scaled.cumsum() * (total / scaled.sum()) + 0.5).astype(np.intp)
+    return np.arange(count).repeat(np.diff(ends, prepend=0))
 
 
 def holdout_indices(rows: Integers, holdout: float, seed: int) -> Integers:

@@ -46,7 +46,11 @@ def test_scikit_learns_checks_pass(model):
     if isinstance(model, SparseLogisticRegression):
         # An older check of weights swaps the two classes between the fits that it compares.
         pytest.importorskip("sklearn", minversion="1.7")
-    check_estimator(model)
+    refused = {}
+    if isinstance(model, LinearRegression | LogisticRegression):
+        checks = (f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse"))
+        refused = dict.fromkeys(checks, "More columns than rows allow no inference.")
+    check_estimator(model, expected_failed_checks=refused)
 
 
 @pytest.mark.parametrize(

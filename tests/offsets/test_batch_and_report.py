@@ -62,7 +62,8 @@ def test_a_bad_offset_is_located(run, tmp_path, bad):
         fitted("glm", "poisson").model,
     )
     message = run("effects", model, "--offset", "t", data=data, code=2)
-    assert "'t'" in message and "201" in message
+    assert "'t'" in message
+    assert "201" in message
     job = ["--out", tmp_path / "out", "--background", tmp_path / "data.csv", "--offset", "t"]
     assert run("explain", model, *job, data=data, code=2) == message
 

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import softmax, xlogy
@@ -19,16 +19,6 @@ from whyfast._tables import Table
 from whyfast.errors import CostError, InputError
 from whyfast.glassbox._coefficients import Coefficients
 from whyfast.glassbox._linear_base import LinearClassifierBase, LinearModelBase, LinearRegressorBase
-
-
-class _FitOptions(TypedDict, total=False):
-    """The keyword arguments of `fit`.
-
-    If its signature named `sample_weight`, scikit-learn's checks would fit more columns than rows,
-    which allows no inference and is refused.
-    """
-
-    sample_weight: Any
 
 
 class _Unpenalised(LinearModelBase):
@@ -98,9 +88,9 @@ class LinearRegression(LinearRegressorBase, _Unpenalised):
         collinear_: For each term that earlier terms determine, their names. Its weight is zero.
     """
 
-    def fit(self, X: Data, y: Any, **options: Unpack[_FitOptions]) -> Self:
+    def fit(self, X: Data, y: Any, sample_weight: Any = None) -> Self:
         """Fit to a table and (n,) targets. A `sample_weight` of 2 halves a row's variance."""
-        table, targets, weights = self._read_training(X, y, **options)
+        table, targets, weights = self._read_training(X, y, sample_weight)
         design, basis = self._design_and_basis(table)
         (rows, rank), mean = basis.matrix.shape, np.average(targets, weights=weights)
         # The basis is orthonormal under equal weights.
@@ -149,9 +139,9 @@ class LogisticRegression(LinearClassifierBase, _Unpenalised):
         separating_: The terms that do most to separate the classes; empty if they overlap.
     """
 
-    def fit(self, X: Data, y: Any, **options: Unpack[_FitOptions]) -> Self:
+    def fit(self, X: Data, y: Any, sample_weight: Any = None) -> Self:
         """Fit to a table and its (n,) labels. A `sample_weight` of 2 counts a row twice."""
-        table, codes, weights = self._read_training(X, y, **options)
+        table, codes, weights = self._read_training(X, y, sample_weight)
         design, basis = self._design_and_basis(table)
         likelihood = LogisticLikelihood(basis.matrix, 1.0 * codes, weights)
         first, *others = self.classes_.tolist()

@@ -24,6 +24,7 @@ def muse(
     max_rules: int = 12,
     max_conditions: int = 3,
     precision: float = 0.6,
+    sample_weight: Any = None,
     holdout: float = 0.2,
     offset: Any = None,
     seed: int = 0,
@@ -45,6 +46,8 @@ def muse(
             to 8.
         precision: The minimum fraction of a rule's rows, among the training rows, that have its
             class. A higher one gives purer rules that cover less.
+        sample_weight: A weight for each row, (n,), in the search and in precision, coverage and
+            fidelity.
         holdout: The fraction of the rows, up to 50,000 of them, that is kept from the search to
             measure fidelity on.
         offset: What is added to each row's margin, as in `shapley`. The result is a function of the
@@ -73,23 +76,35 @@ def muse(
     }
     with open_job("muse", 2, threads=threads, progress=progress) as job:
         dataset = SurrogateDataset.from_model(
-            model, X, job, holdout=holdout, seed=seed, output="label", offset=offset
+            model,
+            X,
+            job,
+            holdout=holdout,
+            seed=seed,
+            output="label",
+            weights=sample_weight,
+            offset=offset,
         )
         dataset.predictions.require_classes("muse")
         schema, classes = dataset.table.schema, dataset.predictions.classes
-        core_rules = dataset.to_core().muse(job, features=_positions(schema, features), **limits)
+        core_rules = dataset.to_core(repeated=True).muse(
+            job, features=_positions(schema, features), **limits
+        )
         metadata = dataset.predictions.metadata(job, seed)
-    y_true, train = dataset.y_true(), dataset.train_rows()
+    y_true, train, weights = dataset.y_true(), dataset.train_rows(), dataset.row_weights()
     rules, covers, codes = _rank_rules(dataset, core_rules)
     first = first_matching_rule(covers, len(y_true))
     uncovered = train[first[train] == len(rules)]
-    default = int(np.bincount(y_true[uncovered if len(uncovered) else train]).argmax())
+    voters = uncovered if weights[uncovered].any() else train
+    default = int(np.bincount(y_true[voters], weights[voters]).argmax())
     y_pred = np.array([*codes, default])[first[dataset.held_out]]
     return DecisionSet(
         rules=tuple(rules),
         default=classes[default],
-        coverage=float((first < len(rules)).mean()),
-        overlap=float((sum(covers, np.zeros(len(y_true), np.uint16)) > 1).mean()),
+        coverage=float(np.average(first < len(rules), weights=weights)),
+        overlap=float(
+            np.average(sum(covers, np.zeros(len(y_true), np.uint16)) > 1, weights=weights)
+        ),
         **dataset.evaluate(y_pred),
         method="muse",
         **metadata,
@@ -108,18 +123,18 @@ def _rank_rules(
     """Return the rules in order, with the rows that each covers and its class index."""
     schema, y_true, train = dataset.table.schema, dataset.y_true(), dataset.train_rows()
     subspaces = [subspace for subspace, *_ in core_rules]
-    ranked = []
+    ranked, weights = [], dataset.row_weights()
     for subspace, inner, both, code in core_rules:
         outer = tuple(Condition.of(schema, c) for c in subspace)
         inner = tuple(Condition.of(schema, c) for c in inner)
         label = dataset.predictions.classes[code]
         rule = Decision.of(schema, both, prediction=label, subspace=outer, inner=inner)
         covered = rule.passes(dataset.table)
-        correct, count = covered & (y_true == code), np.count_nonzero(covered)
-        precision = np.count_nonzero(correct) / count
-        rule = replace(rule, precision=precision, coverage=count / len(y_true))
+        correct, taken = weights * (covered & (y_true == code)), weights * covered
+        precision, coverage = correct.sum() / taken.sum(), taken.sum() / weights.sum()
+        rule = replace(rule, precision=float(precision), coverage=float(coverage))
         # The order decides between rules, so the held-out rows must not affect it.
-        rank = subspaces.index(subspace), -correct[train].sum() / covered[train].sum()
+        rank = subspaces.index(subspace), -correct[train].sum() / taken[train].sum()
         ranked.append((rank, rule, covered, code))
     ranked.sort(key=lambda entry: entry[0])
     return [e[1] for e in ranked], [e[2] for e in ranked], [e[3] for e in ranked]

@@ -18,6 +18,7 @@ from whyfast._base.validation import check_float, check_int
 from whyfast._methods.surrogate.muse_result import first_matching_rule
 from whyfast._results.result import format_count
 from whyfast._results.rules import CoreCondition, Rule, format_prediction
+from whyfast._surrogate_data import repeat_by_weight
 from whyfast._tables import Table
 from whyfast.glassbox._base import GlassBoxClassifier
 from whyfast.glassbox._rules.results import OrderedRules
@@ -33,14 +34,17 @@ class _RuleClassifier(GlassBoxClassifier):
     _note: str
     threads: int | None
 
-    def fit(self, X: Data, y: Any) -> Self:
-        """Find the rules from n rows and their (n,) labels."""
-        table, codes, _ = self._read_training(X, y)
+    def fit(self, X: Data, y: Any, sample_weight: Any = None) -> Self:
+        """Find the rules from n rows and their (n,) labels. A weight of 2 counts a row twice."""
+        table, codes, weights = self._read_training(X, y, sample_weight)
+        if sample_weight is not None:
+            rows = repeat_by_weight(weights, table.width)
+            table, codes = table.take(rows), codes[rows]
         with open_job(type(self).__name__, 1, threads=self.threads, progress=False) as job:
             rules = self._search(table, codes, job)
         counts = np.array([class_counts for _, class_counts in rules], np.float64)
         totals, classes = counts.sum(axis=1), self.classes_.tolist()
-        counts[totals == 0] = np.bincount(codes)
+        counts[totals == 0] = np.bincount(codes, minlength=len(classes))
         self.shares_ = counts / counts.sum(axis=1, keepdims=True)
         self.rules_ = tuple(
             Rule.of(
@@ -140,7 +144,7 @@ class OneRuleClassifier(_RuleClassifier):
         self.errors_ = 1 - correct / len(table)
         if correct[best] == np.bincount(codes).max():
             self.feature_ = None
-            return [([], np.bincount(codes))]
+            return [([], np.bincount(codes, minlength=len(self.classes_)))]
         self.feature_ = table.schema.names[best]
         return [*candidates[best], ([], np.zeros(len(self.classes_)))]
 

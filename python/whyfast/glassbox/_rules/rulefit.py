@@ -23,6 +23,7 @@ from whyfast._base.typing import Data, Floats, Integers
 from whyfast._base.validation import check_float, check_int, check_seed
 from whyfast._results.result import format_count, format_table
 from whyfast._results.rules import Rule
+from whyfast._surrogate_data import repeat_by_weight
 from whyfast._tables import Table
 from whyfast._tables.table import CHUNK_CELLS
 from whyfast.glassbox._base import GlassBox, GlassBoxClassifier, GlassBoxRegressor
@@ -76,15 +77,15 @@ class _RuleFit(GlassBox):
         """Name the output that the terms sum to."""
 
     def _fit_weights(
-        self, table: Table, bases: list[Rule | LinearTerm], solve: _Solver
+        self, table: Table, row_weights: Floats, bases: list[Rule | LinearTerm], solve: _Solver
     ) -> list[Term]:
         """Fit the weights of the terms, and set the intercept."""
         design = _design_matrix(bases, table)
-        means, ranges = design.mean(axis=0), np.ptp(design, axis=0)
+        means, ranges = np.average(design, axis=0, weights=row_weights), np.ptp(design, axis=0)
         design -= means
         # Squares of the unscaled values could overflow or underflow.
         design /= ranges
-        stds = design.std(axis=0)
+        stds = np.sqrt(np.average(design**2, axis=0, weights=row_weights))
         units = np.where([isinstance(basis, Rule) for basis in bases], 1.0, stds / _RULE_STD)
         design /= units
         centre, output_weights = solve(design)
@@ -109,7 +110,7 @@ class _RuleFit(GlassBox):
         return check_int("max_terms", self.max_terms, 1, 500)
 
     def _select_bases(
-        self, table: Table, targets: NDArray[Any], n_classes: int, max_terms: int
+        self, table: Table, targets: NDArray[Any], weights: Floats, n_classes: int, max_terms: int
     ) -> list[Rule | LinearTerm]:
         trim = check_float("trim", self.trim, 0, 0.25)
         options = {
@@ -118,6 +119,10 @@ class _RuleFit(GlassBox):
             "min_rows": check_int("min_rows", self.min_rows),
             "seed": check_seed(self.seed),
         }
+        # In order of content, so that the trees' samples do not depend on the order of the rows.
+        order = np.lexsort((targets, table.schema.row_keys(table.matrix())))
+        searched = order[repeat_by_weight(weights[order], table.width)]
+        table, targets = table.take(searched), targets[searched]
         if np.ptp(targets) == 0 or not max_terms:
             return []
         rows, y_scaled = len(table), _standardise(targets)
@@ -182,11 +187,13 @@ class RuleFitRegressor(_RuleFit, GlassBoxRegressor):
         feature_importances_: Each term's importance, divided equally among its features, (p,).
     """
 
-    def fit(self, X: Data, y: Any) -> Self:
-        """Select the terms and fit their weights, from n rows and their (n,) targets."""
-        table, targets, _ = self._read_training(X, y)
-        bases = self._select_bases(table, targets, 0, self._max_terms)
-        terms = self._fit_weights(table, bases, partial(_fit_least_squares, targets))
+    def fit(self, X: Data, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to n rows and their (n,) targets. A `sample_weight` of 2 counts a row twice."""
+        table, targets, weights = self._read_training(X, y, sample_weight)
+        bases = self._select_bases(table, targets, weights, 0, self._max_terms)
+        terms = self._fit_weights(
+            table, weights, bases, partial(_fit_least_squares, targets, weights)
+        )
         return self._store_terms(terms)
 
     def predict(self, X: Data) -> Floats:
@@ -207,20 +214,24 @@ class RuleFitClassifier(_RuleFit, GlassBoxClassifier):
     weights finite where a rule separates the classes.
     """
 
-    def fit(self, X: Data, y: Any) -> Self:
-        """Select the terms and fit their weights, from n rows and their (n,) labels."""
-        table, codes, _ = self._read_training(X, y)
+    def fit(self, X: Data, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to n rows and their (n,) labels. A `sample_weight` of 2 counts a row twice."""
+        table, codes, weights = self._read_training(X, y, sample_weight)
         classes = self.classes_.tolist()
         if len(classes) == 2:
-            bases = self._select_bases(table, codes, 2, self._max_terms)
-            return self._store_terms(self._fit_weights(table, bases, partial(_fit_logistic, codes)))
+            bases = self._select_bases(table, codes, weights, 2, self._max_terms)
+            solve = partial(_fit_logistic, codes, weights)
+            return self._store_terms(self._fit_weights(table, weights, bases, solve))
         bases, term_classes = [], list[int]()
         # Quota that the rarer classes leave unused goes to the more common ones.
-        for done, code in enumerate(np.argsort(np.bincount(codes), kind="stable").tolist()):
+        for done, code in enumerate(
+            np.argsort(np.bincount(codes, weights), kind="stable").tolist()
+        ):
             quota = (self._max_terms - len(bases)) // (len(classes) - done)
-            bases += self._select_bases(table, 1 * (codes == code), 2, quota)
+            bases += self._select_bases(table, 1 * (codes == code), weights, 2, quota)
             term_classes += [code] * (len(bases) - len(term_classes))
-        terms = self._fit_weights(table, bases, partial(_fit_multinomial, codes, term_classes))
+        solve = partial(_fit_multinomial, codes, weights, term_classes)
+        terms = self._fit_weights(table, weights, bases, solve)
         pairs = zip(terms, term_classes, strict=True)
         return self._store_terms([replace(term, target=classes[code]) for term, code in pairs])
 
@@ -241,36 +252,44 @@ class RuleFitClassifier(_RuleFit, GlassBoxClassifier):
         return f"log-odds of {classes[1]!r}" if len(classes) == 2 else "score of each class"
 
 
-def _fit_least_squares(targets: Floats, design: Floats) -> tuple[float, Floats]:
-    mean = targets.mean()
-    return mean, np.linalg.lstsq(design.T @ design, (targets - mean) @ design)[0]
+def _fit_least_squares(targets: Floats, weights: Floats, design: Floats) -> tuple[float, Floats]:
+    mean, weighted = np.average(targets, weights=weights), design.T * (weights / weights.max())
+    return mean, np.linalg.lstsq(weighted @ design, weighted @ (targets - mean))[0]
 
 
-def _fit_logistic(codes: Integers, design: Floats) -> tuple[float, Floats]:
+def _fit_logistic(codes: Integers, weights: Floats, design: Floats) -> tuple[float, Floats]:
     if not design.size:
-        return np.log(codes.mean() / (1 - codes.mean())), np.empty(0)
-    fitted = LogisticRegression(solver="newton-cholesky").fit(design, codes)
+        return np.log(weights @ codes / (weights @ (1 - codes))), np.empty(0)
+    fitted = LogisticRegression(solver="newton-cholesky").fit(design, codes, _at_least_one(weights))
     return fitted.intercept_[0], fitted.coef_[0]
 
 
 def _fit_multinomial(
-    codes: Integers, term_classes: list[int], design: Floats
+    codes: Integers, row_weights: Floats, term_classes: list[int], design: Floats
 ) -> tuple[Floats, Floats]:
     """Return (k,) intercepts and (k, terms) weights; each term counts only for its class."""
-    classes, totals = np.arange(codes.max() + 1)[:, None], np.bincount(codes)
+    classes, totals = np.arange(codes.max() + 1)[:, None], np.bincount(codes, row_weights)
+    counts = _at_least_one(row_weights)
     is_label, term_mask = classes == codes, classes == term_classes
 
     def loss(point: Floats) -> tuple[float, Floats]:
         intercepts, weights = np.split(point, [len(classes)])
         logs = log_softmax((term_mask * weights) @ design.T + intercepts[:, None], axis=0)
-        errors = np.exp(logs) - is_label
+        errors = (np.exp(logs) - is_label) * counts
         weight_gradient = (term_mask * (errors @ design)).sum(axis=0) + weights
         gradient = np.append(errors.sum(axis=1), weight_gradient)
-        return (weights @ weights / 2 - logs[is_label].sum()) / len(codes), gradient / len(codes)
+        return (
+            weights @ weights / 2 - (logs * counts)[is_label].sum()
+        ) / counts.sum(), gradient / counts.sum()
 
     start = np.append(np.log(totals / totals.mean()), np.zeros(len(term_classes)))
     best = minimize(loss, start, method="L-BFGS-B", jac=True, tol=1e-12).x
     return best[: len(classes)], term_mask * best[len(classes) :]
+
+
+def _at_least_one(weights: Floats) -> Floats:
+    """Scale weights up to a mean of 1, so that small ones do not strengthen the ridge penalty."""
+    return weights / min(float(weights.mean()), 1.0)
 
 
 def _linear_terms(
