@@ -109,6 +109,8 @@ def lime(
         ).squeezed()
 
     with open_job("LIME", len(table), threads=threads, progress=progress) as job:
-        expect_model_rows(options.budget * (len(table) if sampling == "around" else 1))
+        expect_model_rows(
+            options.budget + len(table) * (options.budget if sampling == "around" else 1)
+        )
         adapted = adapt(model, [table, reference], job, output=output, target=target)
         return explain_at_offsets(adapted, table, explain)

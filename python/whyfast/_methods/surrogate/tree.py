@@ -6,6 +6,7 @@ import numpy as np
 
 from whyfast import _core
 from whyfast._base.job import open_job
+from whyfast._base.slow_path import expect_model_rows
 from whyfast._base.typing import Data, Floats, Integers
 from whyfast._base.validation import check_int, check_seed
 from whyfast._results.surrogate_tree import SurrogateTree, build_tree_nodes
@@ -72,6 +73,7 @@ def surrogate_tree(
         "budget": 0 if budget is None else check_int("budget", budget, 0),
     }
     with open_job("surrogate_tree", 2, threads=threads, progress=progress) as job:
+        expect_model_rows(budget or 0)
         dataset = SurrogateDataset.from_model(
             model,
             X,
