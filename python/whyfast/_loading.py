@@ -1,4 +1,4 @@
-"""`load`: Parquet results, a batch job's folder, or a trusted pickle."""
+"""`load`: a `.whyfast` file, Parquet results, a batch job's folder, or a trusted pickle."""
 
 import gzip
 import os
@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from whyfast._migration import released_modules
+from whyfast._saved.container import is_saved_file
 from whyfast.errors import InputError
 
 _PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib", ".sav", ".bz2", ".xz", ".z")
 
 
 def load(path: str | os.PathLike[str], *, trust_pickle: bool = False) -> Any:
-    """Read what `to_parquet` wrote, the folder of a finished batch job, or a pickle.
+    """Read what `save` or `to_parquet` wrote, the folder of a finished batch job, or a pickle.
 
     A batch job does not store the explained rows, so their values read as "not stored".
 
@@ -22,13 +23,17 @@ def load(path: str | os.PathLike[str], *, trust_pickle: bool = False) -> Any:
             an earlier release of whyfast wrote is brought up to date.
     """
     path = Path(path)
-    if path.is_file() and is_pickle(path):
+    if path.is_file() and not is_saved_file(path) and is_pickle(path):
         if not trust_pickle:
             raise InputError(
                 f"{path} is a pickle, which runs code when it is loaded. If you trust its source, "
                 "pass trust_pickle=True."
             )
         return load_pickle(path)
+    if is_saved_file(path):
+        from whyfast._saved.loading import load_saved
+
+        return load_saved(path)
     from whyfast._storage import read_result
 
     return read_result(path)

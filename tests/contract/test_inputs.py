@@ -175,9 +175,3 @@ def test_rows_are_chosen_by_their_labels(labels):
     assert_array_equal(result[labels[3] : labels[5]].values, result.values[3:6])
     with pytest.raises(KeyError):
         result[pd.Timestamp("1999")]
-
-
-@pytest.mark.parametrize("records", [[{"a": 1.0}], {"a": 1.0}])
-def test_dicts_are_refused_with_a_remedy(records):
-    with pytest.raises(wf.InputError, match=r"dicts.*DataFrame"):
-        wf.shapley(lambda X: X[:, 0], records, background=ARRAY[:, :1])

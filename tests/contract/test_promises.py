@@ -1,5 +1,6 @@
 """What every method promises, run over every case."""
 
+import json
 import multiprocessing
 import pickle
 import random
@@ -155,6 +156,19 @@ def test_a_broken_prediction_is_an_error_that_shows_it(case, spoil, message):
     model, X, background = inputs(case)
     with pytest.raises(wf.ModelError, match=message):
         case.run(lambda table: spoil(model.predict_proba(table)), X, background)
+
+
+@cases()
+def test_dicts_are_rows_and_results_are_json(case):
+    model, X, background = inputs(case)
+    records = X.to_dict("records")
+    result, framed = (
+        case.run(model, rows, background) for rows in (records, pd.DataFrame(records))
+    )
+    assert_allclose(case.numbers(result), case.numbers(framed), atol=1e-9)
+    plain = result.to_dict()
+    assert json.loads(json.dumps(plain, allow_nan=False)) == plain
+    assert plain["method"] == result.method
 
 
 @cases()

@@ -35,6 +35,7 @@ def numbers(rows, seed):
 
 def labels(X):
     """Targets for either table, which depend on the row alone."""
+    X = pd.DataFrame(X) if isinstance(X, list) else X
     return (np.asarray(X["income"]) > 0).astype(int)
 
 

@@ -1,6 +1,6 @@
 """`InputSchema`: the type of each of a model's columns, the same in every batch."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,9 +14,9 @@ from whyfast._conversion.cells import Converted, convert, has_labels, to_pandas
 from whyfast._conversion.column_type import ColumnType, infer_type
 from whyfast._conversion.parsing import with_nulls
 from whyfast._conversion.raw import RawColumn
-from whyfast._models import ColumnSpec, infer_column_specs
-from whyfast._models.column_spec import UNKNOWN, spec_from_levels
-from whyfast._models.level_pairing import MAX_COMPARED_VALUES, ColumnEvidence, LevelPairing
+from whyfast._models import infer_column_specs
+from whyfast._models.column_spec import UNKNOWN, paired_specs
+from whyfast._models.level_pairing import MAX_COMPARED_VALUES, ColumnEvidence
 from whyfast.errors import InputError
 
 
@@ -44,7 +44,8 @@ class InputSchema:
         references: Sequence[RawColumn | None] = (
             [None] * len(names) if background is None else background
         )
-        per_column = zip(names, _pair_levels(specs, sample), sample, references, strict=True)
+        specs = paired_specs(specs, lambda i: _evidence(sample[i]))
+        per_column = zip(names, specs, sample, references, strict=True)
         return cls(tuple(infer_type(*column) for column in per_column))
 
     @property
@@ -131,20 +132,8 @@ class LevelCounts:
                 )
 
 
-def _pair_levels(specs: list[ColumnSpec], sample: Sequence[RawColumn]) -> list[ColumnSpec]:
-    """Assign each list of levels that the model stores to the column that it fits."""
-    evidence: dict[LevelPairing, dict[int, ColumnEvidence]] = defaultdict(dict)
-    for spec, raw in zip(specs, sample, strict=True):
-        if spec.pairing is not None:
-            cells = raw.values[:4096] if raw.is_typed else with_nulls(raw.values[:4096])
-            labels = cells.drop_null().unique()[:MAX_COMPARED_VALUES].to_pylist()
-            # Only pandas says of every column whether it was a category.
-            is_category = raw.is_category or (False if raw.pandas_type else None)
-            evidence[spec.pairing[0]][spec.pairing[1]] = ColumnEvidence(labels, is_category)
-    levels = {pairing: pairing.resolve(columns) for pairing, columns in evidence.items()}
-    return [
-        spec
-        if spec.pairing is None
-        else spec_from_levels(levels[spec.pairing[0]].get(spec.pairing[1]))
-        for spec in specs
-    ]
+def _evidence(raw: RawColumn) -> ColumnEvidence:
+    cells = raw.values[:4096] if raw.is_typed else with_nulls(raw.values[:4096])
+    labels = cells.drop_null().unique()[:MAX_COMPARED_VALUES].to_pylist()
+    # Only pandas says of every column whether it was a category.
+    return ColumnEvidence(labels, raw.is_category or (False if raw.pandas_type else None))

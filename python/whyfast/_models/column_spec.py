@@ -4,6 +4,7 @@ A Pipeline is walked from its last step to its first: each step's input specs fo
 of its outputs. This also works for steps that cannot be imported.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, repeat
@@ -11,7 +12,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from whyfast._models.level_pairing import LevelPairing
+from whyfast._models.level_pairing import ColumnEvidence, LevelPairing
+from whyfast._tables import Schema
 from whyfast._tables.column import FLOAT64, Column, is_missing
 
 
@@ -28,6 +30,7 @@ class ColumnSpec:
         missing: The markers of missing values in training, if known.
         has_all_levels: False if the model stores only some of the training labels.
         has_seen: For a model that stores only hashes of labels: tests which labels it has seen.
+        hashes: The hashes of all labels that such a model tells from an unseen one, if known.
         pairing: For a model that stores level lists without their columns: those lists, and this
             column's index. `levels` is then only the most likely list.
         is_used: Whether the model uses the column at all.
@@ -41,6 +44,7 @@ class ColumnSpec:
     missing: tuple[Any, ...] = field(default=(), compare=False)
     has_all_levels: bool = True
     has_seen: Callable[[Sequence[str]], Sequence[bool]] | None = field(default=None, compare=False)
+    hashes: frozenset[int] | None = field(default=None, compare=False)
     pairing: tuple[LevelPairing, int] | None = field(default=None, compare=False)
     is_used: bool = True
 
@@ -84,7 +88,8 @@ def merge_specs(start: Sequence[ColumnSpec], groups: Iterable[_ColumnGroup]) -> 
     specs = list(start)
     for positions, group_specs in groups:
         for i, spec in zip(positions, chain(group_specs or (), repeat(UNKNOWN)), strict=False):
-            specs[i] = _merge_pair(specs[i], spec)
+            is_first = specs[i] is start[i] and specs[i] is UNKNOWN and spec.is_used
+            specs[i] = spec if is_first and spec is not UNKNOWN else _merge_pair(specs[i], spec)
     return specs
 
 
@@ -102,6 +107,31 @@ def spec_from_levels(levels: tuple[Any, ...] | None) -> ColumnSpec:
     return NUMBER if levels is None else ColumnSpec("category", levels, needs_dtype=True)
 
 
+def specs_by_column(specs: Sequence[ColumnSpec] | None, schema: Schema) -> Sequence[ColumnSpec]:
+    """Return the spec of each of a table's columns, which may lack those that the model drops."""
+    if specs and len(specs) == len(schema.columns):
+        return specs
+    by_name = {spec.name: spec for spec in specs or ()}
+    return [by_name.get(name, UNKNOWN) for name in schema.names]
+
+
+def paired_specs(
+    specs: Sequence[ColumnSpec], evidence_of: Callable[[int], ColumnEvidence]
+) -> list[ColumnSpec]:
+    """Assign each list of levels that the model stores to the column that it fits."""
+    evidence: dict[LevelPairing, dict[int, ColumnEvidence]] = defaultdict(dict)
+    for i, spec in enumerate(specs):
+        if spec.pairing is not None:
+            evidence[spec.pairing[0]][spec.pairing[1]] = evidence_of(i)
+    levels = {pairing: pairing.resolve(columns) for pairing, columns in evidence.items()}
+    return [
+        spec
+        if spec.pairing is None
+        else spec_from_levels(levels[spec.pairing[0]].get(spec.pairing[1]))
+        for spec in specs
+    ]
+
+
 def _merge_pair(first: ColumnSpec, second: ColumnSpec) -> ColumnSpec:
     """Return the more specific spec. Members fitted on different rows know different levels."""
     if not first.is_used or not second.is_used:
@@ -114,6 +144,10 @@ def _merge_pair(first: ColumnSpec, second: ColumnSpec) -> ColumnSpec:
             missing=first.missing or second.missing,
             has_all_levels=first.has_all_levels or second.has_all_levels,
         )
+    if first.hashes is not None or second.hashes is not None:
+        is_known = first.hashes is not None and second.hashes is not None
+        hashes = (first.hashes or frozenset()) | (second.hashes or frozenset())
+        first, second = (replace(x, hashes=hashes if is_known else None) for x in (first, second))
     return max(first, second, key=lambda spec: _SPECIFICITY.index(spec.kind))
 
 

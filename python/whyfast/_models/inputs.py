@@ -5,14 +5,16 @@ from typing import Any
 
 from whyfast._base.typing import Data
 from whyfast._models.adapter import FunctionAdapter, ModelAdapter
-from whyfast._models.column_spec import UNKNOWN, ColumnSpec
+from whyfast._models.column_spec import UNKNOWN, ColumnSpec, specs_by_column
+from whyfast._models.fixed_schema import FixedSchema
 from whyfast._models.mean import MeanAdapter
 from whyfast._models.meta.base import MetaAdapter
 from whyfast._models.offset_input import feature_names, with_offset
 from whyfast._models.pipeline.adapter import PipelineAdapter
 from whyfast._models.registry import get_adapter
 from whyfast._models.text_input import hinting_at_text_input
-from whyfast._tables import Table, read_like, read_table
+from whyfast._tables import Column, Table, read_like, read_table
+from whyfast._tables.records import Records, as_records, to_frame, unnamed_columns_error
 from whyfast.errors import InputError
 
 
@@ -38,16 +40,45 @@ def infer_column_specs(model: Any) -> list[ColumnSpec] | None:
 
 def read_rows(model: Any, X: Data, role: str = "X", offset: Any = None) -> Table:
     """Read the first table of a call, which sets the table type and dtypes for the model."""
-    return with_offset(_read_features(model, X, role, offset), model, X, offset)
+    return with_offset(TableReader(model).read(X, role, offset), model, X, offset)
 
 
-def _read_features(model: Any, X: Data, role: str, offset: Any) -> Table:
-    adapter = get_adapter(model)[0]
-    try:
-        dropped = _dropped_columns(adapter)
-    except Exception:  # Private parts of the library have changed, so every column is required.
-        dropped = frozenset()
-    return read_table(X, role, feature_names(adapter, X, role, offset), dropped)
+class TableReader:
+    """Reads first tables for a model, whose names it looks up once."""
+
+    def __init__(self, model: Any) -> None:
+        self._model, self._adapter = model, get_adapter(model)[0]
+        try:
+            self._dropped = _dropped_columns(self._adapter)
+        except Exception:  # Private parts of the library have changed, so every column is required.
+            self._dropped = frozenset()
+        self._names = self._adapter.names()
+
+    def read(self, X: Data, role: str, offset: Any) -> Table:
+        names = self._names or feature_names(self._adapter, X, role, offset)
+        if records := as_records(X):
+            return self._read_records(records, role, names)
+        table = read_table(X, role, names, self._dropped)
+        return table if table.schema.storages else self._with_blank_numbers(table)
+
+    def _read_records(self, records: Records, role: str, names: list[str] | None) -> Table:
+        """Read dicts as the model's types. Their values settle only those that it leaves open."""
+        specs = infer_column_specs(self._model)
+        if specs and specs[0].name is None:
+            raise unnamed_columns_error(role)
+        examples = read_table(to_frame(records, role, names), role, names, self._dropped)
+        return FixedSchema.of(specs, examples, is_trusted=False).read(records, role)
+
+    def _with_blank_numbers(self, table: Table) -> Table:
+        """Make floats of the columns that hold only None, where the model expects numbers."""
+        columns = list(table.schema.columns)
+        blank = [i for i, c in enumerate(columns) if c.kind == "category" and not c.levels]
+        if not blank or not len(table):
+            return table
+        specs = specs_by_column(infer_column_specs(self._model), table.schema)
+        for i in (i for i in blank if specs[i].kind == "number"):
+            columns[i] = Column(columns[i].name, "float")
+        return replace(table, schema=replace(table.schema, columns=tuple(columns)))
 
 
 def _dropped_columns(adapter: ModelAdapter) -> frozenset[str]:
@@ -74,14 +105,26 @@ def read_background(model: Any, background: Data, offset: Any = None) -> Table:
 
 
 def _read_background(model: Any, background: Data, offset: Any) -> Table:
-    table = _read_features(model, background, "background", offset)
+    if isinstance(background, Table):  # That of a saved explainer.
+        return background
+    table = TableReader(model).read(background, "background", offset)
     if not len(table):
         raise InputError("background has no rows. Pass at least one.")
     return table
 
 
+def read_against(model: Any, X: Data, background: Table) -> tuple[Table, Table]:
+    """Read X, and return it with the background in the same codes."""
+    if (records := as_records(X)) is not None:
+        fixed = FixedSchema.of(infer_column_specs(model), background)
+        return fixed.read(records), fixed.encode(background, is_exact=False)
+    try:
+        return read_like(background.schema, X), background
+    except InputError:
+        with hinting_at_text_input(background):
+            raise
+
+
 def read_inputs(model: Any, X: Data, background: Data, offset: Any = None) -> tuple[Table, Table]:
-    reference = _read_background(model, background, offset)
-    with hinting_at_text_input(reference):
-        table = read_like(reference.schema, X)
+    table, reference = read_against(model, X, _read_background(model, background, offset))
     return with_offset(table, model, X, offset), replace(reference, schema=table.schema)

@@ -8,13 +8,17 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from whyfast import _core
+
 _BOOLEANS = {"true": 1, "false": 0}
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d{1,3})?")
 _MAX_CODE_LENGTH = 16
+_PLACEHOLDER_PREFIX = "\x1fhash "
 
 _Index = tuple[Callable[[Any], Iterable[Hashable]], dict[Any, list[Any]]]
 
@@ -67,6 +71,31 @@ def other_spellings(text: str) -> list[str]:
             spellings += [digits.zfill(width) for width in range(len(digits), _MAX_CODE_LENGTH)]
             spellings.append(f"{digits}.0")
     return list(dict.fromkeys(spellings))
+
+
+def hash_placeholder(code: int) -> str:
+    """Return the level that stands for the label with this CatBoost hash."""
+    return f"{_PLACEHOLDER_PREFIX}{code}"
+
+
+def hash_label(label: Any) -> int | None:
+    """Hash text as CatBoost does, and an integer as its digits. None for anything else."""
+    if isinstance(label, Integral) or (isinstance(label, float) and label.is_integer()):
+        label = str(int(label))
+    is_text = isinstance(label, str) and label.encode(errors="ignore").decode() == label
+    return _core.importers.catboost_hashes([label])[0] if is_text else None
+
+
+def placeholder_of(label: Any) -> str | None:
+    """Return the level that stands for a label's hash."""
+    code = hash_label(label)
+    return None if code is None else hash_placeholder(code)
+
+
+def placeholder_hash(label: Any) -> int | None:
+    """Return the hash that a placeholder stands for; None for any other label."""
+    is_placeholder = isinstance(label, str) and label.startswith(_PLACEHOLDER_PREFIX)
+    return int(label.removeprefix(_PLACEHOLDER_PREFIX)) if is_placeholder else None
 
 
 def _as_trimmed(cell: Any) -> list[str]:

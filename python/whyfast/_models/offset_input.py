@@ -1,6 +1,7 @@
 """Read the `offset` option: numbers for the rows of X, or the names of columns that hold them."""
 
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ from whyfast._base.validation import format_list
 from whyfast._models.adapter import ModelAdapter
 from whyfast._models.registry import get_adapter
 from whyfast._models.trees.dmatrix import check_dmatrix
-from whyfast._tables import Table, read_table
+from whyfast._tables import Schema, Table, read_table
 from whyfast._tables.containers import container_library, stored_offset
+from whyfast._tables.records import as_records, record_reader
 from whyfast._tables.registry import detect_backend
 from whyfast.errors import InputError, InputTypeError
 
@@ -67,6 +69,8 @@ def _labels(data: Data, role: str) -> list[str]:
 
 
 def _read_columns(X: Data, names: list[str]) -> Floats:
+    if (records := as_records(X)) is not None:
+        return record_reader(_offset_schema(tuple(names))).read(records).matrix()
     labels = _labels(X, "X")
     if absent := [name for name in names if name not in labels]:
         found = f"X has: {format_list(labels)}." if labels else "X has no names, so pass numbers."
@@ -76,6 +80,11 @@ def _read_columns(X: Data, names: list[str]) -> Floats:
         if column.kind not in ("float", "integer"):
             raise InputTypeError(f"The offset's column {column.name!r} must hold numbers.")
     return table.matrix().copy()
+
+
+@lru_cache(maxsize=4)
+def _offset_schema(names: tuple[str, ...]) -> Schema:
+    return read_table(np.empty((0, len(names))), "X", names).schema
 
 
 def _read_numbers(offset: Any) -> Floats:

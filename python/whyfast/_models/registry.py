@@ -25,6 +25,7 @@ from whyfast._models.mlp import MLPAdapter
 from whyfast._models.overrides import overridden_method
 from whyfast._models.pipeline.adapter import PipelineAdapter
 from whyfast._models.statsmodels import statsmodels_adapter
+from whyfast._models.stored import StoredModel
 from whyfast._models.svm import KernelRidgeAdapter, SVMAdapter
 from whyfast._models.torch import TorchAdapter, is_module
 from whyfast._models.trees import adaboost, ngboost, sklearn
@@ -51,7 +52,7 @@ def get_adapter(model: Any) -> tuple[ModelAdapter, Output | None]:
             return adapter, output
     if isinstance(model, str | os.PathLike):
         return load_model(model), None
-    if isinstance(model, SavedModel):
+    if isinstance(model, SavedModel | StoredModel):
         return model, None
     if not isinstance(model, type) and any(hasattr(model, name) for name in OUTPUT_OF_METHOD):
         return _adapter_for(model), None

@@ -30,6 +30,9 @@ def find_column(schema: Schema, column: Any, role: str) -> int:
             return int(column) % len(schema.columns)
     elif str(column) in schema.positions:
         return schema.positions[str(column)]
+    elif (stored := str(column).replace(" ", "_")) in schema.positions:
+        # LightGBM stores a name's spaces as underscores.
+        return schema.positions[stored]
     raise InputError(f"{role} names {column!r}, but the columns are {format_list(schema.names)}.")
 
 

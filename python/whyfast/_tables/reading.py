@@ -13,6 +13,7 @@ from whyfast._base.validation import format_list
 from whyfast._tables.backend import TableBackend
 from whyfast._tables.column import Column, ColumnData, ParsedColumn
 from whyfast._tables.column_reader import NUMERIC_KINDS, read_codes
+from whyfast._tables.records import as_records, record_reader
 from whyfast._tables.registry import detect_backend
 from whyfast._tables.schema_merge import merge_column
 from whyfast._tables.table import CHUNK_CELLS, Schema, Table
@@ -73,6 +74,8 @@ def read_like(schema: Schema, data: Data, role: str = "X") -> Table:
     Columns are matched by name if both sides have names, and otherwise by position. Rows encoded
     with `schema` stay valid with the result's schema, which is the same object if nothing widened.
     """
+    if (records := as_records(data)) is not None:
+        return record_reader(schema).read(records, role)
     backend, data = detect_backend(data, role)
     try:
         return _read_next(schema, backend, data, role)

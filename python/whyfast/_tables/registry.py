@@ -10,6 +10,7 @@ from whyfast._base.typing import Data
 from whyfast._tables.arrays import DenseBackend, SparseBackend
 from whyfast._tables.backend import TableBackend
 from whyfast._tables.containers import container_library, unpack
+from whyfast._tables.records import as_records, to_frame
 from whyfast.errors import InputError, InputTypeError
 
 
@@ -29,6 +30,8 @@ def detect_backend(data: Data, role: str) -> tuple[TableBackend, Data]:
         return SparseBackend(type(data)), data if data.ndim == 2 else data.reshape(1, -1)
     if container_library(data):
         return detect_backend(unpack(data, role), role)
+    if records := as_records(data):
+        return frame_backend("pandas"), to_frame(records, role)
     return DenseBackend(), _to_array(data, role)
 
 
@@ -56,10 +59,10 @@ def _to_array(data: Data, role: str) -> Any:
             "whyfast.nn.deep_shap or whyfast.nn.integrated_gradients, which explain them together, "
             "or join them into one table and pass a function that splits it."
         )
-    if isinstance(data[0] if isinstance(data, list | tuple) and data else data, Mapping):
+    if isinstance(data, Mapping):
         raise InputTypeError(
-            f"{role} holds dicts, which are not read as rows. Make a frame of them first, as "
-            "pandas.DataFrame(records) does."
+            f"{role} is a dict of arrays, but a dict is one row. Make a frame of the columns, "
+            "as pandas.DataFrame(columns) does."
         )
     if isinstance(data, list | tuple):
         try:

@@ -3,6 +3,7 @@
 Some error messages use the exact words that scikit-learn's estimator checks look for.
 """
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from whyfast._base.typing import Data, Floats
 from whyfast._base.validation import check_weights, format_list
 from whyfast._tables import Table, read_like, read_table
 from whyfast._tables.column import is_missing
+from whyfast._tables.records import as_records
 from whyfast.errors import InputError, InputTypeError
 
 
@@ -57,6 +59,13 @@ class GlassBox(BaseEstimator, ABC):  # type: ignore[misc]
         from whyfast.plot import draw
 
         return draw(self._plot_data(), **options)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to one file without pickle, which `whyfast.load` opens."""
+        check_is_fitted(self)
+        from whyfast._saved.glassbox import save_glassbox
+
+        save_glassbox(path, self)
 
     @abstractmethod
     def _size(self) -> dict[str, float]: ...
@@ -107,6 +116,8 @@ class GlassBox(BaseEstimator, ABC):  # type: ignore[misc]
     def _read(self, X: Data) -> Table:
         """Read rows to predict. An unseen level gets a code after the known ones."""
         check_is_fitted(self)
+        if as_records(X):
+            return self._check_values(read_like(self.schema_, X))
         data = _as_table_input(X)
         by_name = self.schema_.named and hasattr(data, "columns")
         if not by_name and data.shape[1] != self.n_features_in_:
@@ -200,7 +211,7 @@ def _is_numeric_array(data: Any, ndim: int) -> bool:
 
 def _as_table_input(X: Data) -> Data:
     """Return a frame unchanged, and anything else as an array validated by scikit-learn."""
-    if hasattr(X, "columns") or _is_numeric_array(X, ndim=2):
+    if hasattr(X, "columns") or as_records(X) or _is_numeric_array(X, ndim=2):
         return X
     data = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
     if isinstance(X, list | tuple) and data.dtype.kind in "SU":

@@ -7,6 +7,7 @@ pub mod storage {
 
     use crate::combination::combination::PyStep;
     use crate::errors::{ModelError, raise};
+    use crate::importers::importers::Ensemble;
     use crate::link::link::{PyHead, PyLink};
 
     /// Defines both functions from the name that files give each class.
@@ -28,7 +29,7 @@ pub mod storage {
         };
     }
 
-    stored_classes!("link": PyLink, "head": PyHead, "step": PyStep);
+    stored_classes!("link": PyLink, "head": PyHead, "step": PyStep, "trees": Ensemble);
 
     /// The kind and the bytes of an object of the core, or `None` for any other object.
     #[pyfunction]

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from whyfast._base.typing import Data
 from whyfast._methods.shapley.engine import Method
-from whyfast._methods.shapley.explainer import ShapleyExplainer
+from whyfast._methods.shapley.explainer import OwnSchemaExplainer
 from whyfast._results.attribution import Attribution, Interactions
 from whyfast._tables import Groups
 
@@ -67,7 +67,7 @@ def shapley(
         >>> wf.shapley(product, np.ones((1, 3)), background=np.zeros((1, 3))).values
         array([[0.5, 0.5, 1. ]])
     """
-    return ShapleyExplainer(
+    return OwnSchemaExplainer(
         model,
         background,
         background_weights=background_weights,
@@ -107,7 +107,7 @@ def shapley_interactions(
     Returns:
         Symmetric values of shape (n, p, p), or (n, p, p, k), whose rows sum to the SHAP values.
     """
-    explainer = ShapleyExplainer(
+    explainer = OwnSchemaExplainer(
         model,
         background,
         background_weights=background_weights,

@@ -74,12 +74,15 @@ class Domain:
             invalid[column] |= not (np.isnan(row[column]) or _is_valid(*gap, row[column]))
         return int(invalid.argmax())
 
-    def first_invalid_value(self, column: int, values: Floats) -> float | None:
+    def invalid_values(self, column: int, values: Floats) -> Booleans:
         is_missing = np.isnan(values)
         invalid = (values < self.low[column]) | (values > self.high[column])
         if column in self.gaps:
             invalid |= ~_is_valid(*self.gaps[column], values)
-        invalid = np.where(is_missing, not self.missing[column], invalid)
+        return np.where(is_missing, not self.missing[column], invalid)
+
+    def first_invalid_value(self, column: int, values: Floats) -> float | None:
+        invalid = self.invalid_values(column, values)
         return float(values[invalid.argmax()]) if invalid.any() else None
 
     def _outside(self, rows: Floats) -> Booleans:

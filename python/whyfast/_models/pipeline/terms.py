@@ -47,11 +47,14 @@ class _LookupTerms(NamedTuple):
 
 @dataclass(frozen=True)
 class Curves:
-    """The remaining derived columns, and their positions in the model's input."""
+    """The remaining derived columns, and their positions in the model's input.
+
+    Without any, there is no graph, so the model holds only plain data and can be saved.
+    """
 
     positions: list[int]
     derived_columns: Sequence[DerivedColumn]
-    graph: TransformGraph
+    graph: TransformGraph | None
 
     @property
     def columns(self) -> list[int]:
@@ -59,6 +62,7 @@ class Curves:
 
     def __call__(self, rows: Floats) -> Floats:
         """Evaluate them with the real transformers, as an (n, positions) array."""
+        assert self.graph is not None
         with probing():
             points = {i: rows[:, i] for i in self.columns}
             values, accepted = self.graph.run(points, exact=True)
@@ -99,7 +103,7 @@ class Terms:
         if X.is_plain:
             every, ones = np.arange(width), np.ones(width)
             lines = _AffineTerms(every, every, ones, 0 * ones, np.nan * ones)
-            return cls(width, lines, (), Curves([], (), graph), intervals.domain, epsilon)
+            return cls(width, lines, (), Curves([], (), None), intervals.domain, epsilon)
         sloped = {d.source for d in X.columns if d.transform_type == "affine" and not d.is_raw}
         with probing():
             ends, accepted = graph.run({i: np.array([0.0, SLOPE_DISTANCE]) for i in sloped})
@@ -122,5 +126,5 @@ class Terms:
             steps.append(_LookupTerms(positions, i, intervals.starts[i], values))
         fields = np.array(affine, np.float64).reshape(-1, 5).T
         lines = _AffineTerms(*fields[:2].astype(np.intp), *fields[2:])
-        curves = Curves(curved, X.select(curved).columns, graph)
+        curves = Curves(curved, X.select(curved).columns, graph if curved else None)
         return cls(width, lines, steps, curves, intervals.domain, epsilon)

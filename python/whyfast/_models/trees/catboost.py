@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from whyfast import _core
 from whyfast._base.typing import Data
 from whyfast._models.adapter import Output, OutputLinks, Predictor
 from whyfast._models.column_spec import NUMBER, TEXT, UNKNOWN, ColumnSpec
+from whyfast._models.levels import hash_label, placeholder_hash
 from whyfast._models.pipeline import StepInput
 from whyfast._models.trees.booster import BoosterAdapter, Objective, ParsedBooster, has_codes
 from whyfast._models.trees.ensemble import NativeTrees, fold_into_trees
@@ -208,9 +208,18 @@ def _column_spec(feature: _Feature) -> ColumnSpec:
 
     For a one-hot category it stores only the labels that a split uses, which may be few.
     """
-    if feature.kind == "category" and feature.hashes:
-        has_seen = partial(_contains_labels, frozenset(feature.hashes))
-        return replace(TEXT, has_seen=has_seen, has_all_levels=feature.has_all_hashes)
+    if feature.kind == "category":
+        hashes = frozenset(feature.hashes)
+        # The key of a combination of several categories does not give their hashes back.
+        spec = (
+            replace(TEXT, hashes=hashes)
+            if feature.has_all_hashes or not feature.has_statistics
+            else TEXT
+        )
+        if not hashes:
+            return spec
+        has_seen = partial(_contains_labels, hashes)
+        return replace(spec, has_seen=has_seen, has_all_levels=feature.has_all_hashes)
     return {"number": NUMBER, "embedding": UNKNOWN}.get(feature.kind, TEXT)
 
 
@@ -290,10 +299,9 @@ def _holds_floats(column: Column) -> bool:
 
 
 def _hash(label: Any) -> float | None:
-    """Hash text or an integer as CatBoost does. Integers arrive here as floats."""
-    if isinstance(label, Integral) or (isinstance(label, float) and label.is_integer()):
-        label = str(int(label))
-    return _core.importers.catboost_hashes([label])[0] if isinstance(label, str) else None
+    """Hash a level, unless it is the placeholder of a hash. Integers arrive here as floats."""
+    code = placeholder_hash(label)
+    return hash_label(label) if code is None else code
 
 
 def _lookup(known: dict[float, float]) -> Callable[[Any], float | None]:

@@ -36,6 +36,12 @@ impl ByteSplit {
         }
         masks
     }
+
+    /// [`Self::go_right`] for the bytes of one row.
+    #[inline(always)]
+    pub fn goes_right(self, row: &[i8]) -> bool {
+        row[self.byte as usize] & self.mask > self.threshold
+    }
 }
 
 struct KeyBins {
@@ -147,6 +153,11 @@ pub struct BinBlock {
 }
 
 impl BinBlock {
+    /// The bytes of one row of the first tile.
+    pub fn row(&self, row: usize) -> Vec<i8> {
+        self.bytes.iter().skip(row).step_by(TILE).take(self.width).copied().collect()
+    }
+
     /// The tiles. The last is padded with arbitrary rows.
     #[inline(always)]
     pub fn tiles(&self) -> std::slice::ChunksExact<'_, ByteColumn> {

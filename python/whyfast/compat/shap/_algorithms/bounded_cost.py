@@ -15,8 +15,9 @@ from whyfast import _core
 from whyfast._base.typing import Floats
 from whyfast._methods.offsets import explain_at_offsets
 from whyfast._methods.shapley.engine import ShapleyEngine
-from whyfast._methods.shapley.explainer import ShapleyExplainer
+from whyfast._methods.shapley.explainer import OwnSchemaExplainer
 from whyfast._models import PreparedModel
+from whyfast._models.request_reader import Request
 from whyfast._results.attribution import Attribution
 from whyfast._tables import Table, group_features
 from whyfast.errors import InputError
@@ -35,7 +36,7 @@ _CYCLES_PER_PARSED_NODE = 4000
 """shap parses a booster's nodes in Python, which leaves this much more time for exact values."""
 
 
-class BoundedExplainer(ShapleyExplainer):
+class BoundedExplainer(OwnSchemaExplainer):
     """A `ShapleyExplainer` that samples the background of trees where exact values are slow.
 
     Args:
@@ -51,12 +52,12 @@ class BoundedExplainer(ShapleyExplainer):
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_trees": None}
 
-    def _explain(self, title: str, table: Table, compute: Callable[..., Any]) -> Any:
+    def _explain(self, title: str, request: Request, compute: Callable[..., Any]) -> Any:
         def compute_or_sample(engine: ShapleyEngine, rows: Table, job: _core.Job) -> Any:
             if title != "Shapley values" or engine.method != "tree" or not engine.model.additive:
                 return compute(engine, rows, job)
             if (trees := self._trees) is None or trees.model is not engine.model:
-                background = self._tables(rows)[1]
+                background = request.given.tables()[1]
                 trees = self._trees = _SampledTrees(engine.model, background, self._is_parsed)
             if not trees.should_sample(len(rows), job):
                 return compute(engine, rows, job)
@@ -65,7 +66,7 @@ class BoundedExplainer(ShapleyExplainer):
                 engine.model, rows, lambda _, part: trees.values(part, seed, job)
             )
 
-        return super()._explain(title, table, compute_or_sample)
+        return super()._explain(title, request, compute_or_sample)
 
 
 class _SampledTrees:

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::fold_pipeline::{Source, breakpoints, fold_pipeline};
 use super::weighted_sum::{model, weighted_sum};
 use crate::data::matrix::Rows;
@@ -13,7 +15,7 @@ use crate::trees::statistics::{Category, Condition, Statistics, StatisticsModel}
 use crate::{Result, require};
 
 /// Trees on a table's columns and on statistics of those. A clone shares all its parts.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Imported {
     trees: Arc<Ensemble>,
     statistics: Arc<Statistics>,

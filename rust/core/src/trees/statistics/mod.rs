@@ -19,6 +19,7 @@ mod symmetric;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 pub use self::explainer::Explainer;
 pub use self::leaves::LeafExplainer;
@@ -43,7 +44,7 @@ fn mix(key: u64, value: i32) -> u64 {
 }
 
 /// The features that trees read besides a table's columns.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Statistics {
     pub(super) columns: usize,
     /// The columns whose integers are hashed, as their digits.
@@ -53,7 +54,7 @@ pub struct Statistics {
 }
 
 /// Where the hashes of a category's labels come from.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Category {
     pub feature: u32,
     /// The start of each of the feature's steps, and the hash in each and then for NaN. Without
@@ -62,13 +63,13 @@ pub(super) struct Category {
 }
 
 /// A split, and whether it holds for the values that go left rather than right.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Condition {
     pub split: Split,
     pub holds_left: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Combination {
     /// Indices into [`Statistics::categories`].
     pub categories: Vec<usize>,
@@ -77,7 +78,7 @@ pub(super) struct Combination {
 }
 
 /// The bins of a combination's statistics, by key.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct BinTable {
     /// The start in `bins` for each key whose bins are not those of an unseen key.
     starts: FxHashMap<u64, u32>,

@@ -10,7 +10,7 @@ use fearless_simd::prelude::*;
 use super::accumulator::{Columns, PlayerOrPair, ShapAccumulator};
 use super::betas::Betas;
 use super::lookup::CountedSubtree;
-use super::subtree::{LeafGame, PatternSplit, find_patterns};
+use super::subtree::{LeafGame, PatternSplit, find_pattern, find_patterns};
 use super::superset_sums::SupersetSums;
 use crate::trees::bins::{BinBlock, TILE};
 
@@ -38,6 +38,16 @@ impl LongLeaf {
 
     pub fn patterns(&self) -> usize {
         self.superset_sums.sets()
+    }
+
+    /// [`Self::accumulate`] for the bytes of one row.
+    #[inline(always)]
+    pub fn accumulate_row(&self, bytes: &[i8], row: usize, totals: &mut ShapAccumulator) {
+        let pattern = find_pattern(&self.splits, bytes);
+        for &(column, value, players) in &self.contributions {
+            let target = [(&mut totals.column(column)[row], pattern)].into_iter();
+            self.superset_sums.write(players, target, |sum, unit| *sum += value * unit);
+        }
     }
 
     #[inline(always)]

@@ -18,7 +18,7 @@ use fearless_simd::{f64x8, prelude::*};
 
 use super::accumulator::{Columns, ShapAccumulator};
 use super::betas::Betas;
-use super::subtree::{LeafGame, PatternSplit, Subtree, find_patterns};
+use super::subtree::{LeafGame, PatternSplit, Subtree, find_pattern, find_patterns};
 use super::superset_sums::SupersetSums;
 use crate::runtime::job::Watch;
 use crate::trees::aligned::{Aligned, prefetch};
@@ -165,6 +165,36 @@ impl TableGroup {
 
     pub fn len(&self) -> usize {
         self.bundles.last().map_or(0, |bundle| bundle.entries.end)
+    }
+
+    /// [`Self::accumulate`] for the bytes of one row, where a tile's patterns would go to waste.
+    #[inline(always)]
+    pub fn accumulate_row<S: Simd>(
+        &self,
+        simd: S,
+        entries: &[f64],
+        bytes: &[i8],
+        row: usize,
+        totals: &mut ShapAccumulator,
+    ) {
+        // Nearly every entry misses the cache, so all are requested before any is added.
+        let mut offsets = Vec::with_capacity(self.bundles.len() * MAX_TABLES);
+        for table in self.bundles.iter().flat_map(|bundle| &bundle.tables) {
+            let pattern = find_pattern(&self.splits[table.splits.clone()], bytes);
+            let offset = table.start as usize + pattern as usize * WIDTH;
+            prefetch(entries.as_ptr().wrapping_add(offset));
+            offsets.push(offset);
+        }
+        let mut offsets = offsets.into_iter();
+        for Bundle { columns, tables, .. } in &self.bundles {
+            let mut sums = f64x8::splat(simd, 0.0);
+            for offset in offsets.by_ref().take(tables.len()) {
+                sums += f64x8::from_slice(simd, &entries[offset..][..WIDTH]);
+            }
+            for (&column, sum) in columns.iter().zip(*sums) {
+                totals.column(column)[row] += sum;
+            }
+        }
     }
 
     #[inline(always)]

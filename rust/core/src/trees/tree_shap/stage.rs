@@ -133,11 +133,23 @@ impl Stage {
         let long_leaves = &self.long_leaves[range(self.long_leaves.len())];
         if groups.len() + long_leaves.len() > 0 {
             let bins = dispatch!(simd, simd => self.bins.encode(simd, keys));
-            for (group, start) in groups.iter().take_while(|_| !watch.stopped()) {
-                dispatch!(simd, simd => group.accumulate(simd, &self.entries[*start..], &bins, &mut totals));
-            }
-            for leaf in long_leaves.iter().take_while(|_| !watch.stopped()) {
-                dispatch!(simd, simd => leaf.accumulate(simd, &bins, &mut totals));
+            if workload.is_single_row() {
+                for (row, bytes) in (0..keys.rows()).map(|row| (row, bins.row(row))) {
+                    for (group, start) in groups {
+                        let entries = &self.entries[*start..];
+                        dispatch!(simd, simd => group.accumulate_row(simd, entries, &bytes, row, &mut totals));
+                    }
+                    long_leaves
+                        .iter()
+                        .for_each(|leaf| leaf.accumulate_row(&bytes, row, &mut totals));
+                }
+            } else {
+                for (group, start) in groups.iter().take_while(|_| !watch.stopped()) {
+                    dispatch!(simd, simd => group.accumulate(simd, &self.entries[*start..], &bins, &mut totals));
+                }
+                for leaf in long_leaves.iter().take_while(|_| !watch.stopped()) {
+                    dispatch!(simd, simd => leaf.accumulate(simd, &bins, &mut totals));
+                }
             }
         }
         let traversed = &self.traversed[range(self.traversed.len())];

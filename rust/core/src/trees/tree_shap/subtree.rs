@@ -199,6 +199,15 @@ pub struct PatternSplit {
     byte: u8,
 }
 
+/// The pattern of one row, from its bytes.
+#[inline(always)]
+pub fn find_pattern(splits: &[PatternSplit], row: &[i8]) -> u32 {
+    splits.iter().fold(0, |pattern, split| {
+        let bits = split.side_bits[usize::from(split.split.goes_right(row))];
+        pattern | u32::from(bits) << (8 * split.byte)
+    })
+}
+
 /// Writes `start + (pattern << scale)` for each row of a tile.
 #[inline(always)]
 pub fn find_patterns<S: Simd>(

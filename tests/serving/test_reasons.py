@@ -1,0 +1,59 @@
+"""Reasons in a service's words, and results as plain Python."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+import whyfast as wf
+
+ROW = pd.DataFrame({"a": [4.0], "b": [-3.0], "c": [2.0], "d": [np.nan]})
+RESULT = wf.shapley(lambda X: X.fillna(1).sum(axis=1), ROW, background=ROW.fillna(0) * 0)
+
+
+def shown(**options):
+    [reasons] = RESULT.reasons(2, **options).to_list()
+    return [(x["feature"], x["value"], round(x["contribution"], 9)) for x in reasons]
+
+
+def test_an_excluded_feature_gives_its_place_to_the_next():
+    assert shown() == [("a", 4, 4), ("b", -3, -3)]
+    assert shown(exclude="a") == [("b", -3, -3), ("c", 2, 2)]
+    assert shown(exclude=["a"], direction="up") == [("c", 2, 2), ("d", None, 1)]
+
+
+def test_features_that_share_a_name_are_one_reason():
+    assert shown(names={"a": "AB", "b": "AB", "c": "C"}, exclude=["d"]) == [
+        ("C", 2, 2),
+        ("AB", {"a": 4, "b": -3}, 1),
+    ]
+
+
+def test_codes_are_listed_and_framed():
+    reasons = RESULT.reasons(2, codes={"b": "R2"})
+    assert [x["code"] for x in reasons.to_list()[0]] == [None, "R2"]
+    assert reasons.to_frame()["code"].iloc[1] == "R2"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"exclude": ["e"]}, "exclude has 'e', but the features are 'a'"),
+        ({"names": ["a"]}, "must map features"),
+        ({"names": {"a": "A", "b": "A"}, "codes": {"a": 1, "b": 2}}, "have the codes 1, 2"),
+        ({"exclude": list("abcd")}, "leaves no feature"),
+    ],
+)
+def test_bad_wording_is_refused(options, message):
+    with pytest.raises(wf.InputError, match=message):
+        RESULT.reasons(**options)
+
+
+@pytest.mark.parametrize(("direction", "strength"), [("any", abs), ("down", np.negative)])
+def test_reasons_are_the_start_of_a_stable_sort(direction, strength):
+    X = np.random.default_rng(0).integers(-3, 4, (50, 9)).astype(float)
+    result = wf.shapley(wf.glassbox.LinearRegression().fit(X, X.sum(axis=1)), X, background=X[:1])
+    strengths = strength(result.values)
+    order = np.argsort(-strengths, axis=1, kind="stable")[:, :3]
+    expected = np.where(np.take_along_axis(strengths, order, 1) > 0, order, -1)
+    assert_array_equal(result.reasons(3, direction=direction).positions, expected)
