@@ -143,6 +143,8 @@ def test_a_cvbooster_is_the_mean_of_its_folds(tmp_path):
         booster, X[:2], X[5:9], lambda rows: np.mean(booster.predict(rows, raw_score=True), axis=0)
     )
     assert_predicts(booster, X, np.mean(booster.predict(X), axis=0), "native")
+    booster.save_model(tmp_path / "folds.json")
+    assert_allclose(wf.shapley(tmp_path / "folds.json", X).values, wf.shapley(booster, X).values)
 
 
 def test_one_member_that_cannot_be_read_is_named():

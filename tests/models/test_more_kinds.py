@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.cross_decomposition import CCA, PLSCanonical, PLSRegression
 from sklearn.ensemble import AdaBoostClassifier, AdaBoostRegressor
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
@@ -65,6 +65,13 @@ def test_adaboost_of_other_members_is_predicted_natively(count):
     model = AdaBoostClassifier(LogisticRegression(), n_estimators=4).fit(X, classes(Y, count))
     assert_predicts(model, X, probability_of(model)(X), "native")
     assert_enumerates(model, ROWS, BACKGROUND, probability_of(model), "exact")
+
+
+@pytest.mark.parametrize("member", [None, Ridge()])
+def test_adaboost_regression_is_a_weighted_median(member):
+    model = AdaBoostRegressor(member, n_estimators=12, random_state=0).fit(X, Y)
+    assert_predicts(model, X, model.predict(X), "native", atol=1e-12)
+    assert_enumerates(model, ROWS, BACKGROUND, method="exact")
 
 
 @pytest.mark.parametrize("kind", [PLSRegression, PLSCanonical, CCA])

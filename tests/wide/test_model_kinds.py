@@ -1,4 +1,7 @@
-"""interpret's EBM, NGBoost and scikit-survival, against enumeration with their own `predict`."""
+"""interpret's EBM, NGBoost and scikit-survival, against enumeration with their own `predict`.
+
+scikit-survival pins scikit-learn to an older release, so it is tested only where it is installed.
+"""
 
 import numpy as np
 import pandas as pd

@@ -51,7 +51,7 @@ def get_adapter(model: Any) -> tuple[ModelAdapter, Output | None]:
         if (output := adapter.output_of(method)) is not None:
             return adapter, output
     if isinstance(model, str | os.PathLike):
-        return load_model(model), None
+        return get_adapter(load_model(model))
     if isinstance(model, SavedModel | StoredModel):
         return model, None
     if not isinstance(model, type) and any(hasattr(model, name) for name in OUTPUT_OF_METHOD):
@@ -139,7 +139,7 @@ _ADAPTERS: dict[tuple[str, str], tuple[Callable[[Any], ModelAdapter], str | None
     ("sklearn", "BaseGradientBoosting"): (sklearn.GradientBoostingAdapter, "estimators_"),
     ("sklearn", "BaseHistGradientBoosting"): (sklearn.HistGradientBoostingAdapter, "_predictors"),
     ("sklearn", "IsolationForest"): (sklearn.IsolationForestAdapter, "estimators_"),
-    ("sklearn", "AdaBoostClassifier"): (_adaboost, "estimators_"),
+    ("sklearn", "BaseWeightBoosting"): (_adaboost, "estimators_"),
     ("sklearn", "_PLS"): (PLSAdapter, "coef_"),
     ("sklearn", "BaseMultilayerPerceptron"): (MLPAdapter, "coefs_"),
     ("sklearn", "BaseLibSVM"): (SVMAdapter, "support_"),
