@@ -10,7 +10,7 @@ import click
 from whyfast.errors import OutputError, WhyfastError
 
 _EPILOG = """\b
-MODEL is an XGBoost, LightGBM or CatBoost file, a .skops file, module:attribute,
+MODEL is a .whyfast, .skops, XGBoost, LightGBM or CatBoost file, module:attribute,
 or with --trust-pickle a pickle or joblib file. Several are explained as their mean.
 DATA is a Parquet, Arrow or CSV file, or a folder of them.
 
@@ -60,9 +60,7 @@ def _command(function: Command) -> click.Command:
         click.Argument(["data"], type=Path),
     ]
     command.params += [
-        click.Option(
-            ["--seed"], type=int, default=0, show_default=True, help="Seed of all sampling."
-        ),
+        click.Option(["--seed"], type=int, help="Seed of all sampling.  [default: 0]"),
         click.Option(["--threads"], type=int, help="Threads to use.  [default: all cores]"),
         click.Option(
             ["--delimiter"],
@@ -188,6 +186,9 @@ _table_out = click.option(
     type=click.Choice(["any", "up", "down"]),
     help="With --top: only reasons that raise, or lower, the output.",
 )
+@_settings_option("--name", "names", "FEATURE=TEXT", str, "With --top: a feature's display name.")
+@_settings_option("--code", "codes", "FEATURE=CODE", str, "With --top: a feature's reason code.")
+@_columns_option("--exclude", "exclude", "With --top: features that are never reasons.")
 @_target
 @_scale_option("rescaled_probability", "loss")
 @click.option("--label", "y", metavar="COLUMN", help="With --output loss: the true outcomes.")

@@ -1,9 +1,11 @@
 """Reasons in a service's words, and results as plain Python."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import whyfast as wf
 
@@ -57,3 +59,12 @@ def test_reasons_are_the_start_of_a_stable_sort(direction, strength):
     order = np.argsort(-strengths, axis=1, kind="stable")[:, :3]
     expected = np.where(np.take_along_axis(strengths, order, 1) > 0, order, -1)
     assert_array_equal(result.reasons(3, direction=direction).positions, expected)
+
+
+def test_an_attribution_as_a_dict_has_its_arrays_and_rows():
+    plain = json.loads(json.dumps(RESULT.to_dict(), allow_nan=False))
+    assert plain["features"] == list("abcd")
+    assert plain["data"] == [{"a": 4, "b": -3, "c": 2, "d": None}]
+    assert_allclose(plain["values"], [[4, -3, 2, 1]])
+    assert_allclose(plain["predictions"], [4])
+    assert RESULT.to_list() == [pytest.approx({"a": 4, "b": -3, "c": 2, "d": 1})]

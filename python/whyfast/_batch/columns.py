@@ -1,5 +1,6 @@
 """The output columns of each method, with one row for each explained row."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -18,7 +19,9 @@ _Output = tuple[list[tuple[str, Any]], dict[str, Any]]
 Direction = Literal["any", "up", "down"]
 
 
-def output_columns(result: Any, top: int | None, direction: Direction) -> _Output:
+def output_columns(
+    result: Any, top: int | None, direction: Direction, wording: Mapping[str, Any]
+) -> _Output:
     """Return a result's columns; with `top`, only each row's strongest reasons."""
     if isinstance(result, Anchors):
         return _anchors(result), result_metadata(result) | {"kind": "anchors"}
@@ -27,12 +30,12 @@ def output_columns(result: Any, top: int | None, direction: Direction) -> _Outpu
     is_sampled = result.method not in ("tree", "linear")
     if top is None:
         return result_columns(result, with_errors=is_sampled)
-    reasons = result.reasons(top, direction=direction)
+    reasons = result.reasons(top, direction=direction, **wording)
     return _reasons(result, reasons, is_sampled), result_metadata(result) | {"kind": "reasons"}
 
 
 def _reasons(result: Attribution, reasons: Reasons, is_sampled: bool) -> list[tuple[str, Any]]:
-    names, texts = pa.array(result.feature_names), reasons.texts()
+    names, texts = pa.array([feature.name for feature in reasons.features]), reasons.texts()
     columns = [("prediction", result.predictions), ("base_value", result.base_values)]
     for rank, positions in enumerate(reasons.positions.T):
         name, absent = f"reason_{rank + 1}", positions < 0
@@ -41,6 +44,11 @@ def _reasons(result: Attribution, reasons: Reasons, is_sampled: bool) -> list[tu
             (f"{name}_value", pa.array(texts[:, rank], pa.string())),
             (f"{name}_contribution", pa.array(reasons.contributions[:, rank], mask=absent)),
         ]
+        if reasons.codes is not None:
+            codes = pa.array(
+                [None if code is None else str(code) for code in reasons.codes], pa.string()
+            )
+            columns.append((f"{name}_code", codes.take(pa.array(positions, mask=absent))))
         if is_sampled:
             columns.append((f"{name}_tied", pa.array(reasons.tied[:, rank], mask=absent)))
     return [*columns, ("converged", result.converged)] if is_sampled else columns

@@ -69,7 +69,7 @@ def _load_inputs(
 ) -> _LoadedInputs:
     given = [field.name for field in fields(CsvOptions) if field.name in options]
     csv_options = CsvOptions(**{name: options.pop(name) for name in given})
-    loaded, _ = load_model(model if len(model) > 1 else model[0], trust_pickle=trust_pickle)
+    loaded = load_model(model if len(model) > 1 else model[0], trust_pickle=trust_pickle).model
     source = open_data(loaded, data, ignore, csv_options)
     _, schema, _, notes = read_inputs(loaded, source, None, csv_options, options)
     table = source.read_all(schema).features

@@ -9,12 +9,14 @@ import pyarrow as pa
 from whyfast._base.typing import Data, Floats
 from whyfast._batch.columns import Direction
 from whyfast._batch.inputs import convert_table, optional_names
+from whyfast._batch.model_loading import load_model
 from whyfast._batch.predictions import predict
 from whyfast._batch.row_options import JobSchema, RowOptions, read_names
 from whyfast._batch.spec import BatchMethod, ExplainSpec
 from whyfast._conversion.names import feature_names, fitted_names
 from whyfast._conversion.raw import BadValue, column_names_of, raw_columns
 from whyfast._conversion.schema import InputSchema
+from whyfast._methods.shapley.explainer import ShapleyExplainer
 from whyfast.errors import ModelError
 
 _CHECKED_ROWS = 16
@@ -54,6 +56,10 @@ class BatchExplainer:
         **options: Any,
     ) -> None:
         self._keep = read_names("keep", keep)
+        if isinstance(model, ShapleyExplainer):
+            loaded = load_model(model, trust_pickle=False)
+            model = loaded.model
+            options = loaded.defaults(method, has_background=background is not None) | options
         row_options = RowOptions.of(options)
         header = column_names_of(sample if background is None else background)
         names = fitted_names(model) or feature_names(header, [*self._keep, *row_options.names])

@@ -94,7 +94,8 @@ def explain_files(
     After a crash, the same call resumes and ends with the data of an unbroken run.
 
     Args:
-        model: A model, the path of a saved one, or "module:attribute".
+        model: A model, the path of a saved one, or "module:attribute". A `ShapleyExplainer`, or its
+            file, also gives the defaults of the background and the options.
         data: A Parquet, Arrow or CSV file, or a folder of them.
         out: The output folder: new, empty, or this same job's.
         method: "shapley", "lime", "anchors" or "counterfactuals".
@@ -112,13 +113,16 @@ def explain_files(
         trust_pickle: Allow a model file that runs code when it is loaded.
         progress: Whether to show a bar. By default, after two seconds in a terminal or notebook.
         **options: The method's other arguments, such as `target`, `seed` and `threads`. An
-            `offset`, and the `y` of a loss, are given as the names of columns.
+            `offset`, and the `y` of a loss, are given as the names of columns. With `top`,
+            `names`, `codes` and `exclude` are those of `Attribution.reasons`.
     """
     started, out = time.perf_counter(), Path(out)
     if Path(data).resolve() in (out.resolve(), *out.resolve().parents):
         raise OutputError(f"{out} lies within the data, {data}. Choose a folder outside it.")
     csv_options = CsvOptions(delimiter, decimal, thousands, skip_rows, encoding)
-    model, model_files = load_model(model, trust_pickle=trust_pickle)
+    loaded = load_model(model, trust_pickle=trust_pickle)
+    model, model_files = loaded.model, loaded.files
+    options = loaded.defaults(method, has_background=background is not None) | options
     source = open_data(model, data, read_names("keep", keep), csv_options)
     stop = threading.Event()
     with ThreadPoolExecutor(1) as reader:
@@ -138,11 +142,14 @@ def explain_files(
     default_rows = native_rows if spec.is_native else _BLACK_BOX_PART_ROWS
     size = default_rows if part_rows is None else check_int("part_rows", part_rows)
     result_options = {name: value for name, value in options.items() if name != "threads"}
+    own_background = result_options.pop("background", None)
     spec.facts["job"] = job = {
         "whyfast version": _core.__version__,
         "input": input_hash.result(),
         "model": _hash_values(hash_files([("", path) for path in model_files]), predictions_hash),
-        "background": _hash_values(spec.background),
+        "background": _hash_values(
+            spec.background if own_background is None else own_background.matrix()
+        ),
         "options": _hash_values(
             method,
             source.keep,

@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from whyfast._base.extras import require
-from whyfast._loading import is_pickle, load_pickle
+from whyfast._loading import is_pickle, load, load_pickle
+from whyfast._methods.shapley.explainer import ShapleyExplainer
 from whyfast._models.trees import saved_model
+from whyfast._saved.container import is_saved_file
 from whyfast.errors import InputError, ModelError
 
 # Types that skops does not vouch for, but that hold only a fitted model's data.
@@ -24,19 +26,38 @@ _TRUSTED = re.compile(
 
 
 class LoadedModel(NamedTuple):
+    """A model, the files that it came from, and the explainer that held it, if one did."""
+
     model: Any
     files: list[Path]
+    explainer: ShapleyExplainer | None = None
+
+    def defaults(self, method: str, *, has_background: bool) -> dict[str, Any]:
+        """Return the explainer's background and options, as far as a job can use them."""
+        if self.explainer is None:
+            return {}
+        options = self.explainer.options() if method == "shapley" else {}
+        options["background"] = self.explainer._background
+        unused = {"threads", "progress"}
+        unused |= {"background", "background_weights"} if has_background else set()
+        return {name: x for name, x in options.items() if x is not None and name not in unused}
 
 
 def load_model(model: Any, *, trust_pickle: bool) -> LoadedModel:
     """Load the model that a name stands for, or a list of them. A model object stays as it is."""
     if isinstance(model, str | os.PathLike):
-        return LoadedModel(*_load_named(model, trust_pickle))
+        return _unwrapped(*_load_named(model, trust_pickle))
     if type(model) in (list, tuple):
         members = [load_model(member, trust_pickle=trust_pickle) for member in model]
         files = [path for member in members for path in member.files]
         return LoadedModel([member.model for member in members], files)
-    return model if isinstance(model, LoadedModel) else LoadedModel(model, [])
+    return model if isinstance(model, LoadedModel) else _unwrapped(model, [])
+
+
+def _unwrapped(model: Any, files: list[Path]) -> LoadedModel:
+    if isinstance(model, ShapleyExplainer):
+        return LoadedModel(model.model, files, model)
+    return LoadedModel(model, files)
 
 
 def _load_named(model: str | os.PathLike[str], trust_pickle: bool) -> tuple[Any, list[Path]]:
@@ -45,6 +66,8 @@ def _load_named(model: str | os.PathLike[str], trust_pickle: bool) -> tuple[Any,
         if named := re.fullmatch(r"([\w.]+):([\w.]+)", str(model)):
             return _import_model(*named.groups())
         raise InputError(f"The model {model} is no file, nor of the form module:attribute.")
+    if is_saved_file(path):
+        return load(path), [path]
     is_pickled = is_pickle(path)
     if not is_pickled and path.suffix.lower() != ".skops":
         return saved_model.load_model(path), [path]

@@ -1,7 +1,7 @@
 """`ExplainSpec`: a method with its model and options, as run locally, on Dask or on Spark."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -32,6 +32,7 @@ BatchMethod = Literal["shapley", "lime", "anchors", "counterfactuals"]
 _METHODS: dict[str, Callable[..., Any]] = {
     function.__name__: function for function in (shapley, lime, anchors, counterfactuals)
 }
+_WORDING = ("names", "codes", "exclude")
 
 
 class Explained(NamedTuple):
@@ -51,6 +52,9 @@ class ExplainSpec:
         facts: Metadata for the output, besides the result's own labels.
     """
 
+    _wording: Mapping[str, Any] = {}
+    """The options of `Attribution.reasons`."""
+
     def __init__(
         self,
         model: Any,
@@ -62,10 +66,14 @@ class ExplainSpec:
         options: dict[str, Any],
     ) -> None:
         check_choice("method", method, _METHODS)
+        self._wording = {name: options[name] for name in _WORDING if name in options}
+        if self._wording and top is None:
+            raise InputError(f"{format_list(self._wording)} applies to reasons. Pass top as well.")
+        options = {name: value for name, value in options.items() if name not in _WORDING}
         known = list(inspect.signature(_METHODS[method]).parameters)[2:]
         if unknown := [name for name in options if name not in known or name == "progress"]:
             raise InputError(f"The method {method!r} has no option {format_list(unknown)}.")
-        if method != "shapley" and background is None:
+        if method != "shapley" and background is None and "background" not in options:
             raise InputError(f"The method {method!r} needs a background.")
         if top is not None and method not in ("shapley", "lime"):
             raise InputError("top applies to the methods 'shapley' and 'lime'.")
@@ -81,7 +89,9 @@ class ExplainSpec:
             name: options[name] for name in options if name not in by_row
         } | {
             "progress": False,
-            "background": None if background is None else schema.frame(background),
+            "background": options.get("background")
+            if background is None
+            else schema.frame(background),
         }
         self._linked: LinkedPredictions | None = None
         self._function: Callable[..., Any] | None = None
@@ -128,7 +138,9 @@ class ExplainSpec:
 
     def table(self, kept: Any, explained: Explained) -> Any:
         """Join the kept columns and a result. This calls no model, so any thread may do it."""
-        columns, metadata = output_columns(explained.result, self._top, self._direction)
+        columns, metadata = output_columns(
+            explained.result, self._top, self._direction, self._wording
+        )
         # These counts depend on which batches a process has seen before.
         metadata |= {"model_rows": 0, "seed": self._options.get("seed", 0), **self.facts}
         named = zip(kept.column_names, kept.columns, strict=True)

@@ -22,7 +22,7 @@ def to_plain(value: Any) -> Any:
         is_plain = value.dtype.kind in "iub" or (
             value.dtype.kind == "f" and np.isfinite(value).all()
         )
-        return value.tolist() if is_plain else [*map(to_plain, value)]
+        return value.tolist() if is_plain else to_plain([*value] if value.ndim else value[()])
     if isinstance(value, Mapping):
         return {str(key): to_plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

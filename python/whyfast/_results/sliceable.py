@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from whyfast._base.typing import Floats
 from whyfast._base.validation import format_list
 from whyfast._results.arithmetic import added, scaled
+from whyfast._results.plain import to_plain
 from whyfast._results.result import Result
 from whyfast._tables import Feature, Table
 
@@ -96,6 +97,22 @@ class Sliceable(Result):
             elif "feature" in axes and (scale != 1).any():
                 arrays[name] = array * (np.abs(factor) if name == "standard_errors" else factor)
         return replace(full, **arrays).keeping(self.axes)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the labels, the features, each row's "data" and the arrays, for `json.dumps`."""
+        columns = self.table.schema.columns
+        rows = [
+            {column.name: column.label(x) for column, x in zip(columns, row, strict=True)}
+            for row in self.table.matrix().tolist()
+        ]
+        content = {
+            **self.labels(),
+            "features": self.feature_names,
+            "data": rows if "row" in self.axes else rows[0],
+            **{name: array for name, _, array in self.arrays()},
+        }
+        plain: dict[str, Any] = to_plain(content)
+        return plain
 
     def to_parquet(self, path: str | os.PathLike[str]) -> None:
         """Write the result and its rows to a Parquet file, from which `load` brings it back."""
