@@ -58,7 +58,9 @@ def beeswarm(
     explanation = check_explanation(shap_values, "beeswarm")
     result = _as_rows(explanation)
     width = len(result.features)
-    ranked = convert_ordering(Explanation.abs.mean(0) if order is None else order, explanation)
+    ranked = convert_ordering(
+        Explanation(np.abs(result.values).mean(axis=0)) if order is None else order, explanation
+    )
     if clustering is not None and clustering is not False:
         ranked, names = group_by_cluster(
             ranked, [*result.feature_names], clustering, cluster_threshold
@@ -98,12 +100,13 @@ def violin(
         )
     given = shap_values, features, feature_names, max_display, plot_type, *arguments
     named = inspect.signature(summary_legacy).bind(*given, **options).arguments
-    ax = summary_legacy(**named | {"show": False})
+    show, named["show"] = named.get("show", True), False
+    ax = summary_legacy(**named)
     ax.grid(axis="y", linewidth=axhline_lw)
     if (last := ax.figure.axes[-1]).get_label() == "<colorbar>":
         last.yaxis.label.set_fontsize(color_bar_label_size)
         last.tick_params(labelsize=color_bar_tick_size)
-    return show_or_return(ax, named.get("show", True))
+    return show_or_return(ax, show)
 
 
 def summary_legacy(

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.offsetbox import AnnotationBbox
+from matplotlib.ticker import MaxNLocator
 
 from whyfast._tables import Column, Table
 from whyfast.plot._axes import SMALL, add_text, label_axis, legend, size_inches
@@ -21,7 +22,7 @@ def add_color_bar(ax: Any, colors: Any, label: str) -> Any:
     """Add a colour bar as the figure's next axes, beyond any keys of the rows."""
     keys = [x.get_window_extent().width for x in ax.artists if isinstance(x, AnnotationBbox)]
     pad = min((_GAP_INCHES + 1.2 * max(keys, default=0) / ax.figure.dpi) / size_inches(ax)[0], 0.4)
-    bar = ax.figure.colorbar(colors, ax=ax, aspect=40, fraction=0.05, pad=pad)
+    bar = ax.figure.colorbar(colors, ax=ax, aspect=40, fraction=0.05, pad=pad, ticks=MaxNLocator(4))
     bar.outline.set_visible(False)
     bar.ax.tick_params(labelsize=9, length=2, color=MUTED)
     label_axis(bar.ax.yaxis, label)

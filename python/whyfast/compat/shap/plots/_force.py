@@ -140,9 +140,8 @@ class AdditiveForceVisualizer(BaseVisualizer):
         if is_missing(cell):
             cell = "missing"
         elif isinstance(cell, float | np.floating):
-            cell = (
-                f"{cell:.4g}" if abs(cell) < 1000 else f"{cell:.0f}" if abs(cell) < 1e15 else cell
-            )
+            number = float(cell)
+            cell = f"{number:.0f}" if 1000 <= abs(number) < 1e15 else f"{number:.4g}"
         return f"{name} = {text}" if (text := str(cell)) else name
 
     def _options(self) -> dict[str, Any]:

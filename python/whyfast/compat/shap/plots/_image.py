@@ -64,6 +64,7 @@ def image(
         for i, ax in enumerate(others):
             overlay = Picture(picture, maps[row, ..., i], "")
             plot.image(overlay, cmap=cmap, key=False, limit=limit, ax=ax)
+            ax.axis("off")
             ax.set_title(titles[row, i], pad=labelpad, fontsize=10, parse_math=False)
     figure, scale = axes[0, 0].figure, ScalarMappable(Normalize(-limit, limit), cmap)
     figure.subplots_adjust(

@@ -7,7 +7,7 @@ import numpy as np
 from whyfast import plot
 from whyfast.compat.shap._explanation import Explanation, from_original
 from whyfast.compat.shap.plots import colors
-from whyfast.compat.shap.plots._companions import add_feature_bar, move_histogram
+from whyfast.compat.shap.plots._companions import add_color_bar, add_feature_bar, move_histogram
 from whyfast.compat.shap.plots._figure import (
     current_axes,
     new_axes,
@@ -27,7 +27,7 @@ from whyfast.compat.shap.utils._general import convert_name
 from whyfast.errors import InputError
 from whyfast.plot._colors import VALUE_CMAP, get_cmap
 from whyfast.plot._format import truncate
-from whyfast.plot._points import Coloring
+from whyfast.plot._points import Coloring, dot_area
 from whyfast.plot._scatter import MAX_COLORED_LEVELS, interaction_scores
 
 _SIZE = (7, 5)
@@ -195,11 +195,10 @@ def embedding(
     if not is_pca and np.shape(method) != (len(explanation), 2):
         raise InputError('method must be "pca", or two coordinates for each row.')
     x, y = (PCA(2).fit_transform(explanation.values) if is_pca else np.asarray(method)).T
-    key = Explanation(shade, data=shade, feature_names=f"contribution of {name}")
-    points, ax = Explanation(y, data=x, feature_names=""), current_axes(None, _SIZE)
-    scatter(points, key, False, alpha=alpha, ax=ax, show=False)
+    ax = current_axes(None, _SIZE)
+    dots = ax.scatter(x, y, dot_area(len(x)), shade, cmap=colors.red_blue, alpha=alpha, lw=0)
     ax.axis("off")
-    ax.lines[-1].remove()
+    add_color_bar(ax, dots, f"contribution of {name}")
     show_or_return(ax, show)
 
 
