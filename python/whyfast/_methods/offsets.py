@@ -5,7 +5,7 @@ against a background come here, for the model at that row's offset. With no link
 the offset only shifts or scales the output, so one explanation at offset 0 serves all rows.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -25,12 +25,15 @@ def offset_groups(table: Table) -> Iterator[tuple[Integers, Floats | None, Table
     if table.offset is None or not len(table):
         yield np.arange(len(table)), None, table
         return
-    distinct, inverse, counts = np.unique(
-        table.offset, axis=0, return_inverse=True, return_counts=True
-    )
-    groups = np.split(np.argsort(inverse.ravel(), kind="stable"), counts.cumsum()[:-1])
-    for offset, positions in zip(distinct, groups, strict=True):
+    for positions, offset in groups_of(table.offset):
         yield positions, offset, table.take(positions)
+
+
+def groups_of(keys: Floats) -> Iterator[tuple[Integers, Floats]]:
+    """Yield the positions of the rows that are equal, with that row."""
+    distinct, inverse, counts = np.unique(keys, axis=0, return_inverse=True, return_counts=True)
+    groups = np.split(np.argsort(inverse.ravel(), kind="stable"), counts.cumsum()[:-1])
+    return zip(groups, distinct, strict=True)
 
 
 def explain_at_offsets(
@@ -41,10 +44,18 @@ def explain_at_offsets(
         return explain(model, table)
     if (affine := _scale_and_shift(model, table.offset)) is not None:
         return explain(model, table).rescaled(*affine)
+    parts = (
+        (positions, explain(model.at_offset(offset), rows))
+        for positions, offset, rows in offset_groups(table)
+    )
+    return join_groups(table, parts)
+
+
+def join_groups(table: Table, parts: Iterable[tuple[Integers, _Result]]) -> _Result:
+    """Make one result of those of a table's groups of rows, each given with its positions."""
     arrays: dict[str, Any] = {}
     labels: dict[str, Any] = {}
-    for positions, offset, rows in offset_groups(table):
-        part = explain(model.at_offset(offset), rows)
+    for positions, part in parts:
         for name, _, array in part.arrays():
             if name not in arrays:
                 arrays[name] = np.empty((len(table), *array.shape[1:]), array.dtype)

@@ -34,6 +34,7 @@ class ModelDescription:
         scales: The scale of each output that was seen to equal the original's.
         classes: As in `ModelAdapter`, like the three that follow.
         n_offsets: The offsets that a row takes. If there are any, `native` is the model at 0.
+        deviance_power: The Tweedie power of a regressor's loss; None if it is unknown.
     """
 
     title: str
@@ -45,6 +46,7 @@ class ModelDescription:
     additive_output: Output
     has_link: bool
     n_offsets: int = 0
+    deviance_power: float | None = None
 
 
 class StoredModel(ModelAdapter):

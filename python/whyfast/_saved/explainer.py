@@ -17,6 +17,7 @@ from whyfast._base.typing import Floats
 from whyfast._methods.shapley.explainer import ShapleyExplainer
 from whyfast._models import PreparedModel, adapt
 from whyfast._models.adapter import NativeModel, Output
+from whyfast._models.deviance import deviance_power
 from whyfast._models.fixed_schema import UNSEEN, FixedSchema
 from whyfast._models.offset_input import offset_columns
 from whyfast._models.registry import get_adapter
@@ -160,6 +161,7 @@ def _describe(
         is_additive=adapter.is_additive,
         additive_output=adapter.additive_output,
         has_link=adapter.has_link,
+        deviance_power=deviance_power(model),
         n_offsets=0 if prepared.offsets is None else prepared.offsets.n_margins,
     )
     scales, job, matrix = dict(description.scales), _core.Job(1), rows.matrix(slice(VERIFIED_ROWS))

@@ -12,6 +12,8 @@ use crate::errors::{raise, wrap_exception};
 pub struct PyJob {
     workers: Workers,
     advance: Option<Py<PyAny>>,
+    /// What one unit of its work counts for in the callback.
+    scale: f64,
     model_rows: AtomicU64,
 }
 
@@ -21,7 +23,14 @@ impl PyJob {
     #[pyo3(signature = (threads=None, advance=None))]
     fn new(threads: Option<usize>, advance: Option<Py<PyAny>>) -> PyResult<Self> {
         let workers = Workers::new(threads).map_err(raise)?;
-        Ok(Self { workers, advance, model_rows: AtomicU64::new(0) })
+        Ok(Self { workers, advance, scale: 1.0, model_rows: AtomicU64::new(0) })
+    }
+
+    /// A job on the same threads for one of `count` equal passes over the work.
+    fn one_of(&self, py: Python<'_>, count: u32) -> Self {
+        let advance = self.advance.as_ref().map(|advance| advance.clone_ref(py));
+        let scale = self.scale / f64::from(count);
+        Self { workers: self.workers.clone(), advance, scale, model_rows: AtomicU64::new(0) }
     }
 
     #[getter]
@@ -36,6 +45,7 @@ impl PyJob {
     /// Reports finished units of work, and raises a pending interrupt.
     fn advance(&self, py: Python<'_>, units: f64) -> PyResult<()> {
         py.check_signals()?;
+        let units = units * self.scale;
         self.advance.as_ref().map_or(Ok(()), |advance| advance.call1(py, (units,)).map(drop))
     }
 }

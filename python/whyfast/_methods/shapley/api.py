@@ -18,6 +18,7 @@ def shapley(
     method: Method = "auto",
     groups: Groups | None = None,
     output: str | None = None,
+    y: Any = None,
     target: Any = None,
     offset: Any = None,
     budget: int | None = None,
@@ -29,7 +30,8 @@ def shapley(
     """Compute SHAP values: each feature's contribution to each prediction.
 
     Uses TreeSHAP for tree models (Lundberg et al. 2020), a closed form for linear models, and
-    exact enumeration or KernelSHAP (Lundberg and Lee 2017) for any other model.
+    exact enumeration or KernelSHAP (Lundberg and Lee 2017) for any other model. Through a link,
+    trees and linear terms are enumerated or sampled from their parts, without predicting.
 
     Args:
         model: A fitted estimator, a Pipeline, a booster or a function of a table.
@@ -38,12 +40,14 @@ def shapley(
             a background the values are path-dependent, which only tree models allow.
         background_weights: A weight for each background row.
         method: "tree" (TreeSHAP), "linear", "exact" (enumeration) or "kernel" (KernelSHAP).
-            "auto" takes one of the first two if it applies, and otherwise the cheaper of the
-            other two for each row.
+            "auto" takes one of the first two if it applies, and otherwise enumerates or samples,
+            whichever is cheaper.
         groups: A name for each set of columns that acts as one feature.
         output: "raw", "probability", or "prediction" for a regressor with a link. By default, the
             output on which the model is additive: the margin of a booster or a linear model, and
-            otherwise the probability.
+            otherwise the probability. "loss" is the log loss, squared error or deviance against
+            `y`. "rescaled_probability" is shap's approximation of a probability's values.
+        y: The true label or value of each row of X, for "loss".
         target: The class or output to explain. By default, a binary classifier's second class,
             and all outputs of other models.
         offset: What is added to each row's margin, such as the log of its exposure: XGBoost's
@@ -51,7 +55,8 @@ def shapley(
             row (for each margin, with several), one for all, or the name of a column of X. It is
             no feature: it keeps the row's value, and so is part of the row's base value.
         budget: The maximum number of rows that the model predicts for each explained row; 500,000
-            by default. A budget given without a tolerance is used in full.
+            by default. A budget given without a tolerance is used in full. Through a link, it
+            counts drawn coalitions, about 4 million by default.
         tolerance: Sampling stops when the norm of a row's standard errors is this fraction of the
             norm of its values; 0.01 by default.
         seed: The same seed gives identical results on any number of threads.
@@ -81,7 +86,7 @@ def shapley(
         seed=seed,
         threads=threads,
         progress=progress,
-    )(X)
+    )(X, y=y)
 
 
 def shapley_interactions(
@@ -93,6 +98,7 @@ def shapley_interactions(
     method: Literal["auto", "exact", "tree", "linear"] = "auto",
     groups: Groups | None = None,
     output: str | None = None,
+    y: Any = None,
     target: Any = None,
     offset: Any = None,
     budget: int | None = None,
@@ -120,4 +126,4 @@ def shapley_interactions(
         threads=threads,
         progress=progress,
     )
-    return explainer.interactions(X)
+    return explainer.interactions(X, y=y)

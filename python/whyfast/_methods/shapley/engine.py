@@ -1,112 +1,46 @@
 """Choose the SHAP algorithm for a model, and run it over a table."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Self
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, Literal, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from whyfast import _core
-from whyfast._base.typing import Booleans, Floats
-from whyfast._methods.offsets import explain_at_offsets
+from whyfast._base.typing import Floats
+from whyfast._methods.offsets import explain_at_offsets, groups_of, join_groups
+from whyfast._methods.shapley.loss import Loss
+from whyfast._methods.shapley.rescaled import Rescaled, Rescaling
+from whyfast._methods.shapley.strategies import (
+    BlackBox,
+    ClosedForm,
+    Games,
+    Linked,
+    SamplingOptions as SamplingOptions,
+    Values,
+    Work,
+)
 from whyfast._models import PreparedModel
 from whyfast._results.attribution import Attribution, Interactions
 from whyfast._results.sliceable import AXES
 from whyfast._tables import Groups, Schema, Table, column_to_feature, group_features
-from whyfast._tables.arrays import SparseRows
 from whyfast.errors import CostError, InputError, UnreadableModelError
 
 Method = Literal["auto", "exact", "kernel", "tree", "linear"]
 _Algorithm = Method | Literal["tree+linear"]
+_Strategy = ClosedForm | Rescaled | Linked | BlackBox
+_Result = TypeVar("_Result", Attribution, Interactions)
 
 _MAX_RESULT_CELLS = 2**36
 
-_MIN_SPARSE_CALLBACK_COLUMNS = 500
-"""From this width, writing a sparse table's zeros takes longer than most models do to predict."""
-
-
-@dataclass(frozen=True)
-class SamplingOptions:
-    budget: int | None
-    tolerance: float | None
-    seed: int
-
-
-class _Values(NamedTuple):
-    """SHAP or interaction values. Each array has rows on its first axis and outputs on its last."""
-
-    values: Floats
-    base_values: Floats
-    predictions: Floats
-
-    @classmethod
-    def from_core(cls, values: Floats, base_values: Floats, predictions: Floats) -> Self:
-        # Zero strides repeat the data. `np.broadcast_to` here and for the standard errors would
-        # add 15% to a one-row call.
-        repeated = np.ndarray(predictions.shape, buffer=base_values.tobytes(), strides=(0, 8))
-        return cls(values, repeated, predictions)
-
-
-@dataclass(frozen=True)
-class _ClosedForm:
-    """TreeSHAP, linear SHAP, or the sum of both. These never call the model."""
-
-    explainers: Sequence["_core.tree_shap.TreeExplainer | _core.linear.LinearExplainer"]
-
-    def exact(self, table: Table, job: _core.Job, *, interactions: bool) -> _Values:
-        total, *others = [e.explain(table.source(), job, interactions) for e in self.explainers]
-        for other in others:
-            for array, addend in zip(total, other, strict=True):
-                array += addend
-        return _Values.from_core(*total)
-
-
-class _BlackBox:
-    """Exact enumeration and KernelSHAP, which predict masked rows."""
-
-    def __init__(
-        self,
-        model: PreparedModel,
-        schema: Schema,
-        players: list[int],
-        background: tuple[Table, Floats | None],
-        job: _core.Job,
-    ) -> None:
-        (rows, weights), (core, predict_sparse) = background, _coalition_model(model, schema)
-        self.calls_model = core is model.original
-        self._explainer = _core.shapley.BlackBoxExplainer(
-            core, predict_sparse, players, rows.matrix(), weights, job
-        )
-
-    def exact(
-        self, table: Table, budget: int | None, cells: int, job: _core.Job, *, interactions: bool
-    ) -> _Values:
-        for _, rows in table.chunks():
-            self._explainer.check_enumerable(rows, budget, job)
-
-        def explain(rows: Floats) -> _Values:
-            return _Values.from_core(*self._explainer.explain(rows, job, interactions))
-
-        return _Values(*_map_chunks(table, cells, explain))
-
-    def estimate(
-        self, table: Table, sampling: SamplingOptions, cells: int, job: _core.Job, *, auto: bool
-    ) -> tuple[_Values, Floats, Booleans, bool]:
-        """Return the values, standard errors, converged rows, and whether all were enumerated."""
-
-        def explain(rows: Floats) -> Sequence[NDArray[Any]]:
-            arrays, errors, converged, is_exact = self._explainer.estimate(
-                rows, table.schema.row_keys(rows), job, prefer_exact=auto, **vars(sampling)
-            )
-            return [*_Values.from_core(*arrays), errors, converged, np.full(len(rows), is_exact)]
-
-        *arrays, errors, converged, is_exact = _map_chunks(table, 4 * cells, explain)
-        return _Values(*arrays), errors, converged, bool(is_exact.all())
-
 
 class ShapleyEngine:
-    """A model and a background, prepared in the core for rows of one schema."""
+    """A model and a background, prepared in the core for rows of one schema.
+
+    With a `quantity`, it explains that function of the model's output, and its calls take each
+    row's true values as `truths`, if the function needs them.
+    """
 
     def __init__(
         self,
@@ -116,94 +50,162 @@ class ShapleyEngine:
         method: Method,
         job: _core.Job,
         groups: Groups | None = None,
+        quantity: Loss | Rescaling | None = None,
     ) -> None:
         self.model, self._setup, self._groups = model, (schema, background, method), groups
-        self.features = group_features(schema, groups)
-        self.method = _choose_algorithm(model, method, has_background=background is not None)
+        self.features, self.quantity = group_features(schema, groups), quantity
+        self._explained = model if quantity is None else quantity.describe(model)
+        self.method = _choose_algorithm(
+            self._explained, method, has_background=background is not None
+        )
         players = column_to_feature(self.features) if groups else list(range(len(self.features)))
-        self._strategy = _make_strategy(self.method, model, schema, players, background, job)
-        self.calls_model = isinstance(self._strategy, _BlackBox) and self._strategy.calls_model
+        self._strategy = self._make_strategy(Games(players, *background or (None, None)), job)
+        self.calls_model = (
+            model.kind == "callback"
+            if self._strategy is None
+            else isinstance(self._strategy, BlackBox) and self._strategy.calls_model
+        )
+        # The core adds offsets to the margins of a single sum.
+        is_single_sum = isinstance(self._strategy, Linked) and model.kind != "native"
+        self._takes_offsets = is_single_sum or isinstance(self._strategy, Rescaled)
 
-    def values(self, table: Table, sampling: SamplingOptions, job: _core.Job) -> Attribution:
-        return explain_at_offsets(
-            self.model,
-            table,
-            lambda model, rows: self._for(model, job)._values(rows, sampling, job),
+    def values(
+        self, table: Table, sampling: SamplingOptions, job: _core.Job, truths: Floats | None = None
+    ) -> Attribution:
+        return self._explain(
+            table, truths, job, lambda engine, *rows: engine._values(*rows, sampling, job)
         )
 
-    def interactions(self, table: Table, budget: int | None, job: _core.Job) -> Interactions:
-        def explain(model: PreparedModel, rows: Table) -> Interactions:
-            return self._for(model, job)._interactions(rows, budget, job)
+    def interactions(
+        self, table: Table, budget: int | None, job: _core.Job, truths: Floats | None = None
+    ) -> Interactions:
+        if self.method == "kernel":
+            raise InputError('Interaction values are not sampled. Use method="auto" or "exact".')
+        return self._explain(
+            table, truths, job, lambda engine, *rows: engine._interactions(*rows, budget, job)
+        )
 
-        return explain_at_offsets(self.model, table, explain)
+    def _make_strategy(self, games: Games, job: _core.Job) -> _Strategy | None:
+        """Return None for the loss of a black box, which is another model for each true value."""
+        model, quantity, (schema, background, requested) = self.model, self.quantity, self._setup
+        if isinstance(quantity, Rescaling):
+            if background is None or self.method in ("auto", "exact", "kernel"):
+                raise InputError(
+                    f'output="{quantity.output}" needs a background, and method="auto".'
+                )
+            return Rescaled(model, games, quantity, job)
+        if self.method not in ("auto", "exact", "kernel"):
+            may_fall_back = requested == "auto" and background is not None
+            # A column that is derived from many features leaves no closed form.
+            with suppress(*[CostError] * may_fall_back):
+                return ClosedForm.of(model, games)
+            self.method = "auto"
+        if self.method != "kernel" and (linked := Linked.of(model, games, quantity, job)):
+            return linked
+        if quantity is not None:
+            return None
+        return BlackBox(model, schema, games, job, prefer_exact=self.method == "auto")
+
+    def _explain(
+        self,
+        table: Table,
+        truths: Floats | None,
+        job: _core.Job,
+        compute: Callable[["ShapleyEngine", Table, Floats | None], _Result],
+    ) -> _Result:
+        """Run `compute`, with other engines for offsets and true values that this cannot take."""
+        if self._strategy is not None and (table.offset is None or self._takes_offsets):
+            return compute(self, table, truths)
+        if not isinstance(loss := self.quantity, Loss):
+            return explain_at_offsets(
+                self.model, table, lambda model, rows: compute(self._for(model, job), rows, None)
+            )
+        assert truths is not None
+        n_offsets, is_black_box = table.n_offsets, self._strategy is None
+        held = [np.empty((len(table), 0)) if table.offset is None else table.offset]
+        keys = np.hstack(held + [truths] * is_black_box)
+
+        def explain(positions: Any, key: Floats) -> _Result:
+            model = self.model.at_offset(key[:n_offsets] if n_offsets else None)
+            if is_black_box:
+                engine = self._for(loss.as_model(model, key[n_offsets:]), job)
+            else:
+                engine = ShapleyEngine(model, *self._setup, job, self._groups, loss)
+            return compute(engine, table.take(positions), truths[positions])
+
+        if not len(table):
+            return explain(slice(0), np.ones(keys.shape[1]))
+        return join_groups(table, ((rows, explain(rows, key)) for rows, key in groups_of(keys)))
 
     def _for(self, model: PreparedModel, job: _core.Job) -> "ShapleyEngine":
-        """Return the engine of the model at some offset."""
+        """Return the engine of the model at some offset, or of its loss."""
         return (
             self if model is self.model else ShapleyEngine(model, *self._setup, job, self._groups)
         )
 
-    def _values(self, table: Table, sampling: SamplingOptions, job: _core.Job) -> Attribution:
-        method = self.method
-        if isinstance(self._strategy, _BlackBox) and method != "exact":
-            arrays, errors, converged, is_exact = self._strategy.estimate(
-                table, sampling, self._cells_per_row(table), job, auto=method == "auto"
-            )
-            method = "exact" if method == "auto" and is_exact else "kernel"
+    def _values(
+        self, table: Table, truths: Floats | None, sampling: SamplingOptions, job: _core.Job
+    ) -> Attribution:
+        strategy, work = self._strategy, self._work(table, truths, job, interactions=False)
+        method: str = self.method
+        if isinstance(strategy, BlackBox | Linked) and method != "exact":
+            arrays, errors, converged, is_exact = strategy.estimate(work, sampling)
+            estimator = "kernel" if isinstance(strategy, BlackBox) else "sampled"
+            method = "exact" if method == "auto" and is_exact else estimator
         else:
-            arrays = self._exact(table, sampling.budget, job, interactions=False)
+            assert strategy is not None
+            arrays = strategy.exact(work, sampling.budget, interactions=False)
             errors = np.ndarray(arrays.values.shape, buffer=bytes(8), strides=(0, 0, 0))
             converged = np.ones(len(errors), bool)
         return Attribution(
             standard_errors=self._squeeze(errors),
             converged=converged,
             method=method,
-            seed=sampling.seed if method == "kernel" else None,
+            seed=sampling.seed if method in ("kernel", "sampled") else None,
             **self._result_fields(arrays, table, job),
         )
 
-    def _interactions(self, table: Table, budget: int | None, job: _core.Job) -> Interactions:
-        if self.method == "kernel":
-            raise InputError('Interaction values are not sampled. Use method="auto" or "exact".')
-        arrays = self._exact(table, budget, job, interactions=True)
+    def _interactions(
+        self, table: Table, truths: Floats | None, budget: int | None, job: _core.Job
+    ) -> Interactions:
+        assert self._strategy is not None
+        work = self._work(table, truths, job, interactions=True)
+        arrays = self._strategy.exact(work, budget, interactions=True)
         method = "exact" if self.method == "auto" else self.method
         return Interactions(method=method, **self._result_fields(arrays, table, job))
 
-    def _exact(
-        self, table: Table, budget: int | None, job: _core.Job, *, interactions: bool
-    ) -> _Values:
-        cells = self._cells_per_row(table, interactions=interactions)
-        if isinstance(self._strategy, _ClosedForm):
-            return self._strategy.exact(table, job, interactions=interactions)
-        return self._strategy.exact(table, budget, cells, job, interactions=interactions)
-
-    def _cells_per_row(self, table: Table, *, interactions: bool = False) -> int:
+    def _work(
+        self, table: Table, truths: Floats | None, job: _core.Job, *, interactions: bool
+    ) -> Work:
         """Count one row's values. Raise if the whole result would be too large."""
-        cells = int(len(self.features) ** (1 + interactions) * len(self.model.output_names))
+        cells = int(len(self.features) ** (1 + interactions) * len(self._explained.output_names))
         if (total := len(table) * cells) > _MAX_RESULT_CELLS:
             raise CostError(
                 f"The result would take {total * 8e-9:,.0f} GB. Explain fewer rows at a time, or "
                 "make fewer features with groups."
             )
-        return cells
+        if table.offset is not None and (self.model.offsets is None or not self._takes_offsets):
+            table = replace(table, offset=None)
+        return Work(table, cells, truths, job)
 
     def _squeeze(self, array: Floats) -> Floats:
         """Drop the axis of a single output. Squeezing the result would build it twice."""
-        return array[..., 0] if len(self.model.output_names) == 1 else array
+        return array[..., 0] if len(self._explained.output_names) == 1 else array
 
-    def _result_fields(self, arrays: _Values, table: Table, job: _core.Job) -> dict[str, Any]:
+    def _result_fields(self, arrays: Values, table: Table, job: _core.Job) -> dict[str, Any]:
+        explained = self._explained
         return {
             "values": self._squeeze(arrays.values),
             "base_values": self._squeeze(arrays.base_values),
             "predictions": self._squeeze(arrays.predictions),
-            "axes": AXES[:2] if len(self.model.output_names) == 1 else AXES,
+            "axes": AXES[:2] if len(explained.output_names) == 1 else AXES,
             "table": table,
             "features": self.features,
-            "output": self.model.output,
-            "scale": self.model.scale,
-            "fallback_reason": self.model.fallback_reason,
-            "output_names": self.model.output_names,
-            "model_rows": job.model_rows if isinstance(self._strategy, _BlackBox) else 0,
+            "output": explained.output,
+            "scale": explained.scale,
+            "fallback_reason": explained.fallback_reason,
+            "output_names": explained.output_names,
+            "model_rows": job.model_rows if isinstance(self._strategy, BlackBox) else 0,
         }
 
 
@@ -228,51 +230,3 @@ def _choose_algorithm(model: PreparedModel, method: Method, *, has_background: b
             + (', with method="tree".' if closed_form == "tree" else f". {reason}")
         )
     return algorithm
-
-
-def _make_strategy(
-    algorithm: _Algorithm,
-    model: PreparedModel,
-    schema: Schema,
-    players: list[int],
-    background: tuple[Table, Floats | None] | None,
-    job: _core.Job,
-) -> _ClosedForm | _BlackBox:
-    tree_shap, linear_shap = _core.tree_shap.TreeExplainer, _core.linear.LinearExplainer
-    if background is None:
-        return _ClosedForm([tree_shap(model.core, players, None, None)])
-    if algorithm in ("auto", "exact", "kernel"):
-        return _BlackBox(model, schema, players, background, job)
-    arguments = players, background[0].source(), background[1]
-    if algorithm == "tree+linear":
-        trees, linear = model.summands
-        return _ClosedForm([tree_shap(trees, *arguments), linear_shap(linear, *arguments)])
-    if algorithm == "tree":
-        return _ClosedForm([tree_shap(model.core, *arguments)])
-    return _ClosedForm([linear_shap(model.core, *arguments)])
-
-
-def _coalition_model(
-    model: PreparedModel, schema: Schema
-) -> tuple[_core.Model, Callable[..., Floats] | None]:
-    """Return the model that predicts masked rows, and a CSR callback for wide sparse input."""
-    width, function = len(schema.columns), model.function
-    is_wide = schema.backend.is_sparse and width >= _MIN_SPARSE_CALLBACK_COLUMNS
-    if not is_wide or function is None or model.kind == "native":
-        return model.core, None
-    return model.original, lambda *csr: function(SparseRows(width, *csr))
-
-
-def _map_chunks(
-    table: Table, cells_per_row: int, compute: Callable[[Floats], Sequence[NDArray[Any]]]
-) -> Sequence[NDArray[Any]]:
-    """Apply `compute` to each chunk of rows, and join its arrays without a second copy."""
-    joined: list[NDArray[Any]] = []
-    for rows, matrix in table.chunks(cells_per_row):
-        parts = compute(matrix)
-        if len(matrix) == len(table):
-            return parts
-        joined = joined or [np.empty((len(table), *part.shape[1:]), part.dtype) for part in parts]
-        for array, part in zip(joined, parts, strict=True):
-            array[rows] = part
-    return joined

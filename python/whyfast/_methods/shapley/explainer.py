@@ -11,7 +11,8 @@ from whyfast._base.job import open_job
 from whyfast._base.typing import Data
 from whyfast._base.validation import check_choice, check_float, check_int, check_seed, check_weights
 from whyfast._methods.shapley.engine import Method, SamplingOptions, ShapleyEngine
-from whyfast._models import PreparedModel, adapt, read_background
+from whyfast._methods.shapley.quantities import Quantity, adapt_for, quantity_of, read_truths
+from whyfast._models import PreparedModel, read_background
 from whyfast._models.consistency import Fingerprint
 from whyfast._models.prepared import compute_fingerprint
 from whyfast._models.request_reader import Request, RequestReader, Rows
@@ -133,22 +134,26 @@ class ShapleyExplainer:
         )
         self._threads, self._progress = threads, progress
 
-    def __call__(self, X: Data, *, offset: Any = None) -> Attribution:
-        """Compute the SHAP values of the rows of X. An `offset` overrides the explainer's."""
-        return self._explain(
-            "Shapley values",
-            self._read(X, offset),
-            lambda engine, rows, job: engine.values(rows, self._sampling, job),
-        )
+    def __call__(self, X: Data, *, y: Any = None, offset: Any = None) -> Attribution:
+        """Compute the SHAP values of the rows of X, whose true values a loss takes as `y`.
 
-    def interactions(self, X: Data, *, offset: Any = None) -> Interactions:
+        An `offset` overrides the explainer's.
+        """
+
+        def compute(engine: ShapleyEngine, rows: Table, job: _core.Job) -> Attribution:
+            truths = read_truths(engine.quantity, y, len(rows))
+            return engine.values(rows, self._sampling, job, truths)
+
+        return self._explain("Shapley values", self._read(X, offset), compute)
+
+    def interactions(self, X: Data, *, y: Any = None, offset: Any = None) -> Interactions:
         """Compute the exact SHAP interaction values of the rows of X."""
-        budget = self._sampling.budget
-        return self._explain(
-            "Interaction values",
-            self._read(X, offset),
-            lambda engine, rows, job: engine.interactions(rows, budget, job),
-        )
+
+        def compute(engine: ShapleyEngine, rows: Table, job: _core.Job) -> Interactions:
+            truths = read_truths(engine.quantity, y, len(rows))
+            return engine.interactions(rows, self._sampling.budget, job, truths)
+
+        return self._explain("Interaction values", self._read(X, offset), compute)
 
     @property
     def model(self) -> Any:
@@ -285,14 +290,17 @@ class ShapleyExplainer:
         return self._fixed_engine
 
     def _adapt(self, tables: Sequence[Table], job: _core.Job) -> PreparedModel:
-        return adapt(
-            self._model, tables, job, output=self._output, target=self._target, additive=True
-        )
+        return adapt_for(self._output, self._model, tables, job, self._target)
+
+    def _quantity(self, model: PreparedModel) -> Quantity:
+        return quantity_of(self._output, self._model, model)
 
     def _build_engine(self, model: PreparedModel, rows: Rows, job: _core.Job) -> _CachedEngine:
         table, *backgrounds = rows.tables()
         background = (backgrounds[0], self._weights) if backgrounds else None
-        engine = ShapleyEngine(model, table.schema, background, self._method, job, self._groups)
+        engine = ShapleyEngine(
+            model, table.schema, background, self._method, job, self._groups, self._quantity(model)
+        )
         self._fingerprint = self._fingerprint or model.fingerprint
         cached = _CachedEngine(table.schema, engine, len(table))
         if rows.is_fixed and model.kind != "callback" and self._fixed_engine is None:

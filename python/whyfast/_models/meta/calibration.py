@@ -68,6 +68,11 @@ class CalibratedAdapter(MetaAdapter):
                 "It is unclear at which precision probabilities are clipped."
             )
         floor = float(np.finfo(np.float32 if is_narrow else np.float64).eps)
+        is_logistic = member.output_links.links.get(output) == _core.link.Link.logistic(1.0)
+        if clips and is_logistic and scores.margins == 1:
+            # The log-odds of the clipped probability are the clipped margin.
+            ends = [float(np.log(floor)), -float(np.log(floor))]
+            return with_step(member, _core.combination.Step.interpolation([(ends, ends)]))
         logarithm = _core.combination.Step.logarithm(
             _VOTE_ROUNDING * is_vote, floor if clips else 0.0, 0.0 if clips else 1e-12
         )

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use crate::data::matrix::{Matrix, Rows};
+use crate::models::combination::Combination;
 use crate::models::linear::LinearModel;
 use crate::models::model::Model;
 use crate::models::transformed::Transformed;
@@ -98,6 +99,10 @@ impl Model for Guarded {
 
     fn trees_before_offsets(&self) -> Option<&TreeModel> {
         self.native.trees_before_offsets()
+    }
+
+    fn combination(&self) -> Option<&Combination> {
+        self.native.combination()
     }
 
     fn masked_predictor(&self) -> Option<&dyn MaskedPredictor> {

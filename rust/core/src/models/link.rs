@@ -124,6 +124,16 @@ impl Head {
         }
     }
 
+    /// The link.
+    pub fn link(&self) -> Link {
+        self.link
+    }
+
+    /// What it reports of the link's results.
+    pub fn selection(&self) -> &Selection {
+        &self.selection
+    }
+
     /// The number of margins that it takes for a row.
     pub fn margins(&self) -> usize {
         self.margins

@@ -3,9 +3,11 @@
 pub mod blocks;
 pub mod combination;
 pub mod composition;
+pub mod formula;
 pub mod guarded;
 pub mod linear;
 pub mod link;
+pub mod loss;
 pub mod mlp;
 pub mod model;
 pub mod offset;

@@ -2,6 +2,7 @@
 
 use crate::Result;
 use crate::data::matrix::{Matrix, Rows};
+use crate::models::combination::Combination;
 use crate::models::linear::LinearModel;
 use crate::models::transformed::Transformed;
 use crate::runtime::job::Job;
@@ -58,6 +59,11 @@ pub trait Model {
 
     /// The trees, if their margins get the [offsets](super::offset) in a row's last columns.
     fn trees_before_offsets(&self) -> Option<&TreeModel> {
+        None
+    }
+
+    /// The members, for methods that use their structure.
+    fn combination(&self) -> Option<&Combination> {
         None
     }
 

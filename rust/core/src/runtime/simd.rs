@@ -4,7 +4,9 @@
 //! `fearless_simd::dispatch!(job.simd(), ...)`. The variable `WHYFAST_SIMD` names a lower level to
 //! run at, for tests and benchmarks.
 
-use fearless_simd::{Level, f64x8, prelude::*};
+use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
+
+use fearless_simd::{Level, f64x8, prelude::*, u64x8};
 
 use crate::{Error, Result};
 
@@ -61,3 +63,50 @@ pub(crate) static LANES_OF_BYTE: [Lanes; 256] = {
     }
     table
 };
+
+/// 1 / n!, as far as it matters within ln 2 / 2 of zero.
+const SERIES: [f64; 13] = {
+    let (mut terms, mut n) = ([1.0; 13], 1);
+    while n < terms.len() {
+        terms[n] = terms[n - 1] / n as f64;
+        n += 1;
+    }
+    terms
+};
+
+/// The exponential to about two units in the last place. It stops growing and falling at ±600.
+#[inline(always)]
+pub(crate) fn exp<S: Simd>(simd: S, x: f64x8<S>) -> f64x8<S> {
+    // ln 2 in two parts, of which the first has an exact product with any exponent.
+    const LN_2_PARTS: [f64; 2] = [0.693_147_180_369_123_8, 1.908_214_929_270_587_7e-10];
+    // Adding this rounds to an integer, and leaves its biased exponent in the lowest bits.
+    const ROUNDER: f64 = ((3u64 << 51) + 1023) as f64;
+    let x = x.max(f64x8::splat(simd, -600.0)).min(f64x8::splat(simd, 600.0));
+    let shifted = x.mul_add(LOG2_E, ROUNDER);
+    let twos = shifted - ROUNDER;
+    let rest = twos.mul_add(-LN_2_PARTS[1], twos.mul_add(-LN_2_PARTS[0], x));
+    let mut sum = f64x8::splat(simd, SERIES[12]);
+    for &term in SERIES[..12].iter().rev() {
+        sum = sum.mul_add(rest, term);
+    }
+    let scale: f64x8<S> = (shifted.bitcast::<u64x8<S>>() << 52).bitcast();
+    sum * scale
+}
+
+/// The logarithm of positive normal numbers, to a few units in the last place.
+#[inline(always)]
+pub(crate) fn ln<S: Simd>(simd: S, x: f64x8<S>) -> f64x8<S> {
+    const TWO_52: f64 = (1u64 << 52) as f64;
+    // x is a power of two times a factor between √½ and √2.
+    let (one, low) = (1f64.to_bits(), FRAC_1_SQRT_2.to_bits());
+    let shifted = x.bitcast::<u64x8<S>>() + (one - low);
+    let twos = ((shifted >> 52) | TWO_52.to_bits()).bitcast::<f64x8<S>>() - (TWO_52 + 1023.0);
+    let factor: f64x8<S> = ((shifted & ((1u64 << 52) - 1)) + low).bitcast();
+    // The series of 2 artanh(ratio).
+    let ratio = (factor - 1.0) / (factor + 1.0);
+    let (square, mut sum) = (ratio * ratio, f64x8::splat(simd, 2.0 / 21.0));
+    for n in (0..10).rev() {
+        sum = sum.mul_add(square, 2.0 / f64::from(2 * n + 1));
+    }
+    twos.mul_add(LN_2, sum * ratio)
+}

@@ -28,6 +28,8 @@ const MIN_KERNEL_PAIRS: usize = 4;
 /// The coalitions that each reference needs before its regression's residuals are trusted. A rule on
 /// four features holds in 8 or more of them on average, and a rule on six in about 2 or more.
 const MIN_COALITIONS: usize = 256;
+/// A larger background needs no more model rows for its errors than this many references do.
+const TRUSTED_REFERENCES: f64 = 512.0;
 /// The size limit of one design: 2 MB. A larger allowance repeats it under other shuffles.
 const MAX_DESIGN_CELLS: usize = 1 << 18;
 const MAX_CACHED_CELLS: usize = 1 << 23;
@@ -163,6 +165,12 @@ impl<'a> Planner<'a> {
     /// The fewest model rows that give every reference enough draws to estimate its variance.
     pub fn sufficient_rows(&self) -> f64 {
         self.rows_at(0.0, Minimum::Sufficient)
+    }
+
+    /// The fewest model rows whose errors are trusted. In a large background, the draws of many
+    /// light references together show what those of one heavy reference would.
+    pub fn trusted_rows(&self) -> f64 {
+        self.sufficient_rows() * (TRUSTED_REFERENCES / self.differing.len() as f64).min(1.0)
     }
 
     /// The players of all games, each once for every game that it is in.

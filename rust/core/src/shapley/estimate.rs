@@ -1,7 +1,7 @@
 //! Sampled SHAP values with standard errors.
 //!
-//! A row is sampled in rounds. The first is just large enough to estimate each reference's
-//! variance, which determines the size of the next. A budget too small for that is spent at once,
+//! A row is sampled in rounds. The first is just large enough to estimate the variance,
+//! which determines the size of the next. A budget too small for that is spent at once,
 //! and does not converge. Rounds are weighted by their model rows. Every choice depends on the row
 //! alone.
 
@@ -22,7 +22,7 @@ use crate::{Result, require, runtime::rng};
 /// The default limit on model rows for one explained row.
 const DEFAULT_BUDGET: u64 = 500_000;
 /// The norm of the standard errors that counts as converged, relative to the values' norm.
-const DEFAULT_TOLERANCE: f64 = 0.01;
+pub(super) const DEFAULT_TOLERANCE: f64 = 0.01;
 
 /// Sampling to the default tolerance takes about this many model rows, so it saves little below.
 const CHEAP_ROWS: f64 = 65_536.0;
@@ -72,11 +72,13 @@ struct RunningEstimate<'a> {
     /// The limit on model rows over all rounds, and the number given to rounds so far.
     budget: f64,
     spent: f64,
+    /// The fewest model rows that are worth a round.
+    min_round: f64,
     sums: WeightedSums,
     /// The total weight of the rounds in `sums`.
     weight: f64,
     exact: bool,
-    /// Whether every reference has had enough draws to estimate its variance.
+    /// Whether there have been enough draws to estimate the variance.
     has_enough_draws: bool,
     /// Whether references were sampled, so that the values need not add up yet.
     sampled_references: bool,
@@ -111,20 +113,24 @@ impl<'a> RunningEstimate<'a> {
             "A budget of {} model rows is too small: a row needs at least {min_rows}.",
             budget + 1.0
         );
+        // Covering the references removes the variance between them, which is most of it.
+        let min_round = if covering <= budget { covering } else { planner.trusted_rows() };
+        let min_round = min_round.max(FIRST_STRATA * stratum);
         let first = if sampling.budget.is_some() && sampling.tolerance.is_none() {
             budget
         } else {
-            let first = planner.sufficient_rows().max(FIRST_STRATA * stratum).max(FIRST_ROWS);
+            let first = planner.trusted_rows().max(min_round).max(FIRST_ROWS);
             let cheap = sampling.prefer_exact && exact <= CHEAP_ROWS.max(2.0 * first).min(budget);
             if cheap { exact } else { first.min(budget) }
         };
         Ok(Self {
-            has_enough_draws: first >= planner.sufficient_rows().min(exact),
+            has_enough_draws: first >= planner.trusted_rows().min(exact),
             sampled_references: first < covering.min(exact),
             planner,
             key,
             next: Some(first),
             budget,
+            min_round,
             spent: 0.0,
             sums,
             weight: 0.0,
@@ -162,8 +168,7 @@ impl<'a> RunningEstimate<'a> {
     /// Sizes the next round. Observed variances fall as one over the model rows, and their lower
     /// bounds as one over the square.
     fn next_round(&self, tolerance: f64) -> Option<f64> {
-        let left = self.budget - self.spent;
-        let min_rows = self.planner.covering_rows().max(FIRST_STRATA * self.planner.stratum_rows());
+        let (left, min_rows) = (self.budget - self.spent, self.min_round);
         if self.exact || left < min_rows {
             return None;
         }
@@ -171,7 +176,7 @@ impl<'a> RunningEstimate<'a> {
         let growth = observed.max(self.variance_ratio(&self.variances(), tolerance).sqrt());
         let mut total = if growth > 1.0 { 1.05 * growth * self.spent } else { 0.0 };
         if self.sums.floor.lacks_variance(&self.sums.variances) {
-            total = total.max(AGREEING_FACTOR * self.planner.sufficient_rows());
+            total = total.max(AGREEING_FACTOR * self.planner.trusted_rows());
         }
         let wanted = (total - self.spent).clamp(min_rows, left);
         let exact = self.planner.exact_rows();

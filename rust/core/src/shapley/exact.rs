@@ -66,7 +66,7 @@ fn marginal_gains(game: &[f64], player: usize, gains: &mut Vec<f64>) {
 }
 
 /// For each size s, the probability s! (m − 1 − s)! / m! that a given s others precede a player.
-fn size_weights(players: usize) -> Vec<f64> {
+pub(super) fn size_weights(players: usize) -> Vec<f64> {
     let mut weights = vec![1.0 / players as f64];
     for size in 1..players {
         weights.push(weights[size - 1] * size as f64 / (players - size) as f64);

@@ -1,4 +1,4 @@
-//! SHAP values of any model, from its predictions alone.
+//! SHAP values of any model, from its predictions alone or, [through a link](linked), its parts.
 //!
 //! The interventional game is a weighted mean of small games, one for each *reference*, that is,
 //! each distinct background row. A coalition's value is the prediction for the reference with the
@@ -12,12 +12,16 @@ mod estimate;
 pub(crate) mod estimator;
 mod exact;
 mod kernel_shap;
+mod linked;
+mod marginal;
 pub(crate) mod sampler;
 mod sparse;
 mod strata;
 
 pub use black_box::BlackBoxExplainer;
 pub use estimate::{Estimate, Sampling};
+pub use linked::{LinkedExplainer, LinkedRows};
+pub use marginal::marginal_outputs;
 pub use sparse::{CsrRows, SparseCallback};
 
 /// Whether SHAP values or SHAP interaction values are computed.
@@ -50,7 +54,7 @@ pub struct ModelOutputs {
 pub struct Explanation {
     /// For each row, player (or pair) and output.
     pub values: Vec<f64>,
-    /// For each output.
+    /// For each output; from a [`LinkedExplainer`], for each row and output.
     pub base_values: Vec<f64>,
     /// For each row and output.
     pub predictions: Vec<f64>,

@@ -1,7 +1,6 @@
-"""Value functions for shap's `link=` and `log_loss`, which are not a plain background mean.
+"""Value functions for shap's `link=`, which are not a plain background mean.
 
-Each is a function of 0/1 masks, which any method can explain as a row of ones against zeros. A mask
-costs one model row for each background row.
+A coalition costs one model row for each background row.
 """
 
 from collections.abc import Callable
@@ -16,6 +15,9 @@ from whyfast._models import PreparedModel, adapt, read_inputs
 from whyfast._tables import Table
 
 Link = Callable[[Floats], Floats]
+
+ABSENT = -1.2345678e-301
+"""Stands for a cell that comes from the background. No table holds this number."""
 
 _BLOCK_CELLS = 2**21
 _SLOPE_STEP = 1e-4
@@ -51,15 +53,32 @@ class MaskedPredictor:
 
     def predict(self, rows: Floats) -> Floats:
         """Return the outputs of encoded rows, (n, k)."""
-        outputs = self.model.core.predict(np.ascontiguousarray(rows), _core.Job())
+        return self._expand(self.model.core.predict(np.ascontiguousarray(rows), _core.Job()))
+
+    def marginal_outputs(self, rows: Floats, weights: Floats | None) -> Floats:
+        """Return the mean outputs of rows whose `ABSENT` cells come from each background row."""
+        weights = None if weights is None else np.ascontiguousarray(weights, np.float64)
+        rows, model = np.ascontiguousarray(rows), self.model.core
+        return self._expand(
+            _core.shapley.marginal_outputs(
+                model, rows, ABSENT, self.background, weights, _core.Job()
+            )
+        )
+
+    def rows_without_dummies(self) -> Floats:
+        """Return the explained rows, with `ABSENT` in cells in which no background row differs."""
+        rows, first = self.table.matrix(), self.background[:1]
+
+        def equals_first(cells: Floats) -> Any:
+            return (cells == first) | (np.isnan(cells) & np.isnan(first))
+
+        return np.where(
+            equals_first(rows) & equals_first(self.background).all(axis=0), ABSENT, rows
+        )
+
+    def _expand(self, outputs: Floats) -> Floats:
         is_pair = self.both_classes and self.model.output == "probability" and outputs.shape[1] == 1
         return np.hstack([1 - outputs, outputs]) if is_pair else outputs
-
-    def empty_coalition(self, row: int) -> Floats:
-        """Return a row's empty mask, with ones for columns in which no background row differs."""
-        x = self.table.matrix([row])
-        same = (x == self.background) | (np.isnan(x) & np.isnan(self.background))
-        return np.asarray(same.all(axis=0, keepdims=True), np.float64)
 
     def value_function(
         self, row: int, aggregate: Callable[[Floats], Floats]

@@ -31,9 +31,9 @@ class ShapArrays:
         return cls(values, bases, None if errors is None else errors[index])
 
     @classmethod
-    def concatenate(cls, rows: list[Self]) -> Self:
-        fields = zip(*((row.values, row.base_values, row.errors) for row in rows), strict=True)
-        return cls(*map(np.concatenate, fields))
+    def join_outputs(cls, parts: list[Self]) -> Self:
+        fields = zip(*((part.values, part.base_values, part.errors) for part in parts), strict=True)
+        return cls(*(np.concatenate(arrays, axis=-1) for arrays in fields))
 
     @property
     def is_sampled(self) -> bool:

@@ -15,6 +15,7 @@ from whyfast._models.prepared import compute_fingerprint
 from whyfast._models.registry import get_adapter
 from whyfast.compat.shap import links
 from whyfast.compat.shap._algorithms.value_functions import (
+    ABSENT,
     MaskedPredictor,
     linearized_mean,
     linearizing_weights,
@@ -155,25 +156,32 @@ class TableGame:
     def _explain_with_link(self, rows: InputRows, request: Request) -> ShapArrays:
         predictor = self._predictor(rows.table)
         if self._linearise:
-            weights = linearizing_weights(self._link, predictor.predict(predictor.background))
-            # If all outputs weigh the rows alike, this is a plain game on a weighted background.
-            if np.allclose(weights, weights[:, :1], rtol=1e-6, atol=0):
-                explainer = request.explainer(
-                    lambda X: self._link(predictor.predict(X)),
-                    predictor.background,
-                    weights[:, 0],
-                    self._rows_per_mask,
-                )
-                arrays = ShapArrays.from_result(explainer(predictor.table.matrix()))
-                return rows.align(arrays, predictor.table.schema.names)
-        request = replace(request, silent=True)
-        aggregate, full_coalition = self._aggregate(predictor), np.ones((1, predictor.table.width))
-        per_row = []
-        for i in range(len(predictor.table)):
-            value_function = predictor.value_function(i, aggregate)
-            explainer = request.explainer(value_function, predictor.empty_coalition(i), None, 1)
-            per_row.append(ShapArrays.from_result(explainer(full_coalition)))
-        return rows.align(ShapArrays.concatenate(per_row), predictor.table.schema.names)
+            arrays = self._explain_linearised(predictor, request)
+        else:
+            # The link follows the mean, so the whole background is one reference with no cell.
+            absent = np.full((1, predictor.table.width), ABSENT)
+            explainer = request.explainer(
+                lambda X: self._link(predictor.marginal_outputs(X, self._weights)), absent, None, 1
+            )
+            arrays = ShapArrays.from_result(explainer(predictor.rows_without_dummies()))
+        return rows.align(arrays, predictor.table.schema.names)
+
+    def _explain_linearised(self, predictor: MaskedPredictor, request: Request) -> ShapArrays:
+        """Explain the linked outputs on a background that each of them weighs in its own way."""
+        weights = linearizing_weights(self._link, predictor.predict(predictor.background))
+
+        def explain(outputs: slice) -> ShapArrays:
+            explainer = request.explainer(
+                lambda X: self._link(predictor.predict(X))[:, outputs],
+                predictor.background,
+                weights[:, outputs.start],
+                self._rows_per_mask,
+            )
+            return ShapArrays.from_result(explainer(predictor.table.matrix()))
+
+        if np.allclose(weights, weights[:, :1], rtol=1e-6, atol=0):
+            return explain(slice(0, None))
+        return ShapArrays.join_outputs([explain(slice(k, k + 1)) for k in range(weights.shape[1])])
 
     def _predictor(self, X: Any) -> MaskedPredictor:
         self._require_same_model()

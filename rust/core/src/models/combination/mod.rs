@@ -12,6 +12,7 @@ pub use step::Step;
 
 use crate::data::matrix::{Matrix, Rows};
 use crate::data::players::Players;
+use crate::models::formula::{Formula, Register};
 use crate::models::link::Head;
 use crate::models::model::Model;
 use crate::runtime::job::Job;
@@ -63,6 +64,26 @@ impl Combination {
         let fits = !members.is_empty() && members.iter().all(is_valid) && sums > 0;
         require!(fits && margins == Some(head.margins()), "The parts and the head do not fit.");
         Ok(Self { members, intercepts, step, head })
+    }
+
+    /// The member models.
+    pub fn members(&self) -> impl Iterator<Item = &dyn Model> {
+        self.members.iter().map(|member| &*member.model as &dyn Model)
+    }
+
+    /// Adds the sums, the step and the head to a formula that has each member's `outputs`.
+    pub fn append(&self, formula: &mut Formula, outputs: &[Vec<Register>]) -> Vec<Register> {
+        let mut terms = vec![Vec::new(); self.intercepts.len()];
+        for (member, outputs) in self.members.iter().zip(outputs) {
+            member.weights.iter().for_each(|&(from, to, w)| terms[to].push((outputs[from], w)));
+        }
+        let sums = terms.into_iter().zip(&self.intercepts);
+        let mut margins: Vec<_> =
+            sums.map(|(terms, &constant)| formula.sum(terms, constant)).collect();
+        if let Some(step) = &self.step {
+            margins = formula.step(margins, step, self.head.margins());
+        }
+        formula.head(margins, &self.head)
     }
 
     /// Computes the outputs of `rows` rows, given a function that predicts them with one member.
@@ -142,6 +163,10 @@ impl Model for Combination {
 
     fn masked_predictor(&self) -> Option<&dyn MaskedPredictor> {
         self.members.iter().all(|member| member.model.masked_predictor().is_some()).then_some(self)
+    }
+
+    fn combination(&self) -> Option<&Combination> {
+        Some(self)
     }
 }
 

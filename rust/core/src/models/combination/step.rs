@@ -50,7 +50,7 @@ impl Step {
     }
 
     /// The `width` results of each row.
-    pub(super) fn apply(&self, rows: Rows<'_>, width: usize) -> Vec<f64> {
+    pub(crate) fn apply(&self, rows: Rows<'_>, width: usize) -> Vec<f64> {
         let (mut results, mut buffer) = (vec![0.0; rows.len() * width], Vec::new());
         let mut sorted = Vec::new();
         for (row, out) in rows.iter().zip(results.chunks_exact_mut(width)) {

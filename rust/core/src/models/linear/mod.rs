@@ -3,6 +3,7 @@
 //! A term is a weight times the column and, behind a Pipeline, a step function or any curve of it.
 
 mod as_mlp;
+mod grouped_terms;
 mod shapley;
 mod transformed;
 

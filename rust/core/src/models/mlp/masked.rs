@@ -11,12 +11,11 @@
 use fearless_simd::{f64x8, prelude::*};
 
 use super::Activation;
-use super::activation::exp;
 use super::inputs::{Inputs, Row, with_term};
 use super::layers::{CHUNK, FirstLayer, Layers};
 use crate::data::players::Players;
 use crate::runtime::masked::{Coalitions, MaskedRows};
-use crate::runtime::simd::Lanes;
+use crate::runtime::simd::{Lanes, exp};
 
 /// The slots that vary within a chunk of enumerated coalitions.
 const VARYING: usize = CHUNK.ilog2() as usize;

@@ -1,5 +1,7 @@
 //! SHAP values of any model, and the arrays that every explainer returns.
 
+mod linked;
+
 use numpy::prelude::*;
 use numpy::{PyArray1, PyArrayDyn};
 use pyo3::prelude::*;
@@ -89,6 +91,8 @@ pub mod shapley {
     use whyfast_core::models::model::Model;
     use whyfast_core::shapley::{self, CsrRows, Order, Sampling, SparseCallback};
 
+    #[pymodule_export]
+    use super::linked::{LinkedExplainer, PyLoss};
     use super::{ShapArrays, Values, explained, order};
     use crate::arrays::{self, Table, Vector, rows};
     use crate::errors::{raise, wrap_exception};
@@ -97,6 +101,24 @@ pub mod shapley {
 
     /// What `explain` gives, then standard errors, which rows converged, and whether all are exact.
     type Estimated<'py> = (ShapArrays<'py>, Values<'py>, Bound<'py, PyArray1<bool>>, bool);
+
+    /// The mean outputs of rows whose cells that equal `absent` come from each background row.
+    #[pyfunction]
+    fn marginal_outputs<'py>(
+        model: &PyModel,
+        table: Table<'py>,
+        absent: f64,
+        background: Table<'py>,
+        weights: Option<Vector<'py>>,
+        job: &PyJob,
+    ) -> PyResult<arrays::PyMatrix<'py>> {
+        let (rows, background) =
+            (rows(&table)?, arrays::background(&background, weights.as_ref())?);
+        let means = job.run(table.py(), |job| {
+            shapley::marginal_outputs(model.get(), (rows, absent), &background, job)
+        })?;
+        arrays::to_numpy(table.py(), means)
+    }
 
     /// A model with the predictions of its background.
     #[pyclass(module = "whyfast._core.shapley", frozen)]

@@ -1,0 +1,65 @@
+"""The deviance that a regressor was fitted on, as the power of a Tweedie distribution."""
+
+import json
+import re
+from typing import Any
+
+from whyfast._models.adapter import ModelAdapter
+from whyfast._models.mean import MeanAdapter
+from whyfast._models.pipeline.adapter import PipelineAdapter
+from whyfast._models.registry import get_adapter
+from whyfast._models.stored import StoredModel
+
+_POWERS = {"poisson": 1.0, "gamma": 2.0, "inversegaussian": 3.0}
+
+_FILE_OBJECTIVE = re.compile(rb"(?:\nobjective=|count:|reg:)(poisson|gamma|tweedie)")
+_FILE_POWER = re.compile(rb"tweedie_variance_power\W*(?:SL.{8})?(\d\.?\d*)", re.DOTALL)
+
+
+def deviance_power(model: Any) -> float | None:
+    """Return 1 for the Poisson deviance, 2 for the gamma deviance, or another Tweedie power.
+
+    It is 0, which stands for the squared error, for a regressor with any other loss, and None for
+    one with a log link whose distribution is unknown.
+    """
+    return _power(get_adapter(model)[0])
+
+
+def _power(adapter: ModelAdapter) -> float | None:
+    if isinstance(adapter, StoredModel):
+        return adapter.model.deviance_power
+    if isinstance(adapter, PipelineAdapter):
+        return _power(adapter.final)
+    if isinstance(adapter, MeanAdapter):
+        powers = {_power(member) for member in adapter.members}
+        return powers.pop() if len(powers) == 1 else 0.0
+    name, power = _objective(adapter.model)
+    if "tweedie" in name.lower():
+        return None if power is None else float(power)
+    if known := [power for family, power in _POWERS.items() if family in name.lower()]:
+        return known[0]
+    return None if adapter.has_link and adapter.scale("raw") == "log" else 0.0
+
+
+def _objective(model: Any) -> tuple[str, Any]:
+    """Return the name of a model's loss or family, and its Tweedie power if it has one."""
+    packages = {base.__module__.partition(".")[0] for base in type(model).__mro__}
+    if isinstance(model, bytes):
+        name, power = _FILE_OBJECTIVE.search(model), _FILE_POWER.search(model)
+        return name[1].decode() if name else "", power and power[1]
+    if "xgboost" in packages:
+        booster = model.get_booster() if hasattr(model, "get_booster") else model
+        objective = json.loads(booster.save_config())["learner"]["objective"]
+        options = objective.get("tweedie_regression_param", {})
+        return objective["name"], options.get("tweedie_variance_power")
+    if "lightgbm" in packages:
+        return _objective(getattr(model, "booster_", model).model_to_string(1).encode())
+    if "catboost" in packages:
+        name, _, power = model.get_all_params().get("loss_function", "").partition(":")
+        return name, power.partition("variance_power=")[2].partition(";")[0] or None
+    if "statsmodels" in packages:
+        fitted = getattr(model, "model", model)
+        family = getattr(fitted, "family", fitted)
+        return type(family).__name__, getattr(family, "var_power", None)
+    names = [type(model).__name__, getattr(model, "loss", ""), getattr(model, "criterion", "")]
+    return " ".join(name for name in names if isinstance(name, str)), getattr(model, "power", None)
