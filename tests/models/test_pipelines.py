@@ -25,7 +25,6 @@ from tests.trees.cases import (
     numbers,
     rows_near_thresholds,
 )
-from whyfast.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 
@@ -309,9 +308,6 @@ class Doubling(prep.StandardScaler):
     ],
     ids=lambda step: type(step).__name__,
 )
-def test_a_step_that_cannot_be_traced_is_a_black_box(step):
-    X, y = numbers()
-    model = chain(step, FINALS["lightgbm"]()).fit(X, y)
-    assert_enumerates(model, X[:2], X[2:9], method="exact")
-    with pytest.raises(InputError, match=r"need a background.*(by itself|in order)"):
-        wf.shapley(model, X)
+def test_a_step_that_cannot_be_folded_is_called(step):
+    X, y = numbers(missing=0.1 * isinstance(step, KNNImputer))
+    assert_enumerates(chain(step, FINALS["lightgbm"]()).fit(X, y), X[:2], X[2:9])

@@ -268,10 +268,10 @@ def test_an_override_is_seen_where_no_row_of_the_check_shows_it(name):
     assert_allclose(effect.values, -40)
 
 
-def test_a_patched_step_is_a_black_box():
+def test_a_patched_step_is_called_and_not_folded():
     model = make_pipeline(StandardScaler(), Ridge()).fit(X, Y)
     model[0].transform = lambda rows, scale=model[0].transform: scale(rows).clip(-40)
-    assert "transform of its own" in adapted(model, X[:5]).fallback_reason
+    assert adapted(model, X[:5]).native_model.calls_steps
 
 
 def test_a_patched_class_is_a_black_box_for_as_long_as_it_is_patched(monkeypatch):

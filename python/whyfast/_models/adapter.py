@@ -16,8 +16,8 @@ from whyfast._models.offset_predictors import OffsetPredictor, adding_offset, pa
 from whyfast._models.overrides import overridden_method
 from whyfast._models.pipeline import Domain, StepInput
 from whyfast._models.text_input import refuse_vectorizer
-from whyfast._tables import Schema
-from whyfast.errors import InputError, UnreadableModelError
+from whyfast._tables import Schema, Table
+from whyfast.errors import InputError, ModelError, UnreadableModelError
 
 Output = Literal["raw", "probability", "prediction", "label", "path_length"]
 Predictor = Callable[[Data], Any]
@@ -28,7 +28,12 @@ OUTPUT_OF_METHOD: dict[str, Output] = {
     "decision_function": "raw",
 }
 
-FATAL_ERRORS = (InputError, MemoryError)
+
+class BatchDependenceError(ModelError):
+    """A step whose output for a row depends on the other rows. No method can explain it."""
+
+
+FATAL_ERRORS = (InputError, MemoryError, BatchDependenceError)
 """Import errors that are re-raised. After any other, the model is called as a black box."""
 
 
@@ -121,6 +126,20 @@ class NativeModel(ABC):
     def summands(self) -> Sequence["NativeModel"]:
         """Return the tree part and the linear part, if the model is the sum of both."""
         return ()
+
+    @property
+    def has_derived(self) -> bool:
+        """Whether it reads a step's output that has several inputs, or none that is known."""
+        return False
+
+    @property
+    def calls_steps(self) -> bool:
+        """Whether it calls some of the user's steps, which a refit in place would change."""
+        return False
+
+    def holds_for(self, table: Table) -> bool:
+        """Whether what was found by trying a step on other rows holds for these too."""
+        return True
 
     def tolerance(self, rows: Floats, expected: Floats, output: Output, *, is_linked: bool) -> Any:
         """Bound the rounding error of the original model's predictions for some rows.

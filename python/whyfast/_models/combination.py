@@ -15,7 +15,9 @@ from whyfast._base.typing import Floats
 from whyfast._models.adapter import AdditiveModel, NativeModel, Output, OutputLinks
 from whyfast._models.linear import NativeLinear
 from whyfast._models.pipeline import Domain
+from whyfast._models.transformed import NativeTransformed, share_transform
 from whyfast._models.trees.ensemble import NativeTrees
+from whyfast._tables import Table
 from whyfast.errors import UnreadableModelError
 
 _LinkOrHead: TypeAlias = "_core.link.Link | _core.link.Head"
@@ -60,6 +62,17 @@ class _Combined(NativeModel):
         parts += [(part.to_core(), np.ascontiguousarray(part.weights)) for part in separate]
         return _core.combination.model(parts, self.intercepts.tolist(), self.step, head)
 
+    @property
+    def has_derived(self) -> bool:
+        return any(part.native.has_derived for part in self.parts)
+
+    @property
+    def calls_steps(self) -> bool:
+        return any(part.native.calls_steps for part in self.parts)
+
+    def holds_for(self, table: Table) -> bool:
+        return all(part.native.holds_for(table) for part in self.parts)
+
     def summands(self) -> Sequence[NativeModel]:
         is_additive = all(part.is_sum_of(AdditiveModel) for part in self.parts)
         return [part.native for part in self.parts] if is_additive and self.step is None else ()
@@ -67,6 +80,13 @@ class _Combined(NativeModel):
 
 def weighted_sum(terms: Sequence[tuple[NativeModel, Floats]], intercepts: Any = 0.0) -> NativeModel:
     """Sum native models, each with weights of shape (its margins, sums)."""
+    natives = [native for native, _ in terms]
+    if (shared := share_transform(natives)) is not None:
+        transform, lasts = shared
+        last = weighted_sum([(a, b) for a, (_, b) in zip(lasts, terms, strict=True)], intercepts)
+        return NativeTransformed.of(
+            transform, last, Domain.intersection([n.domain for n in natives])
+        )
     count, parts = terms[0][1].shape[1], []
     intercepts = np.zeros(count) + intercepts
     for native, weights in terms:
@@ -75,7 +95,7 @@ def weighted_sum(terms: Sequence[tuple[NativeModel, Floats]], intercepts: Any = 
         expanded = _as_sum(native)
         intercepts = intercepts + expanded.intercepts @ weights
         parts += [part._replace(weights=part.weights @ weights) for part in expanded.parts]
-    fields = _inherited_fields([native for native, _ in terms], count)
+    fields = _inherited_fields(natives, count)
     kinds: Sequence[Any] = (NativeLinear, NativeTrees)
     for kind in kinds:
         same_kind = [part for part in parts if part.is_sum_of(kind)]

@@ -92,7 +92,7 @@ def adapt(
         try:
             if native:
                 return preparation.verify_native(*preparation.import_native())
-            cause: object = "A model of texts or images is always called."
+            cause: object = "A model of texts or images is always called." if may_pad else ""
         except _FallbackError as fallback:
             [cause] = fallback.args
         try:
@@ -129,7 +129,7 @@ class _Preparation:
         """Import the model, unverified. Also return the callback and selection to verify with."""
         adapter, schema = self.adapter, self.request.schema
         try:
-            native = adapter.to_native(StepInput.of(schema, self.job), self.output)
+            native = adapter.to_native(StepInput.of(schema, self.job, self.tables), self.output)
             if self.request.n_offsets:
                 native = shifted(native, -adapter.replaced_intercepts())
         except FATAL_ERRORS:

@@ -80,6 +80,16 @@ class PreparedModel:
     scale: str = "unknown"
     offsets: Offsets | None = None
 
+    @property
+    def has_derived(self) -> bool:
+        """Whether the native model reads a step's output that has not exactly one input."""
+        return self.native_model is not None and self.native_model.has_derived
+
+    @property
+    def is_sum_of_columns(self) -> bool:
+        """Whether the output is a sum of one term for each of the user's columns."""
+        return self.kind == "linear" and self.additive and not self.has_derived
+
     def with_native(self, native: NativeModel, selection: TargetSelection) -> Self | None:
         """Replace `core` with a native model; None if that lacks the output."""
         if (head := selection.head(native, self.output)) is None:
@@ -182,8 +192,12 @@ class PreparedModel:
         The original model is called on an invalid row, so that it raises its own error.
         """
         native = self.native_model
-        if native is None or (row := first_invalid_row(native, [table], _core.Job(1))) is None:
+        if native is None:
             return True
+        if native.calls_steps and self.fingerprint is not None:
+            self.fingerprint.verify()
+        if (row := first_invalid_row(native, [table], _core.Job(1))) is None:
+            return native.holds_for(table)
         self.original.predict(at_least_two(row), _core.Job(1))
         return False
 
@@ -193,9 +207,12 @@ class PreparedModel:
         On a value that the original model rejects, this raises that model's error.
         """
         native = self.native_model
-        if native is None or native.domain.accepts_everything or not len(table):
+        if native is None or not len(table):
             return self
         for column, values in points.items():
+            if native.calls_steps and not native.holds_for(_with_values(table, column, values)):
+                name = table.schema.names[column]
+                return self.as_black_box(f"At some points, {name!r} changes other columns.")
             if (value := native.domain.first_invalid_value(column, values)) is not None:
                 row = table.matrix(slice(1)).copy()
                 row[0, column] = value
@@ -245,6 +262,13 @@ def compute_fingerprint(model: Any, table: Table) -> Fingerprint:
     predict = OutputRequest(model, table.schema).predict
     rows = sample_rows([table], 2 * CONSISTENCY_ROWS)
     return Fingerprint(predict, rows, predict(rows.copy()).copy())
+
+
+def _with_values(table: Table, column: int, values: Floats) -> Table:
+    """Return a table that has each of the values in a column, and the first row's in the others."""
+    rows = np.repeat(table.matrix(slice(1)), len(values), axis=0)
+    rows[:, column] = values
+    return Table(table.schema, rows, table.origin)
 
 
 def invalid_row_reason(schema: Schema, row: Floats) -> str:

@@ -107,6 +107,7 @@ class ReportContext:
         additive_model = adapt(self.model, [self.table], job, additive=True)
         default_model = adapt(self.model, [self.table], job)
         self.kind = additive_model.kind if additive_model.additive else "callback"
+        self.has_derived = additive_model.has_derived
         self.fallback_reason = additive_model.fallback_reason
         self.additive_output, self.output = additive_model.output, default_model.output
         self.output_names = default_model.output_names

@@ -42,8 +42,9 @@ def shap_values(
 ) -> Attribution:
     """Compute and record the SHAP values of some rows. `budget` is per row, for a black box."""
     max_count = {"callback": 100, "tree": 200, "linear": context.max_rows}[context.kind]
+    max_count = 100 if context.has_derived else max_count
     background, weights, against = None, None, "the trees' own paths"
-    if context.kind != "tree" or context.background is not None:
+    if context.kind != "tree" or context.has_derived or context.background is not None:
         background = context.sample_background(max_count)
         if context.background is None:
             weights = context.weights_of(context.positions(max_count))
@@ -189,7 +190,7 @@ def _partial_dependence(
 def interactions(context: ReportContext, ranked: list[int], target: Any) -> Section:
     """Build the section on H², with a partial dependence map of the strongest pair."""
     title = "Interactions: features that act together"
-    if len(ranked) < 2 or context.kind == "linear":
+    if len(ranked) < 2 or (context.kind == "linear" and not context.has_derived):
         why = "has one feature" if len(ranked) < 2 else "is a sum of one term for each feature"
         return Section("interactions", title, [Block(f"None: the model {why}.")])
     names = context.table.schema.names
@@ -197,7 +198,7 @@ def interactions(context: ReportContext, ranked: list[int], target: Any) -> Sect
     top_features = ranked[:_PAIRED_FEATURES]
     pairs = list(combinations(top_features, 2))
     count = min(context.max_rows, context.n_rows, 1000)
-    if context.kind != "tree":
+    if context.kind != "tree" or context.has_derived:
         count = min(count, int((0.12 * context.budget / (len(names) + len(pairs) + 1)) ** 0.5))
     pair, which = pairs[0], "The two most important features"
     if count < min(_MIN_ROWS, context.n_rows):

@@ -75,7 +75,7 @@ def feature_deletion(
         core, rows = adapted.with_offset_columns(), table.matrix_with_offsets()
         predictions = core.predict(rows, job)
         values = np.empty((len(table), len(features), predictions.shape[1]))
-        is_linear = adapted.kind == "linear" and adapted.additive and len(rows) > 0
+        is_linear = adapted.is_sum_of_columns and len(rows) > 0
         drops = _linear_output_drops if is_linear else _output_drops
         for j, drop in enumerate(drops(core, rows, replacements, job)):
             values[:, j] = drop.reshape(predictions.shape)
@@ -129,6 +129,7 @@ def _replacement(background: Table, feature: Feature, weights: Floats) -> _Repla
 
 
 def _check_cost(model: PreparedModel, rows: int, replacements: list[_Replacement]) -> None:
-    free_columns = 0 if not model.additive else 1 if model.kind == "tree" else np.inf
+    is_read = model.additive and not model.has_derived
+    free_columns = 0 if not is_read else 1 if model.kind == "tree" else np.inf
     points = sum(len(values) for columns, values, _ in replacements if len(columns) > free_columns)
     row_sample.check_cost(model, rows * points, "Pass fewer rows as X or as background.")

@@ -206,7 +206,7 @@ class _Terms:
     def check_cost(self, wanted: _PairSelection) -> None:
         count, n_distinct = len(self._rows), self._n_distinct
         check_size(64 * wanted.n_terms, "Name fewer pairs.")
-        if self._model.additive:
+        if self._model.additive and not self._model.has_derived:
             return
         pairs = wanted.pairs(np.array(n_distinct, np.float64)[:, None])
         points = sum(n_distinct) + sum(min(n_distinct[a] * n_distinct[b], count) for a, b in pairs)
@@ -250,7 +250,7 @@ class _Terms:
         """Yield each term's centred effect, and for one feature the mean change if replaced."""
         weights = None if self._sample.weights is None else self.weights
         # The terms of a linear model are the same whatever the rest of the row holds.
-        is_linear = self._model.kind == "linear" and self._model.additive
+        is_linear = self._model.is_sum_of_columns
         rows, weights = (self._rows[:1], None) if is_linear else (self._rows, weights)
         for first in range(0, len(terms), self._batch):
             grids, inverses = [], []

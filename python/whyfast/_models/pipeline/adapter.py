@@ -5,10 +5,11 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from whyfast._base.typing import Data, Floats
-from whyfast._models.adapter import ModelAdapter, NativeModel, Output, Predictor
+from whyfast._models.adapter import BlackBoxAdapter, ModelAdapter, NativeModel, Output, Predictor
 from whyfast._models.column_spec import ColumnSpec, infer_input_specs
 from whyfast._models.offset_predictors import OffsetPredictor
 from whyfast._models.pipeline import StepInput
+from whyfast._models.pipeline.calling import import_steps
 
 
 class PipelineAdapter(ModelAdapter):
@@ -80,10 +81,7 @@ class PipelineAdapter(ModelAdapter):
         return self.final.on_one_thread()
 
     def to_native(self, X: StepInput, output: Output) -> NativeModel:
-        """Import the final estimator, with the transformers folded in."""
-        if type(self.final) is not ModelAdapter:
-            from whyfast._models.pipeline.transformers import trace_transformer
-
-            for step in self.steps:
-                X = trace_transformer(step, X)
-        return self.final.to_native(X, output)
+        """Import the final estimator, with the transformers folded in or else called."""
+        if not self.steps or type(self.final) in (ModelAdapter, BlackBoxAdapter):
+            return self.final.to_native(X, output)
+        return import_steps(self.steps, self.final, X, output)

@@ -26,6 +26,15 @@ class Domain:
     gaps: dict[int, tuple[Floats, Booleans]] = field(default_factory=dict)
 
     @classmethod
+    def everything(cls, width: int) -> "Domain":
+        return cls(np.full(width, -np.inf), np.full(width, np.inf), np.ones(width, bool))
+
+    def select(self, columns: Sequence[int]) -> "Domain":
+        chosen = list(columns)
+        gaps = {i: self.gaps[column] for i, column in enumerate(chosen) if column in self.gaps}
+        return Domain(self.low[chosen], self.high[chosen], self.missing[chosen], gaps)
+
+    @classmethod
     def intersection(cls, domains: Sequence["Domain"]) -> "Domain":
         gaps: dict[int, tuple[Floats, Booleans]] = {}
         for column, other in (item for domain in domains for item in domain.gaps.items()):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from whyfast import _core
 from whyfast._base.typing import Booleans, Floats
-from whyfast._tables import Column, Schema
+from whyfast._tables import Column, Schema, Table
 from whyfast._tables.backend import TableBackend
 from whyfast._tables.column import FLOAT64, STORED_ZERO, is_missing
 from whyfast._tables.column_reader import numeric_kind
@@ -88,8 +88,11 @@ class _AppliedStep:
 
 
 class TransformGraph:
-    def __init__(self, schema: Schema, job: _core.Job) -> None:
+    """The steps so far on a table of `schema`. `tables` has its rows, if it is the user's."""
+
+    def __init__(self, schema: Schema, job: _core.Job, tables: Sequence[Table] = ()) -> None:
         self.schema = schema
+        self.tables = tables
         self.job = job
         self.applied_steps: list[_AppliedStep] = []
         self.roots = _input_columns(schema)
@@ -180,8 +183,8 @@ class StepInput:
     library: TableBackend | None = None
 
     @classmethod
-    def of(cls, schema: Schema, job: _core.Job) -> "StepInput":
-        graph, backend = TransformGraph(schema, job), schema.backend
+    def of(cls, schema: Schema, job: _core.Job, tables: Sequence[Table] = ()) -> "StepInput":
+        graph, backend = TransformGraph(schema, job, tables), schema.backend
         if backend.is_frame:
             return cls(graph, graph.roots, "frame")
         X = cls(graph, graph.roots, "sparse" if backend.is_sparse else "array")

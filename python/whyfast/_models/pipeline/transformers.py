@@ -86,6 +86,10 @@ def trace_transformer(step: Any, X: StepInput) -> StepInput:
         return tracer(step, X)
 
 
+def has_tracer(step: Any) -> bool:
+    return isinstance(step, SelectorMixin) or type(step).__name__ in _TRACERS
+
+
 def _trace_pipeline(pipeline: Any, X: StepInput) -> StepInput:
     for _, step in pipeline.steps:
         X = trace_transformer(step, X)

@@ -114,7 +114,7 @@ def ale(
             sums.update(zip(batch, batch_sums, strict=True))
     outputs = len(adapted.output_names)
     unused = _core.effects.unused_columns(adapted.core)
-    is_additive = adapted.kind == "linear" and adapted.additive
+    is_additive = adapted.is_sum_of_columns
     effects = []
     for columns in chosen:
         is_flat = any(unused[j] for j in columns) or (is_additive and len(columns) == 2)

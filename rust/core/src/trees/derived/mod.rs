@@ -77,6 +77,12 @@ impl Explainer {
             "The model derives a column from several features, so its Shapley values need a \
              background. Pass background=, or join those features with groups=."
         );
+        require!(
+            weights.is_some() || !model.dependencies()[..last.inputs()].iter().any(Vec::is_empty),
+            "The model reads a column that is constant in these rows, so they do not show which \
+             feature it comes from. Pass background=, or more rows, or declare the step's \
+             feature_dependencies."
+        );
         let with_walk = |trees: TreeModel| {
             WalkedTrees::new(trees.ensemble().trees(), &feature_players).map(|walk| (trees, walk))
         };
