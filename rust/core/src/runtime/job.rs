@@ -154,11 +154,6 @@ impl<'a> Job<'a> {
         Self::new(workers, &|_| Ok(()))
     }
 
-    /// Runs a minor part of the work, which can be interrupted but reports no progress.
-    pub fn without_progress<T>(&self, work: impl FnOnce(&Job) -> T) -> T {
-        work(&Job::new(self.workers.clone(), &|_| self.advance(0.0)))
-    }
-
     /// The number of worker threads.
     pub fn threads(&self) -> usize {
         self.workers.pool.current_num_threads()

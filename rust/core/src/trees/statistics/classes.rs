@@ -46,13 +46,13 @@ pub(super) struct Refiner {
 impl Refiner {
     /// Splits each class by a code for each row, which is below `count`.
     pub fn refine(&mut self, classes: &Classes, codes: &[u32], count: usize) -> Classes {
-        let pairs = classes.of_row.iter().zip(codes);
+        let (pairs, size) = (classes.of_row.iter().zip(codes), classes.len() * count);
         let slot = |(&class, &code): (&u32, &u32)| class as usize * count + code as usize;
-        if classes.len() * count > MAX_SLOTS {
+        if size > MAX_SLOTS {
             return Classes::of_keys(pairs.map(|pair| slot(pair) as u64));
         }
-        self.slots.resize(self.slots.len().max(classes.len() * count), VACANT);
-        let (slots, mut firsts) = (&mut self.slots[..], Vec::new());
+        self.slots.resize(self.slots.len().max(size), VACANT);
+        let (slots, mut firsts) = (&mut self.slots[..], Vec::with_capacity(size.min(codes.len())));
         let class = |(row, pair)| {
             let class = &mut slots[slot(pair)];
             if *class == VACANT {

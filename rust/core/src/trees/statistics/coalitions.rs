@@ -9,6 +9,7 @@
 //! grows more slowly than the rows and than the background.
 
 use std::cell::RefCell;
+use std::sync::OnceLock;
 
 use fearless_simd::{Level as SimdLevel, dispatch};
 
@@ -32,6 +33,7 @@ pub(super) struct Workload<'a> {
     pub background: &'a LabelledRows<'a>,
     pub weights: &'a [f64],
     pub order: Order,
+    pub factors: &'a ShapleyFactors,
     pub simd: SimdLevel,
     pub watch: &'a Watch,
 }
@@ -83,9 +85,9 @@ impl Workload<'_> {
     fn add_coalitions(&self, sides: Sides<'_>, weights: &[f64], sums: &mut [[f64; LANES]]) {
         let (tree, outcomes) = (sides.tree, sides.outcomes());
         let (players, outputs) = (tree.players.len(), tree.outputs.len());
-        for coalition in (0..1 << players).take_while(|_| !self.watch.stopped()) {
+        let coalitions = self.factors.of(players, self.order).iter().enumerate();
+        for (coalition, factors) in coalitions.take_while(|_| !self.watch.stopped()) {
             let (classes, means) = sides.means(coalition, &outcomes, weights);
-            let factors = shapley_factors(coalition, players, self.order);
             let factors = factors.as_chunks::<LANES>().0;
             let add = |sums: &mut [f64; LANES], factors: &[f64; LANES], mean: f64| {
                 *sums = std::array::from_fn(|lane| sums[lane] + factors[lane] * mean);
@@ -164,7 +166,7 @@ impl Sides<'_> {
         outcomes: &[Vec<Vec<u8>>],
         weights: &[f64],
     ) -> (Classes, Vec<f64>) {
-        let (mut mixed, mut mixed_players) = (Vec::new(), 0);
+        let (mut mixed, mut mixed_players) = (Vec::with_capacity(outcomes.len()), 0);
         let (mut row_levels, mut background_levels) = (0, 0);
         for (bit, (level, outcomes)) in self.tree.levels.iter().zip(outcomes).enumerate() {
             match (level.players & coalition, level.players & !coalition) {
@@ -257,6 +259,18 @@ fn class_weights(classes: &Classes, weights: &[f64]) -> Vec<f64> {
 fn proper_subsets(set: usize) -> impl Iterator<Item = usize> {
     let next = move |subset: &usize| Some((subset - 1) & set).filter(|&next| next != 0);
     std::iter::successors(next(&set), next)
+}
+
+/// The [`shapley_factors`] of all coalitions, by order and number of players, made on first use.
+#[derive(Default)]
+pub(super) struct ShapleyFactors([[OnceLock<Vec<Vec<f64>>>; MAX_PLAYERS + 1]; 2]);
+
+impl ShapleyFactors {
+    fn of(&self, players: usize, order: Order) -> &[Vec<f64>] {
+        self.0[order as usize][players].get_or_init(|| {
+            (0..1 << players).map(|coalition| shapley_factors(coalition, players, order)).collect()
+        })
+    }
 }
 
 /// The factor on a coalition's mean in each player's value or each pair's, padded to whole vectors.

@@ -13,7 +13,7 @@ use std::sync::OnceLock;
 
 use rayon::prelude::*;
 
-use super::coalitions::{MAX_PLAYERS, TreeValues, Workload};
+use super::coalitions::{MAX_PLAYERS, ShapleyFactors, TreeValues, Workload};
 use super::features::Features;
 use super::symmetric::{LabelledRows, SymmetricTree};
 use super::{Statistics, StatisticsModel, sorted_set};
@@ -42,6 +42,7 @@ pub struct Explainer {
     /// Explains all trees but the `combined` ones.
     of_teams: tree_shap::Explainer,
     combined: Vec<SymmetricTree>,
+    factors: ShapleyFactors,
     weights: Option<Vec<f64>>,
     /// The background's features and mean outputs.
     background: OnceLock<(Features, Vec<f64>)>,
@@ -92,6 +93,7 @@ impl Explainer {
             teams,
             of_teams: tree_shap::Explainer::new(&ordinary, team_players, weights.clone())?,
             combined,
+            factors: ShapleyFactors::default(),
             weights,
             background: OnceLock::new(),
         })
@@ -148,7 +150,7 @@ impl Explainer {
                 if self.combined.is_empty() {
                     return Ok(explain_teams(features, &mut team_values, job)?.predictions);
                 }
-                job.without_progress(|job| explain_teams(features, &mut team_values, job))?;
+                job.scaled(0.0, |job| explain_teams(features, &mut team_values, job))?;
                 self.model.trees.predict_rows(features, job)
             })?;
             all.predictions.extend(predictions);
@@ -199,11 +201,11 @@ impl Explainer {
         let players = self.combined.iter().map(|tree| tree.players.len()).max().unwrap_or(0);
         let tree_bytes = 8 * count * (order.cells(players) + 8) * self.model.outputs();
         let wave = (WAVE_BYTES / tree_bytes).max(job.threads());
-        let weights = self.weights.as_deref().unwrap_or_default();
+        let (weights, factors) = (self.weights.as_deref().unwrap_or_default(), &self.factors);
         job.watched(|watch| {
             let [rows, background] =
                 &[rows, background].map(|rows| LabelledRows::new(&self.model.statistics, rows));
-            let workload = Workload { rows, background, weights, order, simd, watch };
+            let workload = Workload { rows, background, weights, order, factors, simd, watch };
             for trees in self.combined.chunks(wave).take_while(|_| !watch.stopped()) {
                 let found = trees.par_iter().map_init(RefCell::default, |refiner, tree| {
                     let values = (!watch.stopped()).then(|| workload.explain(tree, refiner));

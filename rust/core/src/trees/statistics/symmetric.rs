@@ -194,6 +194,8 @@ impl<'a> Side<'a> {
 
     /// Puts together the rows that agree in the arguments of some players.
     pub fn classes(&self, players: usize) -> &Classes {
+        // A single row is in one class, whatever the players.
+        let players = if self.leaves.len() == 1 { 0 } else { players };
         self.classes[players].get_or_init(|| {
             if players.count_ones() <= 1 {
                 let arguments = self.tree.arguments.iter().zip(&self.arguments);
@@ -212,12 +214,15 @@ impl<'a> Side<'a> {
 
     /// Puts together the rows that agree in some players' arguments and in some bits of their leaves.
     pub fn classes_with_levels(&self, players: usize, levels: u32) -> Classes {
+        if self.leaves.len() == 1 {
+            return Classes::single(1);
+        }
         // Closing the gaps between the bits keeps the refiner's slots in the cache.
-        let (mut packed, mut count) = (vec![0], 1);
+        let (mut packed, mut count) = (vec![0; 1 << self.tree.levels.len()], 1);
         for level in 0..self.tree.levels.len() {
             let bit = count * (levels >> level & 1);
-            packed.extend_from_within(..);
-            packed[1 << level..].iter_mut().for_each(|code| *code += bit);
+            let (clear, set) = packed.split_at_mut(1 << level);
+            set.iter_mut().zip(&*clear).for_each(|(set, clear)| *set = clear + bit);
             count += bit;
         }
         let codes: Vec<_> = self.leaves.iter().map(|&leaf| packed[leaf as usize]).collect();
