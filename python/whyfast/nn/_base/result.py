@@ -119,7 +119,7 @@ class TensorAttribution(Attribution):
             return self._flat[key]
         rows = np.arange(len(self))[key]
         indices = np.atleast_1d(rows)
-        changes: dict[str, Any] = {name: array[rows, ...] for name, _, array in self._arrays()}
+        changes: dict[str, Any] = {name: array[rows, ...] for name, _, array in self.arrays()}
         return replace(
             self,
             axes=self.axes[1 - np.ndim(rows) :],
