@@ -176,7 +176,7 @@ impl RowRounds {
         let affordable = plan.max_draws / (self.draws * BLOCK_ROWS);
         let end = affordable.min(required + wanted.ceil() as usize);
         let effort = plan.first.effort;
-        (end > self.sampled.len()).then(|| Round { blocks: self.sampled.len()..end, effort })
+        (end > self.sampled.len()).then_some(Round { blocks: self.sampled.len()..end, effort })
     }
 
     fn more_draws(&mut self, plan: &Plan<'_>, growth: f64) -> Option<Round> {
