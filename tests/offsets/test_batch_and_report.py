@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from numpy.testing import assert_allclose, assert_array_equal
 
 import whyfast as wf
-from tests.offsets.models import CLAIMS, LOG_EXPOSURE, X, fitted, with_keyword
+from tests.offsets.models import CLAIMS, LAPSED, LOG_EXPOSURE, X, fitted, with_keyword
 from whyfast.cli import main
 
 WEIGHTS = np.arange(len(X)) % 3
@@ -77,6 +77,19 @@ def test_groups_tolerance_and_output_reach_the_method(run, tmp_path):
     assert wf.load(out).feature_names == expected.feature_names
     assert_allclose(wf.load(out).values, expected.values)
     assert "NAME=COLUMN" in run("explain", model, "--out", out, "--group", "car", code=2)
+
+
+@pytest.mark.parametrize("output", ["loss", "rescaled_probability"])
+def test_a_job_explains_a_loss_or_a_rescaled_probability(run, tmp_path, output):
+    case, out = fitted("lightgbm", "binary"), tmp_path / "out"
+    rows = POLICIES.assign(lapsed=LAPSED)[:20]
+    flags = ["--output", output, "--offset", "t", "--background", tmp_path / "data.csv"]
+    flags += ["--label", "lapsed"] * (output == "loss")
+    run("explain", case.model, "--out", out, "--part-rows", 8, *flags, data=rows)
+    a, p = wf.load(out), case.linked(X, LOG_EXPOSURE)
+    expected = -np.log(np.where(LAPSED, p, 1 - p)) if output == "loss" else p
+    assert_allclose(a.predictions, expected[:20])
+    assert_allclose(a.base_values + a.values.sum(axis=1), expected[:20])
 
 
 def test_the_constraints_of_counterfactuals_reach_the_method(run, tmp_path):

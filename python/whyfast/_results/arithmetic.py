@@ -61,7 +61,7 @@ def _check_addable(first: "Sliceable", second: "Sliceable") -> None:
     if type(first) is not type(second):
         raise InputTypeError(f"A {kind} and a {other_kind} measure different things.")
     if not {name for name, *_ in first.arrays()} <= _ADDITIVE:
-        raise InputTypeError(f"The fits in two {kind}s do not add up. Explain the models' sum.")
+        raise InputTypeError(f"Some fields of a {kind} do not add up. Add the `values` instead.")
     check_same_scale({"the first": first, "the second": second})
     if first.scale == "unknown" and first.output != second.output:
         raise InputError(f"One result explains {first.output!r}, and the other {second.output!r}.")
