@@ -33,8 +33,8 @@ NUMBERS = make_column_selector(dtype_include="number")
 LABELS = ["state", "homeownership", "verified_income", "loan_purpose", "application_type"]
 
 
-class Winsorizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    def fit(self, X: Any, y: Any = None) -> "Winsorizer":
+class _Winsorizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    def fit(self, X: Any, y: Any = None) -> "_Winsorizer":
         self.bounds_ = np.nanquantile(X, [0.01, 0.99], axis=0)
         return self
 
@@ -82,7 +82,7 @@ STEPS: dict[str, Callable[[], list[Any]]] = {
             sparse_threshold=0,
         )
     ],
-    "a custom winsorizer": lambda: [encode(Winsorizer())],
+    "a custom winsorizer": lambda: [encode(_Winsorizer())],
     "a function of the frame": lambda: [FunctionTransformer(with_logs), encode(SimpleImputer())],
     "category_encoders": lambda: [target_encoder()],
     "two ratios": lambda: [FunctionTransformer(with_ratios), encode(SimpleImputer())],
@@ -170,7 +170,7 @@ def bench_wide() -> Iterator[Line]:
 def bench_methods() -> Iterator[Line]:
     model, table = fitted("a function of the frame")
     X, columns = table[:1000], ["annual_income", "state", "loan_amount", "term"]
-    y, function = model.predict(X), data.scoring(model)
+    y, function = model.predict(X), lambda X: model.predict_proba(X)
 
     def curves(each: Any) -> Any:
         return np.concatenate(
@@ -180,7 +180,7 @@ def bench_methods() -> Iterator[Line]:
     methods = {
         "Partial dependence of 4 columns": curves,
         "Permutation importance": lambda each: (
-            wf.permutation_importance(each, X, y, metric="mse").values
+            wf.permutation_importance(each, X, y, metric="log_loss").values
         ),
     }
     for name, method in methods.items():

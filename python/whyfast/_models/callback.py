@@ -12,7 +12,7 @@ from whyfast._tables import Schema
 from whyfast.errors import InputError, ModelError
 
 
-def _ignore_name_warnings(predictor: Callable[..., Any]) -> Callable[..., Any]:
+def ignore_name_warnings(predictor: Callable[..., Any]) -> Callable[..., Any]:
 
     def predict(*arguments: Any) -> Any:
         # It would warn for each of many batches, none of which the user built.
@@ -120,7 +120,7 @@ def make_callback(
 ) -> Callback:
     assert predictor is not None
     if not schema.backend.is_frame and schema.named:
-        predictor = _ignore_name_warnings(predictor)
+        predictor = ignore_name_warnings(predictor)
     if output != "label":
         return Callback(predictor, schema, probabilities=output == "probability")
     return LabelCallback(predictor, schema, declared_labels(adapter))

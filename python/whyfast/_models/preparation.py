@@ -23,7 +23,7 @@ from whyfast._models.callback import Callback, LabelCallback, declared_labels, m
 from whyfast._models.combination import shifted
 from whyfast._models.consistency import CONSISTENCY_ROWS, Fingerprint, check_consistent
 from whyfast._models.outputs import TargetSelection, scale_name
-from whyfast._models.pipeline import StepInput
+from whyfast._models.pipeline import Evidence, StepInput
 from whyfast._models.prepared import Offsets, PreparedModel, invalid_row_error, invalid_row_reason
 from whyfast._models.resolution import OutputRequest
 from whyfast._models.text_input import hinting_at_text_input
@@ -57,6 +57,7 @@ def adapt(
     additive: bool = False,
     label_is_default: bool = False,
     native: bool = True,
+    only_predicts: bool = False,
     batch_rows: int | None = None,
     may_pad: bool = False,
 ) -> PreparedModel:
@@ -76,6 +77,9 @@ def adapt(
         label_is_default: The user did not ask for labels, so treat a one-output torch module as a
             classifier only if it ends in a sigmoid.
         native: Whether to try importing the model. False is for callers that only use `original`.
+        only_predicts: The caller uses no structure of the model. Steps' dependencies are then
+            verified on a sample of the background, and on each value before its features are
+            reused.
         batch_rows: The maximum number of rows in a call. The default depends on the table type.
         may_pad: Whether the rows stand for texts or images, which a model may pad to one size.
     """
@@ -91,7 +95,7 @@ def adapt(
             limits.enter_context(adapter.on_one_thread())
         try:
             if native:
-                return preparation.verify_native(*preparation.import_native())
+                return preparation.verify_native(*preparation.import_native(only_predicts))
             cause: object = "A model of texts or images is always called." if may_pad else ""
         except _FallbackError as fallback:
             [cause] = fallback.args
@@ -125,11 +129,12 @@ class _Preparation:
     tables: Sequence[Table]
     job: _core.Job
 
-    def import_native(self) -> tuple[PreparedModel, Callback, TargetSelection]:
+    def import_native(self, only_predicts: bool) -> tuple[PreparedModel, Callback, TargetSelection]:
         """Import the model, unverified. Also return the callback and selection to verify with."""
         adapter, schema = self.adapter, self.request.schema
         try:
-            native = adapter.to_native(StepInput.of(schema, self.job, self.tables), self.output)
+            evidence = Evidence(self.tables, samples_background=only_predicts)
+            native = adapter.to_native(StepInput.of(schema, self.job, evidence), self.output)
             if self.request.n_offsets:
                 native = shifted(native, -adapter.replaced_intercepts())
         except FATAL_ERRORS:

@@ -89,8 +89,12 @@ class NativeTransformed(NativeModel):
 
     @property
     def kind(self) -> Literal["tree", "linear", "native"]:  # type: ignore[override]
-        is_wide = any(block.is_wide for block in self.transform.blocks)
-        return "native" if is_wide else self.last.kind
+        return self.last.kind
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether some feature has too many inputs for exact SHAP values without groups."""
+        return any(block.is_wide for block in self.transform.blocks)
 
     @property
     def has_derived(self) -> bool:
@@ -110,7 +114,7 @@ class NativeTransformed(NativeModel):
     def summands(self) -> Sequence[NativeModel]:
         parts = self.last.summands()
         has_curves = any(isinstance(part, NativeLinear) and part.curves for part in parts)
-        if has_curves or any(block.is_wide for block in self.transform.blocks):
+        if has_curves:
             return ()
         return [self.of(self.transform, part, self.domain) for part in parts]
 

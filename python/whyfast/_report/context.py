@@ -16,6 +16,7 @@ from whyfast._models import PreparedModel, adapt, as_function, is_module, read_r
 from whyfast._models.adapter import OUTPUT_OF_METHOD, FunctionAdapter
 from whyfast._models.function_kind import FunctionKind, infer_function_kind
 from whyfast._models.registry import get_adapter
+from whyfast._models.transformed import NativeTransformed
 from whyfast._report.label_adapter import LabelClassifier
 from whyfast._results.importance import format_rows_used
 from whyfast._results.result import Result
@@ -106,7 +107,9 @@ class ReportContext:
                 self._wrap_label_function()
         additive_model = adapt(self.model, [self.table], job, additive=True)
         default_model = adapt(self.model, [self.table], job)
-        self.kind = additive_model.kind if additive_model.additive else "callback"
+        native = additive_model.native_model
+        is_wide = isinstance(native, NativeTransformed) and native.is_wide
+        self.kind = additive_model.kind if additive_model.additive and not is_wide else "callback"
         self.has_derived = additive_model.has_derived
         self.fallback_reason = additive_model.fallback_reason
         self.additive_output, self.output = additive_model.output, default_model.output

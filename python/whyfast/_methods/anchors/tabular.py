@@ -85,7 +85,12 @@ def anchors(
     with open_job("Anchors", len(table), threads=threads, progress=progress) as job:
         expect_model_rows(len(table) * options.typical_rows)
         adapted = adapt(
-            model, [table, reference], job, output=matcher.output, label_is_default=target is None
+            model,
+            [table, reference],
+            job,
+            output=matcher.output,
+            label_is_default=target is None,
+            only_predicts=True,
         )
         pool = reference.matrix()
         probed = pool[:: -(-len(pool) // _PROBED_ROWS)]

@@ -87,14 +87,15 @@ def make_objective(
     """
     if isinstance(desired, tuple | list | np.ndarray):
         bounds = _parse_bounds(desired)
-        adapted = adapt(model, tables, job, output=output, target=target)
+        adapted = adapt(model, tables, job, output=output, target=target, only_predicts=True)
         return lambda offset: _range_objective(bounds, adapted.at_offset(offset))
     if output is not None or target is not None:
         raise InputError(f"output and target choose what a range is of. {_RANGE_HINT}")
     if getattr(model, "__name__", "") == "predict" and hasattr(model, "__self__"):
         # The classifier behind a bound `predict` also has scores, which guide the search.
         model = model.__self__ if hasattr(model.__self__, "classes_") else model
-    adapter, adapt_once = get_adapter(model)[0], cache(partial(adapt, model, tables, job))
+    adapter = get_adapter(model)[0]
+    adapt_once = cache(partial(adapt, model, tables, job, only_predicts=True))
 
     def adapt_at(offset: Floats | None) -> Callable[..., PreparedModel]:
         return lambda **options: adapt_once(**options).at_offset(offset)

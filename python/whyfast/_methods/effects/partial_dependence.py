@@ -99,7 +99,7 @@ def partial_dependence(
         outputs, count = len(adapted.output_names), len(sample.table)
         entries = sum(map(math.prod, shapes)) * outputs * (count if needs_ice else 8)
         check_size(entries, "Use fewer features or points, or a smaller max_rows.")
-        if not adapted.additive:
+        if not adapted.additive or adapted.has_derived:
             _check_grids(axes, count)
         requests = [(c, _grid_points(a), None) for c, a in zip(chosen, axes, strict=True)]
         weights = None if sample.weights is None else sample.normalized_weights()

@@ -112,5 +112,7 @@ def lime(
         expect_model_rows(
             options.budget + len(table) * (options.budget if sampling == "around" else 1)
         )
-        adapted = adapt(model, [table, reference], job, output=output, target=target)
+        adapted = adapt(
+            model, [table, reference], job, output=output, target=target, only_predicts=True
+        )
         return explain_at_offsets(adapted, table, explain)

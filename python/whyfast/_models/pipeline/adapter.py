@@ -82,6 +82,9 @@ class PipelineAdapter(ModelAdapter):
 
     def to_native(self, X: StepInput, output: Output) -> NativeModel:
         """Import the final estimator, with the transformers folded in or else called."""
-        if not self.steps or type(self.final) in (ModelAdapter, BlackBoxAdapter):
-            return self.final.to_native(X, output)
-        return import_steps(self.steps, self.final, X, output)
+        steps, final = list(self.steps), self.final
+        while isinstance(final, PipelineAdapter):
+            steps, final = steps + final.steps, final.final
+        if not steps or type(final) in (ModelAdapter, BlackBoxAdapter):
+            return final.to_native(X, output)
+        return import_steps(steps, final, X, output)

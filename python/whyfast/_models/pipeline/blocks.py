@@ -11,6 +11,7 @@ from whyfast import _core
 from whyfast._base.slow_path import record_model_call
 from whyfast._base.typing import Data, Floats
 from whyfast._models.adapter import BatchDependenceError
+from whyfast._models.callback import ignore_name_warnings
 from whyfast._models.pipeline.dependencies import FoundDependencies, Tolerance
 from whyfast._models.pipeline.domain import Domain
 from whyfast._models.pipeline.features import Reader
@@ -35,7 +36,8 @@ _MAX_DERIVED_INPUTS, _MAX_DERIVED_OUTCOMES = 6, 1024
 
 _WIDE = "A step derives a column from many others, so it is called for every mixed row."
 
-_COARSE_ROUNDINGS = 2**10
+_BATCH_NOISE, _BATCH_DEPENDENCE = 1e-5, 1e-2
+"""Relative changes between batches: those of float32 sums, and those that no solver leaves."""
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,14 @@ class Caller:
     def build(self) -> TableBuilder:
         return self.schema.builder()
 
+    @cached_property
+    def _run(self) -> Callable[[Data], Data]:
+        transform, schema = partial(run, self.steps), self.schema
+        lacks_names = schema.named and not schema.backend.is_frame
+        return ignore_name_warnings(transform) if lacks_names else transform
+
     def output(self, rows: Floats) -> Data:
-        output = as_table(run(self.steps, self.build(rows)))
+        output = as_table(self._run(self.build(rows)))
         if output.shape[0] != len(rows):
             raise UnreadableModelError("A step does not give one row for each row.")
         return output
@@ -65,14 +73,17 @@ def check_rowwise(call: Caller, probes: Probes) -> None:
     rows = np.concatenate([probes.ends, probes.ordinary])
     together = call.output(rows.copy())
     expected, layout = call.read(together).copy(), _layout(together)
-    coarse = Tolerance(expected, _COARSE_ROUNDINGS)
-    for batch in ([0, 0], [1, 1], [2, 2], [*range(len(rows) - 1, 2, -2), 2, 1, 0]):
+    noise, is_exact = Tolerance(expected, _BATCH_NOISE), True
+    for batch in ([*range(len(rows) - 1, 2, -2), 2, 1, 0], [0, 0], [1, 1], [2, 2]):
         output = call.output(rows[batch])
         if _layout(output) != layout:
             raise UnreadableModelError("A step's columns depend on the rows that it is given.")
-        if not coarse.differ(call.read(output), expected[batch]).any():
+        if not noise.differ(found := call.read(output), expected[batch]).any():
             continue
-        if coarse.differ(call(rows.copy()), expected).any():
+        is_exact = False
+        if not Tolerance(expected, _BATCH_DEPENDENCE).differ(found, expected[batch]).any():
+            continue
+        if noise.differ(call(rows.copy()), expected).any():
             raise UnreadableModelError("A step is random.")
         names = " or ".join(dict.fromkeys(_titles(call.steps)))
         raise BatchDependenceError(
@@ -80,6 +91,8 @@ def check_rowwise(call: Caller, probes: Probes) -> None:
             "scales, ranks, clips or fills by the batch. Explanations send rows in batches of "
             "their own. Take such statistics from the training data instead, in the step's fit."
         )
+    if not is_exact:
+        raise UnreadableModelError("A step's outputs vary a little with the other rows of a batch.")
 
 
 def _layout(output: Data) -> tuple[Any, ...]:

@@ -5,6 +5,7 @@ unions, and each branch becomes a block with the features that the model reads a
 dependencies: stated by the steps, or else found and verified.
 """
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -30,7 +31,7 @@ from whyfast._models.pipeline.blocks import Block, Caller, check_rowwise
 from whyfast._models.pipeline.dependencies import MAX_PROBED_COLUMNS, FoundDependencies
 from whyfast._models.pipeline.domain import Domain
 from whyfast._models.pipeline.features import Features, Reader, comparable
-from whyfast._models.pipeline.graph import StepInput
+from whyfast._models.pipeline.graph import Evidence, StepInput
 from whyfast._models.pipeline.probes import Probes
 from whyfast._models.pipeline.structure import (
     Branch,
@@ -69,7 +70,7 @@ def import_steps(
     first_traced = len(steps)
     while first_traced and is_traced(steps[first_traced - 1 : first_traced]):
         first_traced -= 1
-    can_call = bool(steps) and bool(X.graph.tables) and X.columns is X.graph.roots
+    can_call = bool(steps) and X.graph.evidence is not None and X.columns is X.graph.roots
     if not first_traced or not can_call:
         try:
             return _fold(steps, final, X.fork(), output)
@@ -79,7 +80,9 @@ def import_steps(
     reason = None
     for cut in range(max(first_traced, 1), len(steps) + 1):
         try:
-            return _Import(steps[:cut], steps[cut:], final, X, output).model()
+            # The steps are tried on rows that the user did not pass.
+            with warnings.catch_warnings(action="ignore"):
+                return _Import(steps[:cut], steps[cut:], final, X, output).model()
         except _FINAL_ERRORS:
             raise
         except Exception as error:
@@ -133,7 +136,8 @@ class _Import:
 
     @cached_property
     def probes(self) -> Probes:
-        return Probes(self.X.graph.tables)
+        assert self.X.graph.evidence is not None
+        return Probes(*self.X.graph.evidence)
 
     @property
     def job(self) -> _core.Job:
@@ -269,7 +273,8 @@ class _Import:
         if wide is None:
             return None
         probes, reader, end = plan.probes, plan.reader, affine_end(plan.steps)
-        X, original = StepInput.of(probes.schema, self.job, probes.tables), block.function()
+        evidence = Evidence(probes.tables, probes.samples_background)
+        X, original = StepInput.of(probes.schema, self.job, evidence), block.function()
         # In float32, the rounding of another order of sums would change the side of many splits.
         sample = block.call.output(probes.ordinary[:2].copy())
         if end and reader.weights is None and np.asarray(sample).dtype == np.float64:

@@ -21,7 +21,7 @@ from whyfast import _core
 from whyfast._base.typing import Booleans, Floats
 from whyfast._models.pipeline.probes import Probes
 from whyfast._models.pipeline.structure import Dependencies
-from whyfast._tables import Schema, Table
+from whyfast._tables import Schema
 from whyfast.errors import UnreadableModelError
 
 Function = Callable[[Floats], Floats]
@@ -31,6 +31,7 @@ MAX_PROBED_COLUMNS = 2048
 """With more inputs or outputs, a step is taken to be wide without trying."""
 
 _BATCH_CELLS = 2**21
+_ROUNDINGS = 16
 _FIRST_PATHS = 8
 _FEW_ROWS = 1000
 """Without a background, fewer rows than this may well not show what the steps do."""
@@ -66,7 +67,7 @@ class FoundDependencies:
         verified = None
         # A new set of inputs brings a new mix, which the rows before it have not had.
         while verified != (verified := self._masks().tobytes()):
-            for rows in (rows for table in probes.tables for rows in self._chunks(table)):
+            for rows in probes.chunks(self._chunk_rows()):
                 self._verify(rows)
                 job.advance(0.0)
 
@@ -92,10 +93,6 @@ class FoundDependencies:
 
     def _chunk_rows(self) -> int:
         return max(_BATCH_CELLS // (self.cost * max(self._depends.shape)), 1)
-
-    def _chunks(self, table: Table) -> Iterator[Floats]:
-        size = self._chunk_rows()
-        return (table.matrix(slice(first, first + size)) for first in range(0, len(table), size))
 
     def _verify(self, rows: Floats) -> None:
         """Widen the dependencies until they hold on mixes of the rows."""
@@ -209,15 +206,15 @@ class Tolerance:
 
     Args:
         sample: Rows of outputs.
-        roundings: The number of rounding errors to allow for.
+        at_least: A relative difference that is always allowed.
     """
 
-    def __init__(self, sample: Floats, roundings: float = 16) -> None:
+    def __init__(self, sample: Floats, at_least: float = 0.0) -> None:
         finite = np.where(np.isfinite(sample), np.abs(sample), 0)
         with np.errstate(over="ignore"):
             is_narrow = (finite.astype(np.float32) == finite).all(axis=0)
         is_narrow &= (finite != np.round(finite)).any(axis=0)
-        self._relative = roundings * np.where(is_narrow, 2.0**-23, 2.0**-52)
+        self._relative = np.maximum(_ROUNDINGS * np.where(is_narrow, 2.0**-23, 2.0**-52), at_least)
         # A sum that cancels keeps the errors of its terms, which are of the output's usual size.
         self._usual = np.median(finite, axis=0)
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -87,12 +87,22 @@ class _AppliedStep:
     sources: Sequence[int]
 
 
-class TransformGraph:
-    """The steps so far on a table of `schema`. `tables` has its rows, if it is the user's."""
+class Evidence(NamedTuple):
+    """The user's tables, on which unknown steps are tried. The last is the background, if any.
 
-    def __init__(self, schema: Schema, job: _core.Job, tables: Sequence[Table] = ()) -> None:
+    Dependencies are verified on all rows, unless a sample of the background is enough.
+    """
+
+    tables: Sequence[Table]
+    samples_background: bool = False
+
+
+class TransformGraph:
+    """The steps so far on a table of `schema`, with its rows if it is the user's."""
+
+    def __init__(self, schema: Schema, job: _core.Job, evidence: Evidence | None = None) -> None:
         self.schema = schema
-        self.tables = tables
+        self.evidence = evidence
         self.job = job
         self.applied_steps: list[_AppliedStep] = []
         self.roots = _input_columns(schema)
@@ -183,8 +193,8 @@ class StepInput:
     library: TableBackend | None = None
 
     @classmethod
-    def of(cls, schema: Schema, job: _core.Job, tables: Sequence[Table] = ()) -> "StepInput":
-        graph, backend = TransformGraph(schema, job, tables), schema.backend
+    def of(cls, schema: Schema, job: _core.Job, evidence: Evidence | None = None) -> "StepInput":
+        graph, backend = TransformGraph(schema, job, evidence), schema.backend
         if backend.is_frame:
             return cls(graph, graph.roots, "frame")
         X = cls(graph, graph.roots, "sparse" if backend.is_sparse else "array")

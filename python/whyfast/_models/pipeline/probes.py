@@ -17,6 +17,7 @@ from whyfast._tables.column import ColumnData
 _ORDINARY_ROWS = 64
 _EXTREME_ROWS = 192
 _UNSEEN_ROWS = 48
+_SAMPLED_ROWS = 512
 _MAX_CONSTANTS = 4096
 _MAX_VISITED = 100_000
 _DAY = 86_400e6
@@ -24,9 +25,10 @@ _DAY = 86_400e6
 
 @dataclass(frozen=True)
 class Probes:
-    """Rows for trying the steps that read some tables. The last table is the background, if any."""
+    """Rows for trying the steps that read some tables. The fields are those of `Evidence`."""
 
     tables: Sequence[Table]
+    samples_background: bool
 
     @property
     def schema(self) -> Schema:
@@ -41,7 +43,8 @@ class Probes:
             columns=tuple(self.schema.columns[i] for i in inputs),
             labels=tuple(self.schema.labels[i] for i in inputs),
         )
-        return Probes([replace(t, schema=schema, cells=_columns(t, inputs)) for t in self.tables])
+        tables = [replace(t, schema=schema, cells=_columns(t, inputs)) for t in self.tables]
+        return replace(self, tables=tables)
 
     @cached_property
     def ordinary(self) -> Floats:
@@ -71,6 +74,13 @@ class Probes:
         values = np.concatenate([self.ordinary, self.ends])
         mixed = values[np.where(ends < 3, count + ends, drawn), np.arange(width)]
         return rng.permutation(np.concatenate([self.ordinary, mixed]))
+
+    def chunks(self, size: int) -> Iterator[Floats]:
+        """Yield the rows on which dependencies are verified, up to `size` at a time."""
+        for i, table in enumerate(self.tables):
+            step = max(len(table) // _SAMPLED_ROWS, 1) if i and self.samples_background else 1
+            for first in range(0, len(table), size * step):
+                yield table.matrix(slice(first, first + size * step, step if step > 1 else None))
 
     def unseen_numbers(self, *, signed: bool) -> Floats:
         """Return rows with larger and smaller numbers, other dates and other levels."""

@@ -3,7 +3,6 @@
 Nothing here imports scikit-learn unless a step comes from it.
 """
 
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -60,8 +59,8 @@ class Branch(NamedTuple):
 
 
 def run(steps: Iterable[Any], data: Data) -> Data:
-    """Apply steps, without their warnings, which would repeat for each of many batches."""
-    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+    """Apply steps. A mixed row may well divide by zero, which is no cause for a warning."""
+    with np.errstate(all="ignore"):
         for step in steps:
             data = step.transform(data)
     return data
