@@ -42,8 +42,9 @@ impl Perturbation<'_> {
         );
         require!(self.groups.iter().all(|group| !group.is_empty()), "Each player needs a column.");
         let units_per_row = units / self.rows.len().max(1) as f64;
-        if let Some(parts) = model.transformed() {
-            return transformed::run(self, model, parts, units_per_row, job, take);
+        // Most of CatBoost's columns are in a combination, and predicting is then twice as fast.
+        if let Some(model) = model.transformed().filter(|_| model.statistics().is_none()) {
+            return transformed::run(self, model, units_per_row, job, take);
         }
         match native::NativeModel::of(self, model, job) {
             Some(native) => native.run(units_per_row, job, take),

@@ -21,10 +21,9 @@ struct Groups {
     columns: Vec<Vec<usize>>,
 }
 
-/// Passes the outputs of all rows to `take`. `whole` is the same model, which may predict faster.
+/// Passes the outputs of all rows to `take`.
 pub fn run(
     input: &Perturbation,
-    whole: &dyn Model,
     model: &Transformed,
     units_per_row: f64,
     job: &Job,
@@ -64,7 +63,7 @@ pub fn run(
         }
         if !derived.indices.is_empty() {
             derived.perturb(input, [rows, edited.view()], &mut block, |input, take| {
-                black_box::run(input, whole, 0.0, job, take)
+                black_box::run(input, model, 0.0, job, take)
             })?;
         }
         take(&block);
