@@ -57,7 +57,7 @@ def test_a_pool_keeps_its_baseline(categories):
 
 def test_catboosts_own_values_are_checked(monkeypatch):
     pool = catboost.Pool(X.assign(d=(X.d > 0) * 1), y, cat_features=["d"])
-    model = catboost.CatBoostRegressor(4, **CATBOOST).fit(pool)
+    model = catboost.CatBoostRegressor(4, grow_policy="Lossguide", **CATBOOST).fit(pool)
     values = model.get_feature_importance(pool, "ShapValues")
     monkeypatch.setattr(model, "get_feature_importance", lambda *_: 2 * values)
     with pytest.raises(shap.utils._exceptions.ExplainerError, match="do not add up"):

@@ -23,6 +23,8 @@ from tests.trees.cases import (
     classes,
     margin_of,
 )
+from whyfast.compat import shap
+from whyfast.compat.shap.explainers import _pool
 from whyfast.errors import InputError, WhyfastError
 
 CATEGORIES = ["town", "shop", "flag", "code"]
@@ -279,3 +281,21 @@ def test_a_damaged_table_of_counts_is_an_error_or_a_model_that_is_explained(tmp_
             continue
         assert result.values.shape == (3, 6)
     assert 0 < refused < 150
+
+
+@pytest.mark.parametrize("name", ["default", "missing above", "three classes"])
+def test_the_drop_in_explains_a_pool_from_its_leaves(name, monkeypatch):
+    model, pool = fitted(name), catboost.Pool(NEW, cat_features=CATEGORIES)
+    expected = own_values(model, NEW)
+    monkeypatch.delattr(catboost.CatBoost, "get_feature_importance")
+    monkeypatch.setattr(_pool, "_CHUNK_LEAVES", 2000)
+    explainer = shap.TreeExplainer(model)
+    found = explainer(pool)
+    assert_allclose(found.values, expected[:, :-1], atol=1e-9)
+    assert_allclose(found.base_values, expected[:, -1], atol=1e-9)
+    assert_allclose(explainer.shap_interaction_values(pool).sum(axis=2), found.values, atol=1e-9)
+
+
+def test_catboost_explains_a_pool_for_trees_that_are_not_symmetric():
+    model, pool = fitted("depthwise"), catboost.Pool(NEW, cat_features=CATEGORIES)
+    assert_allclose(shap.TreeExplainer(model).shap_values(pool), own_values(model, NEW)[:, :-1])

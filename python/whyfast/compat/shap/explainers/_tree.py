@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 import whyfast as wf
-from whyfast._models.registry import get_adapter
-from whyfast._tables.containers import hides_rows, stored_offset
+from whyfast._tables.containers import hides_rows
 from whyfast.compat._unsupported import check_unsupported
 from whyfast.compat.shap import links
 from whyfast.compat.shap._algorithms.bounded_cost import SHAP_BACKGROUND_ROWS, BoundedExplainer
@@ -24,6 +23,7 @@ from whyfast.compat.shap.explainers._ensemble import (
 )
 from whyfast.compat.shap.explainers._explainer import Explainer
 from whyfast.compat.shap.explainers._messages import in_shap_terms
+from whyfast.compat.shap.explainers._pool import explain_pool
 from whyfast.compat.shap.explainers._rows import (
     InputRows,
     ShapArrays,
@@ -216,7 +216,7 @@ class TreeExplainer(Explainer):
         if hides_rows(rows.table):
             where = "TreeExplainer, for a Pool with categories,"
             check_unsupported(where, approximate=approximate, tree_limit=tree_limit)
-            return _catboost_shap_values(self.model.native, rows.table, interactions=interactions)
+            return explain_pool(self.model.native, rows.table, interactions=interactions)
         is_path_dependent = approximate or self.feature_perturbation != "interventional"
         covers = self.data is not None and is_path_dependent
         result: Any
@@ -272,26 +272,6 @@ class TreeExplainer(Explainer):
 
     def _expected_loss(self, y: Any) -> float:
         return float(self.model.predict(self._background, np.full(self.masker.shape[0], y)).mean())
-
-
-def _catboost_shap_values(model: Any, pool: Any, *, interactions: bool) -> ShapArrays:
-    """Get CatBoost's path-dependent values for a Pool that only it can read, and check them."""
-    kind = "ShapInteractionValues" if interactions else "ShapValues"
-    values = model.get_feature_importance(pool, kind)
-    values = np.moveaxis(values, 1, -1) if values.ndim > 2 + interactions else values[..., None]
-    # The base value follows the last feature, and lacks the baseline.
-    bases = values[:, -1, -1] if interactions else values[:, -1]
-    values = values[:, :-1, :-1] if interactions else values[:, :-1]
-    if (baseline := stored_offset(pool)) is not None:
-        bases = bases + baseline
-    margins = np.reshape(get_adapter(model)[0].predictor("raw")(pool), bases.shape)  # type: ignore[misc]
-    totals = bases + values.reshape(len(values), -1, values.shape[-1]).sum(axis=1)
-    if not np.allclose(totals, margins, 1e-5, 1e-5 * np.abs(margins).max(initial=0)):
-        raise ExplainerError(
-            "CatBoost's own SHAP values for this Pool do not add up to its predictions. Pass the "
-            "table that the Pool was made from."
-        )
-    return ShapArrays(values, bases)
 
 
 def _resolve_perturbation(requested: str, has_background: bool) -> str:
