@@ -73,6 +73,14 @@ def test_a_column_of_none_is_a_missing_number_to_a_model_file(tmp_path):
         assert_allclose(wf.shapley(path, rows).predictions, expected)
 
 
+def test_catboost_takes_whole_numbers_as_labels_without_a_background():
+    rows = TEXT.assign(state=TEXT.state.astype("category").cat.codes + 7)
+    model = fitted("catboost one-hot")[0].copy().fit(rows, Y)
+    explainer = wf.ShapleyExplainer(model)
+    found = [explainer(record).predictions[0] for record in records_of(rows[10:30])]
+    assert_allclose(found, model.predict(rows[10:30], prediction_type="RawFormulaVal"))
+
+
 def test_a_frame_may_have_a_level_that_the_model_ignores():
     model, _ = fitted("logistic")
     explainer, rows = explainer_of("logistic"), TEXT[10:12].assign(state="ZZ")

@@ -1,5 +1,6 @@
 """The `.whyfast` file: what is loaded answers as what was saved, and a damaged file is refused."""
 
+import os
 import pickle
 import pkgutil
 import struct
@@ -66,6 +67,7 @@ def test_a_loaded_explainer_gives_the_originals_values(name, has_background, pat
     [
         ("lightgbm", {"target": "bad", "background_weights": np.arange(10)}),
         ("lightgbm", {"output": "probability", "groups": {"money": ["income", "debt"]}}),
+        ("lightgbm", {"output": "rescaled_probability"}),
         ("forest", {"output": "raw"}),
         ("poisson", {"output": "prediction"}),
         ("perceptron", {"method": "kernel", "budget": 200, "seed": 3, "target": "TX"}),
@@ -154,7 +156,7 @@ def squash(X):
         (KNeighborsRegressor().fit(ARRAY, ARRAY[:, 0]), "KNeighborsRegressor"),
         (
             make_pipeline(FunctionTransformer(squash), Ridge()).fit(ARRAY, ARRAY[:, 0]),
-            "squash|FunctionTransformer",
+            "step of its Pipeline",
         ),
     ],
     ids=["function", "neighbours", "step"],
@@ -174,6 +176,29 @@ def test_any_changed_byte_and_any_truncation_is_refused(path):
             path.write_bytes(damaged)
             with pytest.raises(wf.ModelError, match="is damaged"):
                 wf.load(path)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on the address space")
+def test_a_damaged_file_is_refused_under_a_cap_on_memory(path):
+    wf.ShapleyExplainer(fitted("lightgbm")[0]).save(path)
+    whole, claims = path.read_bytes(), path.with_name("claims.whyfast")
+    claims.write_bytes(whole[:16] + struct.pack("<Q", 2**40) + whole[24:])
+    # This one is as long as it claims to be, and longer than the cap.
+    text_bytes = struct.unpack("<Q", whole[16:24])[0]
+    path.write_bytes(whole[:24] + struct.pack("<Q", 2**27 - 64 - text_bytes) + whole[32:])
+    os.truncate(path, 2**27)
+    code = """
+import resource, sys, whyfast as wf, whyfast._saved.loading
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + 2**25, -1))
+for path in sys.argv[1:]:
+    try:
+        wf.load(path)
+    except wf.ModelError as error:
+        print(error)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", code, claims, path], text=True)
+    assert printed.count("is damaged") == 2
 
 
 def rewritten(path, change):

@@ -207,16 +207,20 @@ class FixedSchema:
 
     @cached_property
     def _reader(self) -> RecordReader:
+        listed = {i: self.schema.columns[i].levels[: self.codes[i][UNSEEN]] for i in self.hashed}
         known = {
             i: KnownLevels(labels, partial(self._match, i, labels, LevelIndex(labels)))
-            for i, labels in self.closed.items()
+            for i, labels in {**listed, **self.closed}.items()
         }
         return RecordReader(self.schema, known, takes_booleans=not self.has_dtypes)
 
     def _match(self, i: int, labels: Sequence[Any], index: LevelIndex, value: Any) -> Any:
         """Return the label that a value spells, as a batch job would."""
-        if i in self.hashed and placeholder_of(value) in self.codes[i]:
-            return value if isinstance(value, str) else str(int(value))
+        if i in self.hashed:
+            if (placeholder := placeholder_of(value)) is None:
+                raise TypeError(f"must be text or a whole number, not {show(value)}")
+            if placeholder in self.codes[i] or i not in self.closed:
+                return value if isinstance(value, str) else int(value)
         found = index.find(value)
         if len(found) > 1:
             raise ValueError(f"is {show(value)}, which could be any of {format_list(found, 5)}")
@@ -294,8 +298,13 @@ def _category(
     elif own is None:
         own = Column(name, "category", storage=_OBJECT, missing=spec.missing[:1])
     if own.kind != "category":
-        is_coded = spec.needs_dtype or not numeric_kind(spec.levels)
-        return (own, ()) if is_coded else (_number(own, spec, FLOAT64), spec.levels)
+        if spec.needs_dtype or not numeric_kind(spec.levels):
+            return own, ()
+        if _OBJECT not in (own.storage, spec.dtype):
+            return _number(own, spec, FLOAT64), spec.levels
+        # An encoder that was fitted on objects takes no floats.
+        missing = own.missing or spec.missing[:1]
+        return replace(own, storage=_OBJECT, dtype=None, missing=missing), spec.levels
     levels = tuple(dict.fromkeys([*own.levels, *spec.levels]))
     missing = own.missing or (spec.missing[:1] if own.storage == _OBJECT else ())
     if len(levels) > len(own.levels) or len(missing) > len(own.missing):
@@ -310,6 +319,7 @@ def _recoding(
     """Plan `FixedSchema.encode`: the new code of each level, and the columns to round."""
     schema, lookups, rounded = fixed.schema, {}, []
     is_alike = (other.backend, other.is_mixed) == (schema.backend, schema.is_mixed)
+    is_alike |= not fixed.has_dtypes and other.backend.is_frame and schema.backend.is_frame
     by_position = not is_exact and not (schema.named and other.named)
     # LightGBM stores a name's spaces as underscores.
     has_columns = len(other.names) == len(schema.names) and (

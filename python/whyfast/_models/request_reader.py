@@ -139,6 +139,6 @@ def _is_plain(schema: Schema) -> bool:
     """Whether all such tables have one schema anyway: arrays, and frames of NumPy's float64."""
     return not schema.backend.is_frame or (
         schema.backend.converts_by_column
-        and schema.storages == {FLOAT64}
+        and schema.storages == frozenset([FLOAT64])
         and not any(column.missing or column.dtype is not None for column in schema.columns)
     )

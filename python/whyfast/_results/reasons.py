@@ -123,11 +123,11 @@ class Reasons(Result):
             return replace(self, table=self.table.take(row), **arrays)
         row = range(len(self))[row]
         cells = self.table.matrix(slice(row, row + 1))[0].tolist()
-        arrays = self.positions, self.contributions, self.standard_errors, self.tied
+        ranked = self.positions, self.contributions, self.standard_errors, self.tied
         return [
             Reason(self.features[position].name, self._value(position, cells), *statistics)
             for position, *statistics in zip(
-                *(array[row].tolist() for array in arrays), strict=True
+                *(array[row].tolist() for array in ranked), strict=True
             )
             if position >= 0
         ]

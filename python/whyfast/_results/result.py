@@ -56,7 +56,7 @@ class Result(ABC):
             if isinstance(value, np.ndarray):
                 if value.flags.writeable:
                     state[name] = view = value.view()
-                    view.setflags(False)
+                    view.setflags(write=False)
             elif type(value) is Table:
                 state[name] = value.owned()
 

@@ -103,7 +103,7 @@ class _Encoder:
         if is_dataclass(value):
             names = [field.name for field in fields(value)]
         else:
-            names = value._fields if isinstance(value, tuple) else [*vars(value)]
+            names = list(getattr(value, "_fields", None) or vars(value))
         state = {}
         for name in (name for name in names if name not in DROPPED_FIELDS.get(kind, ())):
             try:
@@ -169,7 +169,7 @@ class Decoder:
         cls = pkgutil.resolve_name(CLASSES[kind])
         state = {name: self.decode(node) for name, node in content.items()}
         if is_dataclass(cls) or issubclass(cls, tuple):
-            instance = cls(**state)  # type: ignore[operator]
+            instance = cls(**state)
         else:
             instance = object.__new__(cls)
             vars(instance).update(state)

@@ -20,9 +20,11 @@ from whyfast._models.adapter import NativeModel, Output
 from whyfast._models.deviance import deviance_power
 from whyfast._models.fixed_schema import UNSEEN, FixedSchema
 from whyfast._models.offset_input import offset_columns
+from whyfast._models.pipeline import Curves
 from whyfast._models.registry import get_adapter
 from whyfast._models.request_reader import RequestReader
 from whyfast._models.stored import ModelDescription, StoredModel
+from whyfast._models.transformed import NativeTransformed
 from whyfast._models.verification import VERIFIED_ROWS, VerificationRows
 from whyfast._saved.check_rows import CHECK_ROWS, make_rows
 from whyfast._saved.codec import UnsavableError, write_objects
@@ -196,8 +198,9 @@ def _cells(background: Table) -> Any:
 
 
 def _code_reason(error: UnsavableError) -> str:
-    if any(type(owner).__name__ == "Curves" for owner, _ in error.owners) or not error.owners:
-        return "A step of its Pipeline is not affine or stepwise, so it is run on each row."
+    parts = [error.value, *(owner for owner, _ in error.owners)]
+    if any(isinstance(part, Curves | NativeTransformed) for part in parts):
+        return "A step of its Pipeline cannot be folded into it, so its code is run on each row."
     return f"Part of it, a {error}, is code rather than data."
 
 

@@ -152,7 +152,8 @@ class RecordReader:
             if value in self._codes[i]:
                 return self._codes[i][value]
         if column.kind == "category":
-            if column.levels and isinstance(value, str) != isinstance(column.levels[0], str):
+            is_typed = column.levels and i not in self._known
+            if is_typed and isinstance(value, str) != isinstance(column.levels[0], str):
                 raise TypeError(f"must be a label such as {column.levels[0]!r}, not {show(value)}")
             new = added.setdefault(i, {})
             return new.setdefault(value, len(column.levels) + len(new))
