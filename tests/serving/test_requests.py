@@ -28,9 +28,9 @@ def explainer_of(name, has_background=True):
 @pytest.fixture
 def preparations(monkeypatch):
     """The calls that prepare a model for an explainer."""
-    calls, adapt = [], explainer_module.adapt
+    calls, adapt = [], explainer_module.adapt_for
     monkeypatch.setattr(
-        explainer_module, "adapt", lambda *a, **k: calls.append(1) or adapt(*a, **k)
+        explainer_module, "adapt_for", lambda *a, **k: calls.append(1) or adapt(*a, **k)
     )
     return calls
 
