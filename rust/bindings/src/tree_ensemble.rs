@@ -8,7 +8,7 @@ pub mod tree_ensemble {
     use pyo3::prelude::*;
     use whyfast_core::data::matrix::Matrix;
     use whyfast_core::trees::saabas;
-    use whyfast_core::trees::tree_shap::sampled::{Costs, SampledExplainer};
+    use whyfast_core::trees::tree_shap::sampled::{Costs, SampledExplainer, Sampling};
     use whyfast_core::trees::{Ensemble, Node, Predicate, Tree, TreeModel};
 
     use crate::arrays::{PyMatrix, Table, rows, to_numpy};
@@ -59,11 +59,13 @@ pub mod tree_ensemble {
             py: Python<'py>,
             rows: &PySource,
             background: &PySource,
+            batches: usize,
             seed: u64,
             job: &PyJob,
         ) -> PyResult<[Bound<'py, PyArray1<f64>>; 2]> {
             let (rows, background) = (rows.get(), background.get());
-            let arrays = job.run(py, |job| self.0.explain(rows, background, seed, job))?;
+            let sampling = Sampling { batches, seed };
+            let arrays = job.run(py, |job| self.0.explain(rows, background, sampling, job))?;
             Ok(arrays.map(|array| array.into_pyarray(py)))
         }
     }

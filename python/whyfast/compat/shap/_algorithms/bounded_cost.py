@@ -15,9 +15,11 @@ from whyfast import _core
 from whyfast._base.typing import Floats
 from whyfast._methods.offsets import explain_at_offsets
 from whyfast._methods.shapley.engine import ShapleyEngine
-from whyfast._methods.shapley.explainer import OwnSchemaExplainer
+from whyfast._methods.shapley.explainer import ShapleyExplainer
 from whyfast._models import PreparedModel
-from whyfast._models.request_reader import Request
+from whyfast._models.registry import get_adapter
+from whyfast._models.trees.booster import BoosterAdapter
+from whyfast._models.trees.sklearn import HistGradientBoostingAdapter
 from whyfast._results.attribution import Attribution
 from whyfast._tables import Table, group_features
 from whyfast.errors import InputError
@@ -28,45 +30,44 @@ SHAP_BACKGROUND_ROWS = 100
 _WHOLE_ROWS, _PLANNED_ROWS = 128, 64
 """Traversal uses a background of up to 128 rows whole. From 64 rows on, planning pays off."""
 
-_FREE_CYCLES, _EXACT_FACTOR = 1e7, 3
-"""Exact values may cost a few milliseconds, plus this many times the sampled ones, which take about
-a fifteenth of shap's time."""
+_FREE_CYCLES = 1e7
+"""A few milliseconds, which any call may spend on exact values."""
 
-_CYCLES_PER_PARSED_NODE = 4000
-"""shap parses a booster's nodes in Python, which leaves this much more time for exact values."""
+_PARSED, _CYCLES_PER_PARSED_NODE = (BoosterAdapter, HistGradientBoostingAdapter), 4000
+"""shap parses a booster's nodes in Python, which leaves this much more time."""
+
+_SHORT_FACTOR, _SHORT_CYCLES, _LONG_FACTOR = 8, 3e8, 3
+"""Sampled values take about a fifteenth of shap's time. Exact ones may take 8 times as long in a
+call of up to a tenth of a second, and 3 times as long in any."""
+
+_SAMPLING_SHARE, _MAX_BATCHES = 1 / 8, 8
+"""A small call spends this share of its spare cycles on larger samples."""
 
 
-class BoundedExplainer(OwnSchemaExplainer):
-    """A `ShapleyExplainer` that samples the background of trees where exact values are slow.
-
-    Args:
-        is_parsed: Whether shap would spend long on reading the model.
-    """
+class BoundedExplainer(ShapleyExplainer):
+    """A `ShapleyExplainer` that samples the background of trees where exact values are slow."""
 
     _trees: "_SampledTrees | None" = None
-
-    def __init__(self, *args: Any, is_parsed: bool = False, **options: Any) -> None:
-        super().__init__(*args, **options)
-        self._is_parsed = is_parsed
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_trees": None}
 
-    def _explain(self, title: str, request: Request, compute: Callable[..., Any]) -> Any:
+    def _explain(self, title: str, table: Table, compute: Callable[..., Any]) -> Any:
         def compute_or_sample(engine: ShapleyEngine, rows: Table, job: _core.Job) -> Any:
             if title != "Shapley values" or engine.method != "tree" or not engine.model.additive:
                 return compute(engine, rows, job)
             if (trees := self._trees) is None or trees.model is not engine.model:
-                background = request.given.tables()[1]
-                trees = self._trees = _SampledTrees(engine.model, background, self._is_parsed)
-            if not trees.should_sample(len(rows), job):
+                background = self._tables(rows)[1]
+                is_parsed = isinstance(get_adapter(self._model)[0], _PARSED)
+                trees = self._trees = _SampledTrees(engine.model, background, is_parsed)
+            if not (batches := trees.batches(len(rows), job)):
                 return compute(engine, rows, job)
             seed = self._sampling.seed
             return explain_at_offsets(
-                engine.model, rows, lambda _, part: trees.values(part, seed, job)
+                engine.model, rows, lambda _, part: trees.values(part, batches, seed, job)
             )
 
-        return super()._explain(title, request, compute_or_sample)
+        return super()._explain(title, table, compute_or_sample)
 
 
 class _SampledTrees:
@@ -74,26 +75,33 @@ class _SampledTrees:
 
     def __init__(self, model: PreparedModel, background: Table, is_parsed: bool) -> None:
         self.model, self._background, self._is_parsed = model, background, is_parsed
-        self._decisions: dict[int, bool] = {}
+        self._batches: dict[int, int] = {}
         self._has_warned = False
 
-    def should_sample(self, n_rows: int, job: _core.Job) -> bool:
-        """Whether exact values of so many rows would be slow. It does not depend on a clock."""
+    def batches(self, n_rows: int, job: _core.Job) -> int:
+        """Return how many times 128 rows each tree samples, or 0 if exact values are quick."""
         if not n_rows or (len(self._background) <= _WHOLE_ROWS and n_rows >= _PLANNED_ROWS):
-            return False
-        rounded = 1 << n_rows.bit_length() - 1
-        if rounded not in self._decisions:
-            core, ensemble = self.model.core, _core.tree_ensemble
-            try:
-                exact, sampled = ensemble.shap_costs(core, rounded, len(self._background), job)
-            except InputError:  # The trees read columns that a transform derives.
-                return False
-            parsing = self._is_parsed * _CYCLES_PER_PARSED_NODE * ensemble.n_nodes(core)
-            self._decisions[rounded] = exact > _FREE_CYCLES + parsing + _EXACT_FACTOR * sampled
-        return self._decisions[rounded]
+            return 0
+        rounded = 1 << (n_rows.bit_length() - 1)
+        if rounded not in self._batches:
+            self._batches[rounded] = self._choose_batches(rounded, job)
+        return self._batches[rounded]
 
-    def values(self, table: Table, seed: int, job: _core.Job) -> Attribution:
-        arrays = self._explainer.explain(table.source(), self._background.source(), seed, job)
+    def _choose_batches(self, n_rows: int, job: _core.Job) -> int:
+        core, ensemble = self.model.core, _core.tree_ensemble
+        try:
+            exact, sampled = ensemble.shap_costs(core, n_rows, len(self._background), job)
+        except InputError:  # The trees read columns that a transform derives.
+            return 0
+        spare = _FREE_CYCLES + self._is_parsed * _CYCLES_PER_PARSED_NODE * ensemble.n_nodes(core)
+        allowed = max(_LONG_FACTOR * sampled, min(_SHORT_FACTOR * sampled, _SHORT_CYCLES))
+        if exact <= spare + allowed:
+            return 0
+        return min(1 + int(_SAMPLING_SHARE * spare / sampled), _MAX_BATCHES)
+
+    def values(self, table: Table, batches: int, seed: int, job: _core.Job) -> Attribution:
+        background = self._background.source()
+        arrays = self._explainer.explain(table.source(), background, batches, seed, job)
         values, variances = (array.reshape(len(table), table.width, -1) for array in arrays)
         predictions, is_sampled = self._predict(table), len(self._background) > _WHOLE_ROWS
         if is_sampled:

@@ -16,6 +16,9 @@ _DEFAULT_BUDGET_DIVISOR = 4
 """Fresh coalitions for each background row have far less variance than shared ones, so the
 default budget is this many times fewer model rows than shap's."""
 
+_SMALL_BUDGET = 8192
+"""Up to this many model rows, the default is half of shap's."""
+
 
 @dataclass(frozen=True)
 class Request:
@@ -68,6 +71,8 @@ class Prepared:
         )
         rows = math.ceil(rows_per_mask / (1 if uses_full_budget else _DEFAULT_BUDGET_DIVISOR))
         budget = (request.masks + 2) * rows
+        if request.sampled:
+            budget = max(budget, min(request.masks * rows_per_mask // 2, _SMALL_BUDGET))
         self._options: dict[str, Any] = {
             "background": background,
             "background_weights": weights,

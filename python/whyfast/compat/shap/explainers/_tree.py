@@ -242,8 +242,7 @@ class TreeExplainer(Explainer):
             sampling = {} if self.model.scale is None else self._sampling()
             make: Any = wf.ShapleyExplainer
             if self.masker is not None and self.masker.max_samples is None:
-                is_parsed = self.model.model_type != "internal"
-                make = partial(BoundedExplainer, is_parsed=is_parsed, seed=self.seed or 0)
+                make = partial(BoundedExplainer, seed=self.seed or 0)
             self._natives[form] = make(
                 self.model.native, self._background, output=self.model.scale, **sampling
             )

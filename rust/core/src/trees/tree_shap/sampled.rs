@@ -2,7 +2,8 @@
 //!
 //! SHAP values are a sum over trees and a mean over background rows. So the trees' sampling errors
 //! are independent if their samples are, and partly cancel: for the cost of one shared sample of
-//! 128 rows, 100 trees see 12,800. Replicates with independent samples give the variance.
+//! 128 rows, 100 trees see 12,800. Trees whose leaves vary more, as a booster's first ones do, get
+//! more rows in proportion. Replicates with independent samples give the variance.
 
 use fearless_simd::dispatch;
 use rand::RngExt;
@@ -24,12 +25,10 @@ use crate::trees::keys::KeyBlock;
 use crate::trees::predict::even_size;
 use crate::{Result, require};
 
-/// The background rows in one replicate of one tree.
-const DRAWS: usize = BATCH_ROWS / 2;
 /// The trees are divided into this many groups, whose variances are estimated separately.
 const MAX_GROUPS: usize = 16;
 /// A model of few trees gets more replicates, so that all groups together have this many.
-const MIN_REPLICATES: usize = 8;
+const MIN_REPLICATES: usize = 4;
 /// The maximum number of values in the accumulators of one block of rows.
 const MAX_BLOCK_VALUES: usize = 1 << 21;
 /// Costs are extrapolated from evenly spaced trees: at most this many, of about this many nodes.
@@ -84,13 +83,24 @@ pub struct SampledExplainer {
     model: TreeModel,
     used: UsedFeatures,
     trees: Vec<FlatTree>,
+    /// The standard deviation of each tree's leaves, relative to the mean of those.
+    spreads: Vec<f64>,
+}
+
+/// How a call samples the background.
+#[derive(Clone, Copy, Debug)]
+pub struct Sampling {
+    /// An average tree gets this many times 128 rows.
+    pub batches: usize,
+    /// The seed of the samples.
+    pub seed: u64,
 }
 
 /// The inputs of one call that all its blocks share.
 #[derive(Clone, Copy)]
 struct Call<'a> {
     background: Source<'a>,
-    seed: u64,
+    sampling: Sampling,
     groups: usize,
     simd: fearless_simd::Level,
     watch: &'a Watch,
@@ -104,8 +114,12 @@ impl SampledExplainer {
             let (packed, used) = (model.packed(), used_features(model));
             let trees = model.ensemble().trees().par_iter().enumerate();
             let trees = trees.map(|(i, tree)| FlatTree::new(tree, packed, packed.root(i), &used));
-            let trees = trees.filter(|tree| !tree.nodes.is_empty()).collect();
-            Self { model: model.clone(), used, trees }
+            let trees = trees.filter(|tree| !tree.nodes.is_empty());
+            let (mut spreads, trees): (Vec<_>, Vec<_>) =
+                trees.map(|tree| (spread(&tree), tree)).unzip();
+            let mean = spreads.iter().sum::<f64>() / spreads.len() as f64;
+            spreads.iter_mut().for_each(|spread| *spread /= mean.max(f64::MIN_POSITIVE));
+            Self { model: model.clone(), used, trees, spreads }
         })
     }
 
@@ -116,7 +130,7 @@ impl SampledExplainer {
         &self,
         rows: Source<'_>,
         background: Source<'_>,
-        seed: u64,
+        sampling: Sampling,
         job: &Job,
     ) -> Result<[Vec<f64>; 2]> {
         self.model.require_width(rows.width())?;
@@ -133,7 +147,7 @@ impl SampledExplainer {
             even_size(rows.len(), max_rows.clamp(8, 1024), 8, job.threads().div_ceil(groups));
         let simd = job.simd();
         job.watched(|watch| {
-            let call = Call { background, seed, groups, simd, watch };
+            let call = Call { background, sampling, groups, simd, watch };
             let results =
                 values.par_chunks_mut(size * width).zip(variances.par_chunks_mut(size * width));
             rows.par_blocks(size).zip(results).for_each(|(rows, (values, variances))| {
@@ -155,24 +169,29 @@ impl SampledExplainer {
         let zeros = || ShapAccumulator::new(columns(&self.model, &self.used), keys.rows());
         let is_whole = call.background.len() <= BATCH_ROWS;
         let replicates = if is_whole { 1 } else { MIN_REPLICATES.div_ceil(call.groups).max(2) };
-        let trees = self.trees.iter().zip(0..).skip(group).step_by(call.groups);
+        let trees = self.trees.iter().zip(0usize..).skip(group).step_by(call.groups);
         let slots = trees.clone().map(|(tree, _)| tree.slots()).max().unwrap_or(0);
         let mut traversal = Interventional::new(keys, slots);
-        let whole = is_whole.then(|| self.batch(call.background));
+        let whole = is_whole.then(|| self.batch(call.background, call.background.len()));
         let [mut mean, mut variance] = [zeros(), zeros()];
         let scale = 1.0 / (replicates * (replicates - 1)).max(1) as f64;
         for count in 1..=replicates {
             let mut totals = zeros();
             for (tree, index) in trees.clone().take_while(|_| !call.watch.stopped()) {
-                let drawn;
-                let batch = if let Some(whole) = &whole {
-                    whole
-                } else {
-                    let mut random = rng::stream(call.seed, &[index, count as u64]);
-                    drawn = self.batch(draw(call.background, &mut random).view().into());
-                    &drawn
+                let mut add = |batch: &BackgroundBatch| {
+                    dispatch!(call.simd, simd => traversal.accumulate(simd, tree, batch, &mut totals, call.watch));
                 };
-                dispatch!(call.simd, simd => traversal.accumulate(simd, tree, batch, &mut totals, call.watch));
+                if let Some(whole) = &whole {
+                    add(whole);
+                    continue;
+                }
+                let batches = (call.sampling.batches as f64 * self.spreads[index]).round().max(1.0);
+                let draws = batches as usize * BATCH_ROWS / replicates;
+                let mut random = rng::stream(call.sampling.seed, &[index as u64, count as u64]);
+                for first in (0..draws).step_by(BATCH_ROWS) {
+                    let sample = draw(call.background, BATCH_ROWS.min(draws - first), &mut random);
+                    add(&self.batch(sample.view().into(), draws));
+                }
             }
             // Welford's update.
             let moments = mean.values.iter_mut().zip(variance.values.iter_mut());
@@ -185,16 +204,35 @@ impl SampledExplainer {
         [mean, variance]
     }
 
-    fn batch(&self, rows: Source<'_>) -> BackgroundBatch {
-        let weights = vec![1.0 / rows.len() as f64; rows.len()];
+    /// Some of `total` equally weighted rows.
+    fn batch(&self, rows: Source<'_>, total: usize) -> BackgroundBatch {
+        let weights = vec![1.0 / total as f64; rows.len()];
         BackgroundBatch::new(self.model.packed().keys.encode(rows), &weights)
     }
 }
 
-/// [`DRAWS`] random rows, with replacement.
-fn draw(background: Source<'_>, random: &mut rng::Rng) -> Matrix {
-    let mut sample = Matrix::zeros(DRAWS, background.width());
-    for i in 0..DRAWS {
+/// The standard deviation of a tree's leaves under its covers, over all outputs.
+fn spread(tree: &FlatTree) -> f64 {
+    let (mut means, mut squares) = (vec![0.0; tree.outputs.len()], 0.0);
+    let mut reach = vec![1.0; tree.slots()];
+    for (index, node) in tree.nodes.iter().enumerate() {
+        for (side, fraction) in [1.0 - node.right_fraction, node.right_fraction].iter().enumerate()
+        {
+            let share = reach[node.slot as usize] * fraction;
+            reach[node.child_slot(side)] = share;
+            for (mean, values) in means.iter_mut().zip(tree.values(index)) {
+                *mean += share * values[side];
+                squares += share * values[side] * values[side];
+            }
+        }
+    }
+    (squares - means.iter().map(|mean| mean * mean).sum::<f64>()).max(0.0).sqrt()
+}
+
+/// Random rows, with replacement.
+fn draw(background: Source<'_>, count: usize, random: &mut rng::Rng) -> Matrix {
+    let mut sample = Matrix::zeros(count, background.width());
+    for i in 0..count {
         let row = random.random_range(0..background.len());
         background.slice(row..row + 1).write(sample.row_mut(i));
     }
