@@ -2,15 +2,19 @@
 
 Each program is written for shap, and is run unchanged on shap and on the drop-in, from making the
 explainer to the last value. "Of native" is the speed of the drop-in over that of the whyfast call
-that does the same work. Backgrounds have 100 rows, so that shap does not cut them.
+that does the same work. Backgrounds have 100 rows, so that shap does not cut them, unless a line
+says that it has 30,000. shap then explains another background, so only the sums can agree.
 """
 
+import logging
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 import shap
+import xgboost
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
@@ -132,6 +136,59 @@ def bench_functions() -> Iterator[Line]:
         X,
         native=partial(wf.owen, f, X, background=background, hierarchy=merges),
         tolerance=0.02,
+    )
+
+
+def totals(explanation: Any) -> Any:
+    return explanation.values.sum(axis=1) + explanation.base_values
+
+
+def bench_whole_backgrounds() -> Iterator[Line]:
+    logging.getLogger("shap").setLevel(logging.ERROR)
+    table, y = data.array("credit_data")
+    generator = np.random.default_rng(0)
+    chosen = generator.integers(len(table), size=30_000)
+    background = table[chosen] + generator.normal(size=(len(chosen), 1)) * 0.2 * table.std(axis=0)
+    forest = RandomForestClassifier(20, random_state=0, n_jobs=-1).fit(background, y[chosen])
+    models = {
+        "an unpruned forest": forest.set_params(n_jobs=None),
+        "lightgbm": data.model("lightgbm", "credit_data"),
+    }
+    for name, model in models.items():
+        for count in 100, 30_000:
+            for rows, target in (1, 1), (300, 5):
+                yield from lines(
+                    f"Explainer, {name}, {rows} rows against {count:,}",
+                    lambda shap, X, model=model, count=count: totals(
+                        shap.Explainer(model, background[:count])(X, check_additivity=False)
+                    ),
+                    table[:rows],
+                    peer_rows=min(rows, 100),
+                    tolerance=0.02,
+                    target=target,
+                )
+    f = data.scoring(data.model("mlp", "credit_data"))
+    for name in "Exact", "Permutation":
+        yield from lines(
+            f"{name}Explainer, MLP, 1 row against 30,000",
+            lambda shap, X, name=name: totals(
+                getattr(shap.explainers, name)(f, background)(X, silent=True)
+            ),
+            table[:1],
+            target=1,
+        )
+
+
+def bench_containers() -> Iterator[Line]:
+    table, model = data.array("credit_data")[0], data.model("xgboost", "credit_data")
+    yield from lines(
+        "TreeExplainer, a DMatrix with a base margin, 20,000 rows",
+        lambda shap, X: shap.TreeExplainer(model).shap_values(
+            xgboost.DMatrix(X, base_margin=X[:, 0])
+        ),
+        data.resampled(table, 20_000),
+        peer_rows=2000,
+        target=10,
     )
 
 

@@ -43,10 +43,10 @@ def test_deep_trees_get_a_sample_with_its_error_and_the_whole_base_value(forest,
     assert_errors_are_honest(found, wf.shapley(model, X[:12], background=X).values)
 
 
-def test_sampled_values_repeat_in_any_batch_and_form(forest):
+def test_sampled_values_repeat_in_another_batch_or_form(forest):
     explainer = shap.TreeExplainer(forest, X)
     values = explainer.shap_values(X[:20])
-    assert_allclose(explainer.shap_values(X[3]), values[3], atol=1e-12)
+    assert_allclose(explainer.shap_values(X[3:40])[:17], values[3:], atol=1e-12)
     assert_array_equal(pickle.loads(pickle.dumps(explainer)).shap_values(X[:20]), values)
     stored = sparse.csr_matrix(X)
     assert_allclose(shap.TreeExplainer(forest, stored).shap_values(stored[:20]), values, atol=1e-12)
@@ -65,6 +65,12 @@ def test_a_small_background_and_one_with_max_samples_are_exact(forest, count):
     found = shap.Explainer(forest, masker)(X[-2:])
     assert found.error_std is None
     assert_allclose(found.values, wf.shapley(forest, X[-2:], background=X[:count]).values, 0, 1e-12)
+
+
+def test_a_deep_boosters_uneven_trees_are_sampled_without_bias():
+    model = xgboost.XGBRegressor(n_estimators=12, max_depth=16, learning_rate=0.6).fit(X, y)
+    found = shap.Explainer(model, X)(X[:10])
+    assert_errors_are_honest(found, wf.shapley(model, X[:10], background=X).values)
 
 
 def test_a_booster_is_exact_against_the_whole_table():

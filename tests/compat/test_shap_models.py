@@ -203,6 +203,12 @@ def test_a_dictionary_of_trees_has_probabilities():
     assert_allclose(found.values[:, 1:], 0, atol=1e-12)
 
 
+def test_a_list_of_single_trees_gives_its_forests_values():
+    forest = RandomForestRegressor(3, max_depth=4).fit(X, y)
+    trees = [shap.explainers._tree.SingleTree(m.tree_, scaling=1 / 3) for m in forest.estimators_]
+    assert_allclose(shap.Explainer(trees)(X).values, shap.Explainer(forest)(X).values, atol=1e-12)
+
+
 def test_a_partition_tree_gives_its_owen_values():
     table = X.to_numpy()
 

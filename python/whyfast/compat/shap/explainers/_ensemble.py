@@ -29,19 +29,17 @@ from whyfast._tables import read_like
 from whyfast.compat.shap._algorithms.tree_ensemble import TreeEnsembleView
 from whyfast.compat.shap._algorithms.value_functions import MaskedPredictor, loss
 from whyfast.compat.shap.explainers._rows import InputRows, squeeze_output, table_kind
+from whyfast.compat.shap.explainers._single_tree import (
+    NODE_ARRAYS,
+    SingleTree,
+    as_array_trees,
+    tree_of_nodes,
+)
 from whyfast.compat.shap.utils._exceptions import InvalidModelError
 from whyfast.errors import InputError, InputTypeError
 
 _OUTPUTS = ("raw", "margin", "probability", "predict_proba", "predict", "log_loss", "logloss")
 _SUMS = (ensembles.VotingAdapter, ensembles.BaggingAdapter, ensembles.MultiOutputAdapter)
-_COLUMNS = (
-    "children_left",
-    "children_right",
-    "children_default",
-    "features",
-    "thresholds",
-    "node_sample_weight",
-)
 
 
 def tree_estimator(model: Any) -> Any:
@@ -68,16 +66,6 @@ def _is_trees(adapter: ModelAdapter) -> bool:
     return isinstance(adapter, SklearnTreesAdapter | EBMAdapter | ArrayTreesAdapter)
 
 
-class SingleTree:
-    """One tree's arrays along its nodes. `values` holds each node's mean for each output."""
-
-    def __init__(self, nodes: Any) -> None:
-        indices = nodes[:, :4].T.astype(np.int32)
-        self.children_left, self.children_right, self.children_default, self.features = indices
-        self.thresholds, self.node_sample_weight = nodes[:, 4], nodes[:, 5]
-        self.values = nodes[:, 6:]
-
-
 class TreeEnsemble:
     """A tree model on one of shap's scales.
 
@@ -101,8 +89,7 @@ class TreeEnsemble:
             model, model_output = NGBoostParameter(model, model_output), "raw"
         elif hasattr(model, "base_models") and model_output == "raw":
             model = NGBoostParameter(model, 0)
-        is_dict = isinstance(model, dict) and "trees" in model
-        self.native = _from_dict(model) if is_dict else getattr(model, "detector_", model)
+        self.native = as_array_trees(model) or getattr(model, "detector_", model)
         self._estimator: Any = tree_estimator(self.native)
         if self._estimator is None:
             raise InvalidModelError(
@@ -163,11 +150,11 @@ class TreeEnsemble:
     @cached_property
     def trees(self) -> list[SingleTree]:
         """The trees. A binary classifier's hold the values of its second class."""
-        return [SingleTree(nodes) for nodes in self._read.node_arrays()[1]]
+        return [tree_of_nodes(nodes) for nodes in self._read.node_arrays()[1]]
 
     def __getattr__(self, name: str) -> Any:
         """Stack one array of all trees."""
-        if name not in (*_COLUMNS, "values"):
+        if name not in (*NODE_ARRAYS, "values"):
             raise AttributeError(f"whyfast's TreeEnsemble has no {name!r}.")
         per_tree = [getattr(tree, name) for tree in self.trees]
         shape = len(per_tree), *max(array.shape for array in per_tree)
@@ -295,22 +282,3 @@ def _best_and_all_rounds(adapter: XGBoostAdapter) -> tuple[Any, Any]:
     whole = copy.copy(model)
     whole._Booster = booster[:]
     return model, whole
-
-
-def _from_dict(model: dict[str, Any]) -> ArrayTrees:
-    """Read shap's dictionary of trees, whose arrays have plural or singular names."""
-
-    def arrays(tree: dict[str, Any]) -> dict[str, Any]:
-        named = {x: tree.get(f"{x}s", tree.get(x)) for x in ("feature", "threshold", "value")}
-        return named | {
-            "left": tree["children_left"],
-            "right": tree["children_right"],
-            "missing_left": np.equal(tree["children_default"], tree["children_left"]),
-            "cover": tree["node_sample_weight"],
-            "values": named["value"],
-        }
-
-    rounds = np.dtype(model.get("input_dtype", np.float64)) == np.float32
-    trees = [*map(arrays, model["trees"])]
-    is_log_odds = model.get("tree_output") == "log_odds" and np.size(trees[0]["values"][0]) == 1
-    return ArrayTrees(trees, model.get("base_offset", 0.0), rounds, is_log_odds)

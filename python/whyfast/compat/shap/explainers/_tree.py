@@ -16,7 +16,6 @@ from whyfast.compat.shap._algorithms.bounded_cost import SHAP_BACKGROUND_ROWS, B
 from whyfast.compat.shap._algorithms.value_functions import loss
 from whyfast.compat.shap._explanation import Explanation
 from whyfast.compat.shap.explainers._ensemble import (
-    SingleTree as SingleTree,
     TreeEnsemble as TreeEnsemble,
     ignoring_name_warnings,
     tree_estimator,
@@ -31,6 +30,7 @@ from whyfast.compat.shap.explainers._rows import (
     table_kind,
     with_model_names,
 )
+from whyfast.compat.shap.explainers._single_tree import SingleTree as SingleTree, as_array_trees
 from whyfast.compat.shap.maskers import Independent
 from whyfast.compat.shap.utils._exceptions import (
     ExplainerError,
@@ -168,7 +168,7 @@ class TreeExplainer(Explainer):
     @staticmethod
     def supports_model_with_masker(model: Any, masker: Any) -> bool:
         """Whether the model is made of trees, and the masker is a plain background or absent."""
-        is_trees = (isinstance(model, dict) and "trees" in model) or tree_estimator(model)
+        is_trees = as_array_trees(model) or tree_estimator(model)
         return isinstance(masker, Independent | None) and bool(is_trees)
 
     def _rows(self, X: Any) -> InputRows:
