@@ -73,6 +73,14 @@ def test_a_deep_boosters_uneven_trees_are_sampled_without_bias():
     assert_errors_are_honest(found, wf.shapley(model, X[:10], background=X).values)
 
 
+def test_a_loop_over_rows_gets_exact_values_once_their_tables_pay_off():
+    model = RandomForestRegressor(20, max_depth=7, max_features=3, random_state=0).fit(X, y)
+    explainer = shap.Explainer(model, X)
+    assert explainer(X[:1]).error_std is not None
+    exact = next(found for _ in range(300) if (found := explainer(X[:1])).error_std is None)
+    assert_allclose(exact.values, wf.shapley(model, X[:1], background=X).values)
+
+
 def test_a_booster_is_exact_against_the_whole_table():
     model = xgboost.XGBRegressor(n_estimators=20, max_depth=5).fit(X, y)
     found = shap.Explainer(model, X)(X[:1])

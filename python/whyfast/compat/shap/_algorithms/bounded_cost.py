@@ -5,7 +5,9 @@ of the background. The base value is always the mean over the whole background.
 """
 
 import logging
+import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -17,9 +19,11 @@ from whyfast._methods.offsets import explain_at_offsets
 from whyfast._methods.shapley.engine import ShapleyEngine
 from whyfast._methods.shapley.explainer import ShapleyExplainer
 from whyfast._models import PreparedModel
+from whyfast._models.adapter import ModelAdapter
 from whyfast._models.registry import get_adapter
 from whyfast._models.trees.booster import BoosterAdapter
 from whyfast._models.trees.sklearn import HistGradientBoostingAdapter
+from whyfast._models.trees.xgboost import XGBoostAdapter
 from whyfast._results.attribution import Attribution
 from whyfast._tables import Table, group_features
 from whyfast.errors import InputError
@@ -33,8 +37,15 @@ _WHOLE_ROWS, _PLANNED_ROWS = 128, 64
 _FREE_CYCLES = 1e7
 """A few milliseconds, which any call may spend on exact values."""
 
-_PARSED, _CYCLES_PER_PARSED_NODE = (BoosterAdapter, HistGradientBoostingAdapter), 4000
+_CYCLES_PER_PARSED_NODE = {
+    XGBoostAdapter: 4e3,
+    BoosterAdapter: 2e4,
+    HistGradientBoostingAdapter: 2e4,
+}
 """shap parses a booster's nodes in Python, which leaves this much more time."""
+
+_REPEATED_ROWS = 256
+"""The estimate for exact values covers their tables, and calls of this many rows in all."""
 
 _SHORT_FACTOR, _SHORT_CYCLES, _LONG_FACTOR = 8, 3e8, 3
 """Sampled values take about a fifteenth of shap's time. Exact ones may take 8 times as long in a
@@ -58,8 +69,9 @@ class BoundedExplainer(ShapleyExplainer):
                 return compute(engine, rows, job)
             if (trees := self._trees) is None or trees.model is not engine.model:
                 background = self._tables(rows)[1]
-                is_parsed = isinstance(get_adapter(self._model)[0], _PARSED)
-                trees = self._trees = _SampledTrees(engine.model, background, is_parsed)
+                trees = self._trees = _SampledTrees(
+                    engine.model, background, get_adapter(self._model)[0]
+                )
             if not (batches := trees.batches(len(rows), job)):
                 return compute(engine, rows, job)
             seed = self._sampling.seed
@@ -70,34 +82,49 @@ class BoundedExplainer(ShapleyExplainer):
         return super()._explain(title, table, compute_or_sample)
 
 
+@dataclass
+class _Plan:
+    """For calls of one size: so many more are sampled, each tree with `batches` × 128 rows."""
+
+    batches: int = 0
+    calls: float = 0
+
+
 class _SampledTrees:
     """A sum of trees and its background."""
 
-    def __init__(self, model: PreparedModel, background: Table, is_parsed: bool) -> None:
-        self.model, self._background, self._is_parsed = model, background, is_parsed
-        self._batches: dict[int, int] = {}
+    def __init__(self, model: PreparedModel, background: Table, adapter: ModelAdapter) -> None:
+        self.model, self._background = model, background
+        parsing = _CYCLES_PER_PARSED_NODE.items()
+        self._parsing = next((cycles for kind, cycles in parsing if isinstance(adapter, kind)), 0)
+        self._plans: dict[int, _Plan] = {}
         self._has_warned = False
 
     def batches(self, n_rows: int, job: _core.Job) -> int:
-        """Return how many times 128 rows each tree samples, or 0 if exact values are quick."""
+        """Count a call. Return how many times 128 rows each tree samples, or 0 for exact values."""
         if not n_rows or (len(self._background) <= _WHOLE_ROWS and n_rows >= _PLANNED_ROWS):
             return 0
         rounded = 1 << (n_rows.bit_length() - 1)
-        if rounded not in self._batches:
-            self._batches[rounded] = self._choose_batches(rounded, job)
-        return self._batches[rounded]
+        if (plan := self._plans.get(rounded)) is None:
+            plan = self._plans[rounded] = self._plan(rounded, job)
+        plan.calls -= 1
+        return plan.batches if plan.calls >= 0 else 0
 
-    def _choose_batches(self, n_rows: int, job: _core.Job) -> int:
+    def _plan(self, n_rows: int, job: _core.Job) -> _Plan:
         core, ensemble = self.model.core, _core.tree_ensemble
         try:
             exact, sampled = ensemble.shap_costs(core, n_rows, len(self._background), job)
         except InputError:  # The trees read columns that a transform derives.
-            return 0
-        spare = _FREE_CYCLES + self._is_parsed * _CYCLES_PER_PARSED_NODE * ensemble.n_nodes(core)
+            return _Plan()
+        spare = _FREE_CYCLES + self._parsing * ensemble.n_nodes(core)
         allowed = max(_LONG_FACTOR * sampled, min(_SHORT_FACTOR * sampled, _SHORT_CYCLES))
         if exact <= spare + allowed:
-            return 0
-        return min(1 + int(_SAMPLING_SHARE * spare / sampled), _MAX_BATCHES)
+            return _Plan()
+        batches = min(1 + int(_SAMPLING_SHARE * spare / sampled), _MAX_BATCHES)
+        if exact * n_rows > _REPEATED_ROWS * sampled:
+            return _Plan(batches, math.inf)
+        # Later exact calls reuse the first one's tables. Build them once sampling has cost as much.
+        return _Plan(batches, max(exact / (batches * sampled), 2))
 
     def values(self, table: Table, batches: int, seed: int, job: _core.Job) -> Attribution:
         background = self._background.source()
