@@ -17,10 +17,11 @@ from whyfast import _core
 from whyfast._base.typing import Floats
 from whyfast._methods.offsets import explain_at_offsets
 from whyfast._methods.shapley.engine import ShapleyEngine
-from whyfast._methods.shapley.explainer import ShapleyExplainer
+from whyfast._methods.shapley.explainer import OwnSchemaExplainer
 from whyfast._models import PreparedModel
 from whyfast._models.adapter import ModelAdapter
 from whyfast._models.registry import get_adapter
+from whyfast._models.request_reader import Request
 from whyfast._models.trees.booster import BoosterAdapter
 from whyfast._models.trees.sklearn import HistGradientBoostingAdapter
 from whyfast._models.trees.xgboost import XGBoostAdapter
@@ -55,7 +56,7 @@ _SAMPLING_SHARE, _MAX_BATCHES = 1 / 8, 8
 """A small call spends this share of its spare cycles on larger samples."""
 
 
-class BoundedExplainer(ShapleyExplainer):
+class BoundedExplainer(OwnSchemaExplainer):
     """A `ShapleyExplainer` that samples the background of trees where exact values are slow."""
 
     _trees: "_SampledTrees | None" = None
@@ -63,12 +64,12 @@ class BoundedExplainer(ShapleyExplainer):
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_trees": None}
 
-    def _explain(self, title: str, table: Table, compute: Callable[..., Any]) -> Any:
+    def _explain(self, title: str, request: Request, compute: Callable[..., Any]) -> Any:
         def compute_or_sample(engine: ShapleyEngine, rows: Table, job: _core.Job) -> Any:
             if title != "Shapley values" or engine.method != "tree" or not engine.model.additive:
                 return compute(engine, rows, job)
             if (trees := self._trees) is None or trees.model is not engine.model:
-                background = self._tables(rows)[1]
+                background = request.given.tables()[1]
                 trees = self._trees = _SampledTrees(
                     engine.model, background, get_adapter(self._model)[0]
                 )
@@ -79,7 +80,7 @@ class BoundedExplainer(ShapleyExplainer):
                 engine.model, rows, lambda _, part: trees.values(part, batches, seed, job)
             )
 
-        return super()._explain(title, table, compute_or_sample)
+        return super()._explain(title, request, compute_or_sample)
 
 
 @dataclass
