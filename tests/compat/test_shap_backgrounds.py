@@ -74,7 +74,7 @@ def test_a_deep_boosters_uneven_trees_are_sampled_without_bias():
 
 
 def test_a_loop_over_rows_gets_exact_values_once_their_tables_pay_off():
-    model = RandomForestRegressor(20, max_depth=7, max_features=3, random_state=0).fit(X, y)
+    model = RandomForestRegressor(60, max_depth=7, max_features=3, random_state=0).fit(X, y)
     explainer = shap.Explainer(model, X)
     assert explainer(X[:1]).error_std is not None
     exact = next(found for _ in range(300) if (found := explainer(X[:1])).error_std is None)

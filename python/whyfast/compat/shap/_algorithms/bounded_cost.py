@@ -24,7 +24,6 @@ from whyfast._models.registry import get_adapter
 from whyfast._models.request_reader import Request
 from whyfast._models.trees.booster import BoosterAdapter
 from whyfast._models.trees.sklearn import HistGradientBoostingAdapter
-from whyfast._models.trees.xgboost import XGBoostAdapter
 from whyfast._results.attribution import Attribution
 from whyfast._tables import Table, group_features
 from whyfast.errors import InputError
@@ -38,11 +37,7 @@ _WHOLE_ROWS, _PLANNED_ROWS = 128, 64
 _FREE_CYCLES = 1e7
 """A few milliseconds, which any call may spend on exact values."""
 
-_CYCLES_PER_PARSED_NODE = {
-    XGBoostAdapter: 4e3,
-    BoosterAdapter: 2e4,
-    HistGradientBoostingAdapter: 2e4,
-}
+_PARSED, _CYCLES_PER_PARSED_NODE = (BoosterAdapter, HistGradientBoostingAdapter), 4000
 """shap parses a booster's nodes in Python, which leaves this much more time."""
 
 _REPEATED_ROWS = 256
@@ -52,8 +47,8 @@ _SHORT_FACTOR, _SHORT_CYCLES, _LONG_FACTOR = 8, 3e8, 3
 """Sampled values take about a fifteenth of shap's time. Exact ones may take 8 times as long in a
 call of up to a tenth of a second, and 3 times as long in any."""
 
-_SAMPLING_SHARE, _MAX_BATCHES = 1 / 8, 8
-"""A small call spends this share of its spare cycles on larger samples."""
+_SAMPLING_SHARE, _MAX_BATCHES = 1 / 8, 32
+"""A small call spends this share of its spare cycles, or half of the free ones, on more rows."""
 
 
 class BoundedExplainer(OwnSchemaExplainer):
@@ -96,8 +91,7 @@ class _SampledTrees:
 
     def __init__(self, model: PreparedModel, background: Table, adapter: ModelAdapter) -> None:
         self.model, self._background = model, background
-        parsing = _CYCLES_PER_PARSED_NODE.items()
-        self._parsing = next((cycles for kind, cycles in parsing if isinstance(adapter, kind)), 0)
+        self._parsing = _CYCLES_PER_PARSED_NODE if isinstance(adapter, _PARSED) else 0
         self._plans: dict[int, _Plan] = {}
         self._has_warned = False
 
@@ -121,7 +115,8 @@ class _SampledTrees:
         allowed = max(_LONG_FACTOR * sampled, min(_SHORT_FACTOR * sampled, _SHORT_CYCLES))
         if exact <= spare + allowed:
             return _Plan()
-        batches = min(1 + int(_SAMPLING_SHARE * spare / sampled), _MAX_BATCHES)
+        extra = max(_SAMPLING_SHARE * spare, _FREE_CYCLES / 2)
+        batches = min(1 + int(extra / sampled), _MAX_BATCHES)
         if exact * n_rows > _REPEATED_ROWS * sampled:
             return _Plan(batches, math.inf)
         # Later exact calls reuse the first one's tables. Build them once sampling has cost as much.

@@ -150,7 +150,7 @@ class MaskingExplainer(Explainer):
         if request.interactions:
             return SHAP_BACKGROUND_ROWS
         shaps_rows = n_rows * min(request.masks, 2**width) * SHAP_BACKGROUND_ROWS
-        return max(shaps_rows // 2, _MIN_CUT_ROWS // 2) if count > shaps_rows else None
+        return max(shaps_rows // 3, _MIN_CUT_ROWS // 4) if count > shaps_rows else None
 
     def _explain_table(
         self, args: tuple[Any, ...], request: Request, extras: _CallOptions
