@@ -236,7 +236,7 @@ def test_options_at_shaps_defaults_are_taken():
         shap.CoalitionExplainer(model.predict, background, partition_tree={"x": [*"ab"]}),
     ):
         assert_allclose(explainer(X[:2], max_evals="auto", **defaults).values, expected)
-        assert_allclose(explainer(X[:2], main_effects=True).main_effects, expected)
+        assert_allclose(explainer(X[:2], main_effects=True).main_effects.squeeze(), expected)
     kernel = shap.KernelExplainer(model.predict, background)
     assert_allclose(kernel.shap_values(X[:2], gc_collect=True, check_additivity=False), expected)
 

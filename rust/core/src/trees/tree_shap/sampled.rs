@@ -28,7 +28,7 @@ use crate::{Result, require};
 /// The trees are divided into this many groups, whose variances are estimated separately.
 const MAX_GROUPS: usize = 16;
 /// A model of few trees gets more replicates, so that all groups together have this many.
-const MIN_REPLICATES: usize = 4;
+const MIN_REPLICATES: usize = 8;
 /// The maximum number of values in the accumulators of one block of rows.
 const MAX_BLOCK_VALUES: usize = 1 << 21;
 /// Costs are extrapolated from evenly spaced trees: at most this many, of about this many nodes.
