@@ -7,6 +7,7 @@ of its outputs. This also works for steps that cannot be imported.
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from itertools import chain, repeat
 from typing import Any, Literal
 
@@ -34,6 +35,7 @@ class ColumnSpec:
         pairing: For a model that stores level lists without their columns: those lists, and this
             column's index. `levels` is then only the most likely list.
         is_used: Whether the model uses the column at all.
+        sources: If several members or steps read the column, the spec of each.
     """
 
     kind: Literal["number", "category", "text", "unknown"]
@@ -47,6 +49,10 @@ class ColumnSpec:
     hashes: frozenset[int] | None = field(default=None, compare=False)
     pairing: tuple[LevelPairing, int] | None = field(default=None, compare=False)
     is_used: bool = True
+    sources: tuple["ColumnSpec", ...] = field(default=(), compare=False)
+
+    def unmerged(self) -> tuple["ColumnSpec", ...]:
+        return self.sources or (self,)
 
 
 NUMBER, TEXT, UNKNOWN = ColumnSpec("number"), ColumnSpec("text"), ColumnSpec("unknown")
@@ -121,21 +127,34 @@ def paired_specs(
     """Assign each list of levels that the model stores to the column that it fits."""
     evidence: dict[LevelPairing, dict[int, ColumnEvidence]] = defaultdict(dict)
     for i, spec in enumerate(specs):
-        if spec.pairing is not None:
-            evidence[spec.pairing[0]][spec.pairing[1]] = evidence_of(i)
+        for pairing, column in filter(None, (each.pairing for each in spec.unmerged())):
+            evidence[pairing][column] = evidence_of(i)
     levels = {pairing: pairing.resolve(columns) for pairing, columns in evidence.items()}
+
+    def resolved(spec: ColumnSpec) -> ColumnSpec:
+        if spec.pairing is None:
+            return spec
+        return spec_from_levels(levels[spec.pairing[0]].get(spec.pairing[1]))
+
     return [
-        spec
-        if spec.pairing is None
-        else spec_from_levels(levels[spec.pairing[0]].get(spec.pairing[1]))
+        reduce(_merge_pair, map(resolved, spec.unmerged()))
+        if any(each.pairing for each in spec.unmerged())
+        else spec
         for spec in specs
     ]
 
 
 def _merge_pair(first: ColumnSpec, second: ColumnSpec) -> ColumnSpec:
-    """Return the more specific spec. Members fitted on different rows know different levels."""
     if not first.is_used or not second.is_used:
         return first if first.is_used else second
+    sources = first.unmerged() + second.unmerged()
+    # CatBoost takes as labels the integers that others take as numbers. Only their own type suits.
+    keeps_type = {spec.kind for spec in sources} - {"unknown"} == {"number", "text"}
+    return replace(UNKNOWN if keeps_type else _more_specific(first, second), sources=sources)
+
+
+def _more_specific(first: ColumnSpec, second: ColumnSpec) -> ColumnSpec:
+    """Members that were fitted on different rows know different levels."""
     if first.kind == second.kind == "category":
         return replace(
             first,
