@@ -8,12 +8,13 @@ import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
 from numpy.testing import assert_allclose
+from sklearn.base import clone
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import VotingClassifier
+from sklearn.ensemble import RandomForestClassifier, VotingClassifier
 from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import LabelEncoder, OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, LabelEncoder, OneHotEncoder, StandardScaler
 
 import whyfast as wf
 from tests.contract import world
@@ -240,3 +241,47 @@ def test_folds_of_default_catboost_keep_their_exact_values():
     assert_enumerates(models, table[:3], table[5:12], mean_of(m.predict for m in models))
     each = [wf.shapley(model, table[:9]).values for model in models]
     assert_allclose(wf.shapley(models, table[:9]).values, np.mean(each, axis=0), atol=1e-9)
+
+
+def behind_a_lambda(last):
+    return make_pipeline(FunctionTransformer(lambda rows: np.cos(rows)), last)
+
+
+@pytest.mark.parametrize(
+    ("lasts", "method"),
+    [
+        ((REGRESSORS["lightgbm"], REGRESSORS["xgboost"]), "tree"),
+        ((REGRESSORS["lightgbm"], Ridge), "tree+linear"),
+        ((Ridge, Ridge), "linear"),
+    ],
+)
+def test_members_with_and_without_called_steps_keep_their_closed_forms(lasts, method):
+    models = [behind_a_lambda(lasts[0]()).fit(X, Y), lasts[1]().fit(X, 2 - Y)]
+    assert_enumerates(models, X[:2], X[5:9], mean_of(m.predict for m in models), method)
+    if method == "tree":
+        each = [wf.shapley_interactions(model, X[:9]).values for model in models]
+        assert_allclose(wf.shapley_interactions(models, X[:9]).values, np.mean(each, 0), atol=1e-9)
+
+
+def test_the_first_class_of_forests_with_and_without_called_steps():
+    forest = RandomForestClassifier(3, random_state=0)
+    models = [
+        each.fit(X, Y > 0) for each in (behind_a_lambda(clone(forest)), forest, clone(forest))
+    ]
+    predict = mean_of(lambda rows, m=m: m.predict_proba(rows)[:, 0] for m in models)
+    assert_enumerates(models, X[:2], X[5:9], predict, target=False)
+
+
+@pytest.mark.parametrize("has_background", [True, False])
+def test_an_explainer_serves_members_that_disagree_on_what_is_a_category(has_background, tmp_path):
+    table, y = labelled()
+    table = table.assign(flag=table.a > 0, band=pd.cut(table.b, 3, labels=[*"zyx"]))
+    table = table[["flag", "a", "c", "band"]]
+    models = [
+        REGRESSORS["lightgbm"]().fit(table, y),
+        REGRESSORS["catboost"](cat_features=["flag", "c", "band"]).fit(table, y),
+    ]
+    explainer = wf.ShapleyExplainer(models, table[:9] if has_background else None)
+    expected = mean_of(m.predict for m in models)(table)
+    assert_allclose(explainer(table).predictions, expected, atol=1e-9)
+    assert_allclose(explainer(table[:5].to_dict("records")).predictions, expected[:5], atol=1e-9)

@@ -124,7 +124,7 @@ class NativeModel(ABC):
         """Build the core model that applies `head` to the margins."""
 
     def summands(self) -> Sequence["NativeModel"]:
-        """Return the tree part and the linear part, if the model is the sum of both."""
+        """Return the tree and linear models whose sum this is, if they cannot be merged."""
         return ()
 
     @property

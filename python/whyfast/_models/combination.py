@@ -12,7 +12,7 @@ import numpy as np
 
 from whyfast import _core
 from whyfast._base.typing import Floats
-from whyfast._models.adapter import AdditiveModel, NativeModel, Output, OutputLinks
+from whyfast._models.adapter import NativeModel, Output, OutputLinks
 from whyfast._models.linear import NativeLinear
 from whyfast._models.pipeline import Domain
 from whyfast._models.transformed import NativeTransformed, share_transform
@@ -33,6 +33,11 @@ class _Part(NamedTuple):
     def is_sum_of(self, kind: type) -> bool:
         """Whether this is a native model of the given class with no link."""
         return isinstance(self.native, kind) and self.link_or_head == _core.link.Link.identity()
+
+    def is_additive(self) -> bool:
+        """Whether this is a sum of trees and linear terms, perhaps behind steps, with no link."""
+        is_sum = self.native.kind != "native" or bool(self.native.summands())
+        return is_sum and self.link_or_head == _core.link.Link.identity()
 
     def is_logistic(self) -> bool:
         """Whether this is a logistic regression that needs no Python callback."""
@@ -74,8 +79,14 @@ class _Combined(NativeModel):
         return all(part.native.holds_for(table) for part in self.parts)
 
     def summands(self) -> Sequence[NativeModel]:
-        is_additive = all(part.is_sum_of(AdditiveModel) for part in self.parts)
-        return [part.native for part in self.parts] if is_additive and self.step is None else ()
+        if self.step is not None or not all(part.is_additive() for part in self.parts):
+            return ()
+        summands: list[NativeModel] = []
+        for part in self.parts:
+            intercepts = 0.0 if summands else self.intercepts
+            weighted = weighted_sum([(part.native, part.weights)], intercepts)
+            summands += weighted.summands() or [weighted]
+        return summands
 
 
 def weighted_sum(terms: Sequence[tuple[NativeModel, Floats]], intercepts: Any = 0.0) -> NativeModel:

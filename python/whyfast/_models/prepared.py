@@ -57,7 +57,8 @@ class PreparedModel:
         additive: Whether the output is the sum of the trees or of the linear terms.
         fallback_reason: Why the model is a black box rather than native, as a sentence.
         native_model: What `core` was built from, if the model was imported.
-        summands: The tree part and the linear part, if the output is the sum of both.
+        summands: The kind and the core model of each part, if the output is a sum of tree and
+            linear models that cannot be merged.
         function: The Python function behind `original`, if there is one. It takes rows, and
             optionally their offsets.
         fingerprint: Detects a change to the user's model. None for a file or a random model.
@@ -74,7 +75,7 @@ class PreparedModel:
     additive: bool = False
     fallback_reason: str = ""
     native_model: NativeModel | None = None
-    summands: tuple[_core.Model, ...] = ()
+    summands: tuple[tuple[str, _core.Model], ...] = ()
     function: Callable[..., Floats] | None = None
     fingerprint: Fingerprint | None = None
     scale: str = "unknown"
@@ -90,14 +91,22 @@ class PreparedModel:
         """Whether the output is a sum of one term for each of the user's columns."""
         return self.kind == "linear" and self.additive and not self.has_derived
 
+    @property
+    def additive_parts(self) -> tuple[tuple[str, _core.Model], ...]:
+        """The kind and the core model of each tree or linear model that adds up to the output."""
+        return ((self.kind, self.core),) if self.additive else self.summands
+
     def with_native(self, native: NativeModel, selection: TargetSelection) -> Self | None:
         """Replace `core` with a native model; None if that lacks the output."""
         if (head := selection.head(native, self.output)) is None:
             return None
         # The constant of a complement belongs to the sum, so only the first summand gets it.
         without_constant = replace(selection, complement_of=selection.complement_of and 0.0)
-        heads = head, without_constant.head(native, self.output)
-        summands = zip(native.summands() if head.is_affine else (), heads, strict=False)
+        later_head = without_constant.head(native, self.output) or head
+        summands = tuple(
+            (part.kind, part.to_core(later_head if number else head))
+            for number, part in enumerate(native.summands() if head.is_affine else ())
+        )
         core = native.to_core(head)
         original = core if self.function is None else self.original
         return replace(
@@ -107,7 +116,7 @@ class PreparedModel:
             kind=native.kind,
             additive=head.is_affine and native.kind != "native",
             native_model=native,
-            summands=tuple(part.to_core(part_head) for part, part_head in summands if part_head),
+            summands=summands,
         )
 
     def at_offset(self, offset: Floats | None) -> Self:

@@ -33,6 +33,12 @@ _Strategy = ClosedForm | Rescaled | Linked | BlackBox
 _Result = TypeVar("_Result", Attribution, Interactions)
 
 _MAX_RESULT_CELLS = 2**36
+_CLOSED_FORMS: dict[frozenset[str], tuple[_Algorithm, str]] = {
+    frozenset({"tree"}): ("tree", "The model is read as trees."),
+    frozenset({"linear"}): ("linear", "The model is read as linear."),
+    frozenset({"tree", "linear"}): ("tree+linear", "The model is read as trees and linear terms."),
+}
+"""By the kinds of a model's additive parts: the algorithm, and the reason for it."""
 
 
 class ShapleyEngine:
@@ -211,13 +217,10 @@ class ShapleyEngine:
 
 def _choose_algorithm(model: PreparedModel, method: Method, *, has_background: bool) -> _Algorithm:
     """Resolve `method`. For a black box, "auto" stays, and the core chooses row by row."""
-    if method == "auto" and model.summands and has_background:
-        return "tree+linear"
-    closed_form: Method | None = None
-    reason = f"The model's {model.output} is not a sum of its parts."
-    if model.additive:
-        closed_form = "tree" if model.kind == "tree" else "linear"
-        reason = f"The model is read as {'trees' if model.kind == 'tree' else 'linear'}."
+    closed_form, reason = _CLOSED_FORMS.get(
+        frozenset(kind for kind, _ in model.additive_parts),
+        (None, f"The model's {model.output} output is not a sum of its parts."),
+    )
     reason = model.fallback_reason or reason
     if method in ("tree", "linear") and method != closed_form:
         advice = 'Use method="auto"' + ("." if has_background else " and pass a background.")

@@ -36,7 +36,7 @@ def log_odds_or(
     linked: PreparedModel, model: Any, tables: Sequence[Table], job: _core.Job, target: Any
 ) -> PreparedModel:
     """Return a binary classifier's additive log-odds, or else `linked`, which verified the link."""
-    is_linked = linked.native_model is not None and not (linked.additive or linked.summands)
+    is_linked = linked.native_model is not None and not linked.additive_parts
     if linked.output != "probability" or not is_linked:
         return linked
     margins = adapt(model, tables, job, target=target, additive=True)
@@ -48,7 +48,7 @@ def quantity_of(output: str | None, model: Any, prepared: PreparedModel) -> Quan
     if output == "loss":
         return Loss.of(model, prepared)
     # A forest adds up in its probability, so there is nothing to rescale.
-    is_sum = prepared.output == "probability" and (prepared.additive or prepared.summands)
+    is_sum = prepared.output == "probability" and prepared.additive_parts
     return (
         Rescaling.probability(prepared) if output == "rescaled_probability" and not is_sum else None
     )

@@ -110,7 +110,7 @@ class Rescaling:
 def log_odds_factor(model: PreparedModel) -> float | None:
     """Return the factor that makes an additive model's single margin its log-odds, if any."""
     native = model.native_model
-    if native is None or native.margins > 1 or not (model.additive or model.summands):
+    if native is None or native.margins > 1 or not model.additive_parts:
         return None
     if model.output != "raw" or (link := native.output_links.links.get("probability")) is None:
         return None

@@ -66,25 +66,27 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True)
 class ClosedForm:
-    """TreeSHAP, linear SHAP, or the sum of both. These never call the model."""
+    """TreeSHAP, linear SHAP, or a sum of these. These never call the model."""
 
     explainers: Sequence["_core.tree_shap.TreeExplainer | _core.linear.LinearExplainer"]
 
     @classmethod
     def of(cls, model: PreparedModel, games: Games) -> Self:
-        """Prepare a model that is additive, or has summands."""
+        """Prepare a model that has additive parts."""
         source = None if games.background is None else games.background.source()
-        kinds: Sequence[Any] = (_core.tree_shap.TreeExplainer, _core.linear.LinearExplainer)
-        if model.additive:
-            kinds = kinds[:1] if model.kind == "tree" else kinds[1:]
-        parts = zip(kinds, [model.core] if model.additive else model.summands, strict=True)
-        return cls([kind(part, games.players, source, games.weights) for kind, part in parts])
+        explainers: dict[str, Any] = {
+            "tree": _core.tree_shap.TreeExplainer,
+            "linear": _core.linear.LinearExplainer,
+        }
+        arguments = games.players, source, games.weights
+        return cls([explainers[kind](part, *arguments) for kind, part in model.additive_parts])
 
     def exact(self, work: Work, budget: int | None, *, interactions: bool) -> Values:
-        table, job = work.table, work.job
-        total, *others = [e.explain(table.source(), job, interactions) for e in self.explainers]
+        rows, (first, *others) = work.table.source(), self.explainers
+        job = work.job.one_of(len(self.explainers)) if others else work.job
+        total = first.explain(rows, job, interactions)
         for other in others:
-            for array, addend in zip(total, other, strict=True):
+            for array, addend in zip(total, other.explain(rows, job, interactions), strict=True):
                 array += addend
         return Values.from_core(*total)
 
