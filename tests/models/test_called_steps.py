@@ -11,12 +11,16 @@ from sklearn import preprocessing as prep
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer as by_columns
 from sklearn.decomposition import PCA, FastICA, KernelPCA, TruncatedSVD
+from sklearn.feature_extraction import DictVectorizer
 from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer, TfidfVectorizer
 from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.naive_bayes import ComplementNB, MultinomialNB
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline as chain, make_union
 from sklearn.preprocessing import FunctionTransformer as apply
+from sklearn.svm import LinearSVC
 
 import whyfast as wf
 from tests.models.steps import (
@@ -64,6 +68,14 @@ COLUMNWISE = {
     ],
     "nested": lambda: [chain(apply(lambda X: X.fillna({"town": "a"})), chain(columnwise()))],
     "weighted": lambda: [columnwise().set_params(transformer_weights={"winsorizer": 3.0})],
+    "records": lambda: [
+        apply(lambda X: X[[*NUMBERS, "town"]].fillna("").to_dict("records")),
+        DictVectorizer(),
+    ],
+    "tokens": lambda: [
+        apply(lambda X: X.assign(note=X["note"].str.split())),
+        by_columns((CountVectorizer(analyzer=list), "note"), ("passthrough", NUMBERS)),
+    ],
     "bands": lambda: [
         apply(lambda X: X.assign(town=pd.cut(X["debt"], [0, 1, 2, np.inf]).astype(str))),
         encode(),
@@ -213,8 +225,10 @@ def test_some_mix_takes_any_column_from_the_row_and_any_other_from_the_partner(w
         lambda X: X.fillna(X.median()),
         lambda X: X.clip(upper=X.quantile(0.99), axis=1),
         lambda X: X.shift(1),
+        lambda X: X.mask(X["debt"].map(X["debt"].value_counts()) > 20, 0, axis=0),
+        lambda X: 2000 + X.clip(upper=X.quantile(0.9), axis=1),
     ],
-    ids=["centred", "ranked", "filled", "clipped", "lagged"],
+    ids=["centred", "ranked", "filled", "clipped", "lagged", "counted", "far_from_zero"],
 )
 def test_a_step_that_depends_on_its_batch_is_refused(function, columns):
     table = X.copy()
@@ -222,6 +236,29 @@ def test_a_step_that_depends_on_its_batch_is_refused(function, columns):
     model = chain(by_columns((apply(function), columns)), FINALS["lightgbm"]()).fit(table, y)
     with pytest.raises(ModelError, match="<lambda> for a row depends on the other rows"):
         wf.shapley(model, table, background=BACKGROUND)
+
+
+def test_a_rare_dependence_on_the_batch_is_refused_before_a_black_box_too():
+    table = X[NUMBERS].copy()
+    table.loc[137, "debt"] = np.nan
+    model = chain(apply(lambda X: X.fillna(X.median()).fillna(0)), KNeighborsRegressor())
+    with pytest.raises(ModelError, match="<lambda> for a row depends on the other rows"):
+        wf.shapley(model.fit(table, y), table, background=table[:5])
+
+
+@pytest.mark.parametrize("final", [MultinomialNB, ComplementNB])
+@pytest.mark.parametrize("count", [2, 3])
+def test_naive_bayes_behind_a_vectorizer_is_imported(final, count):
+    steps = by_columns((CountVectorizer(), "note"), (one_hot(), ["town"]))
+    model = chain(steps, final()).fit(X, classes(y, count))
+    assert_predicts(model, X, model.predict_proba(X)[:, int(count == 2) :], "linear", 1e-12)
+    assert_predicts(model, X, model.predict(X), "linear", output="label")
+
+
+def test_the_members_of_a_wrapper_are_imported_behind_many_terms():
+    steps = by_columns((HashingVectorizer(n_features=5000), "note"), ("passthrough", NUMBERS))
+    model = chain(steps, CalibratedClassifierCV(LinearSVC(), cv=2)).fit(X, classes(y, 2))
+    assert_predicts(model, X, model.predict_proba(X)[:, 1], "native", 1e-9)
 
 
 def test_a_step_that_changes_its_input_in_place_leaves_the_tables_alone():

@@ -181,6 +181,22 @@ class PLSAdapter(LinearAdapter):
         return NativeLinear.from_input(X, weights, intercepts, self.output_links())
 
 
+class NaiveBayesAdapter(ModelAdapter):
+    """Multinomial or complement naive Bayes, whose joint log-likelihoods are linear."""
+
+    def column_specs(self) -> list[ColumnSpec] | None:
+        return [NUMBER] * int(self.model.n_features_in_)
+
+    def to_native(self, X: StepInput, output: Output) -> NativeLinear:
+        weights, link = self.model.feature_log_prob_.T, _core.link.Link.softmax()
+        intercepts = self.model._joint_log_likelihood(np.zeros((1, len(weights))))[0]
+        if len(intercepts) == 2:
+            weights, intercepts = np.diff(weights), np.diff(intercepts)
+            link = _core.link.Link.logistic(1.0)
+        links = OutputLinks({"probability": link}, 0.0)
+        return NativeLinear.from_input(X, weights, intercepts, links)
+
+
 def _merge_tables(tables: Iterable[_LookupTable]) -> list[_LookupTable]:
     merged: dict[tuple[int, bytes], _LookupTable] = {}
     for column, starts, values in tables:

@@ -15,7 +15,7 @@ from whyfast._models.adapter import (
     as_unreadable,
 )
 from whyfast._models.glassbox import GlassBoxLinearAdapter
-from whyfast._models.linear import LinearAdapter, PLSAdapter, is_linear
+from whyfast._models.linear import LinearAdapter, NaiveBayesAdapter, PLSAdapter, is_linear
 from whyfast._models.mean import mean_adapter, members_of
 from whyfast._models.meta import ensembles
 from whyfast._models.meta.base import MetaAdapter
@@ -141,6 +141,8 @@ _ADAPTERS: dict[tuple[str, str], tuple[Callable[[Any], ModelAdapter], str | None
     ("sklearn", "IsolationForest"): (sklearn.IsolationForestAdapter, "estimators_"),
     ("sklearn", "BaseWeightBoosting"): (_adaboost, "estimators_"),
     ("sklearn", "_PLS"): (PLSAdapter, "coef_"),
+    ("sklearn", "MultinomialNB"): (NaiveBayesAdapter, "feature_log_prob_"),
+    ("sklearn", "ComplementNB"): (NaiveBayesAdapter, "feature_log_prob_"),
     ("sklearn", "BaseMultilayerPerceptron"): (MLPAdapter, "coefs_"),
     ("sklearn", "BaseLibSVM"): (SVMAdapter, "support_"),
     ("sklearn", "KernelRidge"): (KernelRidgeAdapter, "dual_coef_"),

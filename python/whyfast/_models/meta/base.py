@@ -3,8 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 from whyfast._models.adapter import ModelAdapter, NativeModel, Output, OutputLinks
 from whyfast._models.column_spec import UNUSED, ColumnSpec, merge_specs
@@ -17,7 +18,13 @@ class MetaAdapter(ModelAdapter, ABC):
 
     def __init__(self, model: Any, adapter_of: Callable[[Any], ModelAdapter]) -> None:
         super().__init__(model)
-        self.adapter_of = adapter_of
+        self.adapter_of = self._importer_of = adapter_of
+
+    def behind(self, wrap: Callable[[Any, ModelAdapter], ModelAdapter]) -> Self:
+        """Return a copy that imports each member through a wrapper of it and its adapter."""
+        wrapped = copy(self)
+        wrapped._importer_of = lambda member: wrap(member, self.adapter_of(member))
+        return wrapped
 
     @property
     def forwards_table(self) -> bool:
@@ -53,7 +60,7 @@ class MetaAdapter(ModelAdapter, ABC):
         return super().raw_scale()
 
     def _import_member(self, member: Any, X: StepInput, output: Output) -> NativeModel:
-        return self.adapter_of(member).to_native(X.fork(), output)
+        return self._importer_of(member).to_native(X.fork(), output)
 
     def _member_output(self, member: Any, X: StepInput, output: Output) -> NativeModel:
         """Import a member as a native model whose margins are `output`."""

@@ -2,14 +2,21 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 from whyfast._base.typing import Data, Floats
 from whyfast._models.adapter import BlackBoxAdapter, ModelAdapter, NativeModel, Output, Predictor
 from whyfast._models.column_spec import ColumnSpec, infer_input_specs
+from whyfast._models.meta.base import MetaAdapter
 from whyfast._models.offset_predictors import OffsetPredictor
 from whyfast._models.pipeline import StepInput
-from whyfast._models.pipeline.calling import import_steps
+from whyfast._models.pipeline.calling import (
+    TooManyFeaturesError,
+    import_steps,
+    refuse_batch_dependence,
+)
+from whyfast.errors import UnreadableModelError
 
 
 class PipelineAdapter(ModelAdapter):
@@ -85,6 +92,14 @@ class PipelineAdapter(ModelAdapter):
         steps, final = list(self.steps), self.final
         while isinstance(final, PipelineAdapter):
             steps, final = steps + final.steps, final.final
-        if not steps or type(final) in (ModelAdapter, BlackBoxAdapter):
-            return final.to_native(X, output)
-        return import_steps(steps, final, X, output)
+        try:
+            if not steps or type(final) in (ModelAdapter, BlackBoxAdapter):
+                return final.to_native(X, output)
+            return import_steps(steps, final, X, output)
+        except UnreadableModelError as error:
+            is_too_wide = isinstance(error, TooManyFeaturesError)
+            if is_too_wide and isinstance(final, MetaAdapter) and final.forwards_table:
+                # Each member reads only the columns that it uses, or their weighted sums.
+                return final.behind(partial(PipelineAdapter, steps=steps)).to_native(X, output)
+            refuse_batch_dependence(steps, X)
+            raise

@@ -10,18 +10,14 @@ import numpy as np
 from whyfast import _core
 from whyfast._base.slow_path import record_model_call
 from whyfast._base.typing import Data, Floats
-from whyfast._models.adapter import BatchDependenceError
 from whyfast._models.callback import ignore_name_warnings
-from whyfast._models.pipeline.dependencies import FoundDependencies, Tolerance
+from whyfast._models.pipeline.dependencies import FoundDependencies
 from whyfast._models.pipeline.domain import Domain
 from whyfast._models.pipeline.features import Reader
-from whyfast._models.pipeline.probes import Probes
 from whyfast._models.pipeline.structure import (
     Dependencies,
     Steps,
     as_table,
-    is_rowwise,
-    leaves,
     run,
 )
 from whyfast._tables import Schema
@@ -35,9 +31,6 @@ _MAX_DERIVED_INPUTS, _MAX_DERIVED_OUTCOMES = 6, 1024
 """Features of k inputs are enumerated if k, or else their number times 2^k, is within its limit."""
 
 _WIDE = "A step derives a column from many others, so it is called for every mixed row."
-
-_BATCH_NOISE, _BATCH_DEPENDENCE = 1e-5, 1e-2
-"""Relative changes between batches: those of float32 sums, and those that no solver leaves."""
 
 
 @dataclass(frozen=True)
@@ -66,44 +59,6 @@ class Caller:
 
     def __call__(self, rows: Floats) -> Floats:
         return self.read(self.output(rows))
-
-
-def check_rowwise(call: Caller, probes: Probes) -> None:
-    """Transform some rows together, in another order and alone, and raise if they change."""
-    rows = np.concatenate([probes.ends, probes.ordinary])
-    together = call.output(rows.copy())
-    expected, layout = call.read(together).copy(), _layout(together)
-    noise, is_exact = Tolerance(expected, _BATCH_NOISE), True
-    for batch in ([*range(len(rows) - 1, 2, -2), 2, 1, 0], [0, 0], [1, 1], [2, 2]):
-        output = call.output(rows[batch])
-        if _layout(output) != layout:
-            raise UnreadableModelError("A step's columns depend on the rows that it is given.")
-        if not noise.differ(found := call.read(output), expected[batch]).any():
-            continue
-        is_exact = False
-        if not Tolerance(expected, _BATCH_DEPENDENCE).differ(found, expected[batch]).any():
-            continue
-        if noise.differ(call(rows.copy()), expected).any():
-            raise UnreadableModelError("A step is random.")
-        names = " or ".join(dict.fromkeys(_titles(call.steps)))
-        raise BatchDependenceError(
-            f"The output of {names} for a row depends on the other rows of its batch, as when it "
-            "scales, ranks, clips or fills by the batch. Explanations send rows in batches of "
-            "their own. Take such statistics from the training data instead, in the step's fit."
-        )
-    if not is_exact:
-        raise UnreadableModelError("A step's outputs vary a little with the other rows of a batch.")
-
-
-def _layout(output: Data) -> tuple[Any, ...]:
-    labels = getattr(output, "column_names", None) or getattr(output, "columns", ())
-    return output.shape[1], *labels
-
-
-def _titles(steps: Steps) -> list[str]:
-    unknown = (step for step in leaves(steps) if not is_rowwise([step]))
-    functions = ((step, getattr(step, "func", None)) for step in unknown)
-    return [getattr(function, "__name__", type(step).__name__) for step, function in functions]
 
 
 @dataclass(frozen=True)

@@ -27,12 +27,13 @@ from whyfast._models.column_spec import ColumnSpec, infer_input_specs
 from whyfast._models.combination import margins_of
 from whyfast._models.linear import NativeLinear
 from whyfast._models.pipeline.affine import AffineEnd, affine_end
-from whyfast._models.pipeline.blocks import Block, Caller, check_rowwise
+from whyfast._models.pipeline.blocks import Block, Caller
 from whyfast._models.pipeline.dependencies import MAX_PROBED_COLUMNS, FoundDependencies
 from whyfast._models.pipeline.domain import Domain
 from whyfast._models.pipeline.features import Features, Reader, comparable
 from whyfast._models.pipeline.graph import Evidence, StepInput
 from whyfast._models.pipeline.probes import Probes
+from whyfast._models.pipeline.rowwise import check_branches, check_rowwise
 from whyfast._models.pipeline.structure import (
     Branch,
     DeclarationError,
@@ -53,9 +54,12 @@ from whyfast._models.transformed import NativeTransformed, Transform, is_movable
 from whyfast._tables import read_table
 from whyfast.errors import UnreadableModelError
 
-_SAMPLE_ROWS = 32
 _MAX_UNPRUNED_FEATURES = 4096
 _FINAL_ERRORS = (BatchDependenceError, DeclarationError, MemoryError)
+
+
+class TooManyFeaturesError(UnreadableModelError):
+    """The steps give more columns than are passed to a model whose unused ones are not known."""
 
 
 def import_steps(
@@ -91,6 +95,19 @@ def import_steps(
         raise reason
     message = f"A step fails on rows that mix the values of several ({reason})."
     raise UnreadableModelError(message) from reason
+
+
+def refuse_batch_dependence(steps: Sequence[Any], X: StepInput) -> None:
+    """Raise if one of some steps that are not imported depends on the other rows of its batch."""
+    if is_rowwise(steps) or X.graph.evidence is None or X.columns is not X.graph.roots:
+        return
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            check_branches(flatten(steps), Probes(*X.graph.evidence))
+    except _FINAL_ERRORS:
+        raise
+    except Exception:  # The steps refuse the probes. The model's predictions are checked next.
+        return
 
 
 def _fold(steps: Steps, final: ModelAdapter, X: StepInput, output: Output) -> NativeModel:
@@ -167,12 +184,8 @@ class _Import:
         transform = Transform(list(self._blocks(plans, last)), self.probes.ordinary[0])
         return NativeTransformed.of(transform, last, self._domain(features, plans))
 
-    def _sample(self, probes: Probes) -> Data:
-        rows = probes.ordinary[:: max(len(probes.ordinary) // _SAMPLE_ROWS, 1)]
-        return probes.schema.builder()(rows.copy())
-
     def _features(self) -> Features:
-        output = as_table(run(self.called, self._sample(self.probes)))
+        output = as_table(run(self.called, self.probes.sample()))
         features = Features(read_table(output).schema)
         if features.categories:
             features = features.with_known_labels(self._specs())
@@ -215,7 +228,7 @@ class _Import:
 
     def _plans(self, features: Features, read: Integers) -> Iterator[_Plan]:
         every = range(len(features.schema.columns))
-        for branch in split(self.called, self._sample(self.probes), every):
+        for branch in split(self.called, self.probes.sample(), every):
             own = read[(read >= branch.outputs.start) & (read < branch.outputs.stop)]
             if len(own):
                 inputs, steps = _selected_inputs(branch, len(self.probes.schema.columns))
@@ -226,7 +239,7 @@ class _Import:
         """Set the plans' dependencies. First steps that branches share are probed once."""
         unknown: dict[tuple[int, ...], list[tuple[_Plan, int]]] = {}
         for plan in plans:
-            count, stated = state(plan.steps, self._sample(plan.probes))
+            count, stated = state(plan.steps, plan.probes.sample())
             plan.dependencies = [stated[i] for i in plan.reader.positions.tolist()]
             if count:
                 key = (*plan.inputs, *map(id, plan.steps[:count]))
@@ -252,14 +265,9 @@ class _Import:
     def _blocks(self, plans: Sequence[_Plan], last: NativeModel) -> Iterator[Block]:
         first = 0
         for plan in plans:
-            width, call = (
-                len(plan.dependencies),
-                Caller(plan.steps, plan.probes.schema, plan.reader),
-            )
-            domain, reference = (
-                last.domain.select(range(first, first + width)),
-                plan.probes.ordinary[0],
-            )
+            width, reference = len(plan.dependencies), plan.probes.ordinary[0]
+            call = Caller(plan.steps, plan.probes.schema, plan.reader)
+            domain = last.domain.select(range(first, first + width))
             block = Block(plan.inputs, call, plan.dependencies, domain, reference, plan.found)
             if block.is_wide:
                 with suppress(UnreadableModelError):
@@ -337,7 +345,7 @@ def _read_features(last: NativeModel, width: int) -> Integers:
         used = np.flatnonzero(~np.array(_core.effects.unused_columns(margins_of(last))))
         return used if len(used) else np.zeros(1, np.intp)
     if width > _MAX_UNPRUNED_FEATURES:
-        raise UnreadableModelError(f"The steps give the model {width:,} columns.")
+        raise TooManyFeaturesError(f"The steps give the model {width:,} columns.")
     return np.arange(width)
 
 

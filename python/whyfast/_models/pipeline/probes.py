@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from whyfast._base.typing import Floats
+from whyfast._base.typing import Data, Floats
 from whyfast._models.verification import sample_rows
 from whyfast._tables import Column, Schema, Table
 from whyfast._tables.column import ColumnData
 
 _ORDINARY_ROWS = 64
+_FOLLOWED_ROWS = 32
 _EXTREME_ROWS = 192
 _UNSEEN_ROWS = 48
 _SAMPLED_ROWS = 512
@@ -49,6 +50,11 @@ class Probes:
     @cached_property
     def ordinary(self) -> Floats:
         return sample_rows(self.tables, _ORDINARY_ROWS)
+
+    def sample(self) -> Data:
+        """Build a table of a few ordinary rows, which a step may change."""
+        rows = self.ordinary[:: max(len(self.ordinary) // _FOLLOWED_ROWS, 1)]
+        return self.schema.builder()(rows.copy())
 
     @cached_property
     def ends(self) -> Floats:

@@ -165,7 +165,7 @@ def _members(union: Any, data: Data) -> Iterator[tuple[Steps, Any, int]]:
             if inner != "drop":
                 yield (), inner, width_of(run(flatten([inner]), _copy(data)))
         return
-    names, labels = getattr(union, "feature_names_in_", None), _names(data)
+    names, labels = getattr(union, "feature_names_in_", None), names_of(data)
     by_name = {name: i for i, name in enumerate(labels or ())}
     for name, inner, columns in union.transformers_:
         outputs, chosen = union.output_indices_[name], union._transformer_to_input_indices[name]
@@ -181,7 +181,7 @@ def _copy(data: Data) -> Data:
     return data.copy() if hasattr(data, "copy") else data
 
 
-def _names(data: Data) -> list[str] | None:
+def names_of(data: Data) -> list[str] | None:
     labels = getattr(data, "column_names", None) or getattr(data, "columns", None)
     return None if labels is None else [str(label) for label in labels]
 
@@ -200,19 +200,31 @@ class Stated(NamedTuple):
 
 def state(steps: Steps, data: Data) -> Stated:
     """Follow a sample through some steps, and compose the dependencies that they state."""
-    width = width_of(data)
-    stated = Stated(0, [(i,) for i in range(width)])
+    unknown, known = 0, _identity(width_of(data))
     for count, step in enumerate(steps, 1):
         output = run([step], _copy(data))
-        known, width = stated.dependencies, width_of(output)
-        if all(inputs == known[0] for inputs in known):
-            stated = stated._replace(dependencies=known[:1] * width)
-        elif (own := _dependencies(step, data, output)) is not None and len(own) == width:
-            stated = stated._replace(dependencies=compose(known, own))
+        if known and all(inputs == known[0] for inputs in known):
+            known = known[:1] * (_readable_width(output) or 1)
+        elif known and (own := _dependencies(step, data, output)) and len(own) == width_of(output):
+            known = compose(known, own)
         else:
-            stated = Stated(count, [(i,) for i in range(width)])
+            # An output such as a list of dicts cannot be probed, so the next step is unknown too.
+            unknown, known = count, _identity(_readable_width(output))
         data = output
-    return stated
+    return Stated(unknown, known)
+
+
+def _identity(width: int) -> Dependencies:
+    return [(i,) for i in range(width)]
+
+
+def _readable_width(data: Data) -> int:
+    """Return the number of columns of a step's output; 0 unless it is a table of plain values."""
+    try:
+        table = as_table(data)
+        return width_of(table) if hasattr(table, "nnz") else read_table(table).width
+    except (AttributeError, InputError, ValueError):
+        return 0
 
 
 def compose(
@@ -281,4 +293,4 @@ def _declared(step: Any, declared: Any, data: Data, output: Data) -> Dependencie
 
 
 def _keys(data: Data) -> Sequence[Any]:
-    return _names(as_table(data)) or range(width_of(data))
+    return names_of(as_table(data)) or range(width_of(data))
