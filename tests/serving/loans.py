@@ -7,13 +7,16 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn import ensemble, linear_model, svm
+from sklearn import ensemble, linear_model, preprocessing, svm
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+import whyfast as wf
+from whyfast.glassbox._base import GlassBox
 
 ROWS = 400
 _rng = np.random.default_rng(0)
@@ -102,6 +105,36 @@ MODELS = TREES | {
     ),
     "folds": lambda: ([_lightgbm().fit(LOANS[i::2], Y[i::2]) for i in (0, 1)], LOANS),
 }
+
+CURVES = {
+    "logarithm": lambda: [SimpleImputer(), preprocessing.FunctionTransformer(np.log)],
+    "imputed later": lambda: [preprocessing.FunctionTransformer(np.sqrt), SimpleImputer()],
+    "box-cox": lambda: [SimpleImputer(), preprocessing.PowerTransformer("box-cox")],
+    "yeo-johnson": lambda: [
+        preprocessing.RobustScaler(),
+        SimpleImputer(add_indicator=True),
+        preprocessing.PowerTransformer(),
+    ],
+    "uniform": lambda: [
+        SimpleImputer(strategy="median"),
+        StandardScaler(),
+        preprocessing.QuantileTransformer(n_quantiles=30),
+    ],
+    "normal": lambda: [
+        preprocessing.QuantileTransformer(n_quantiles=30, output_distribution="normal"),
+        SimpleImputer(add_indicator=True),
+        preprocessing.MaxAbsScaler(),
+    ],
+    "clipped": lambda: [SimpleImputer(), preprocessing.MinMaxScaler((1, 3), clip=True)],
+    "spline": lambda: [SimpleImputer(), preprocessing.SplineTransformer(3, include_bias=False)],
+}
+"""Steps that are neither affine nor stepwise."""
+
+GLASS_BOXES = [
+    kind
+    for kind in (getattr(wf.glassbox, name) for name in wf.glassbox.__all__)
+    if isinstance(kind, type) and issubclass(kind, GlassBox)
+]
 
 
 @cache

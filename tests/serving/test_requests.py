@@ -10,6 +10,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import whyfast as wf
 from tests.serving.loans import LOANS, MODELS, TEXT, TREES, Y, fitted, records_of
@@ -215,3 +217,18 @@ def test_reasons_are_json_with_the_requests_own_values():
         np.abs(result.values[result.values != 0]), reverse=True
     )
     assert {type(x["value"]) for x in reasons} == {type(None), int, bool, str, float}
+
+
+def test_a_request_can_reveal_that_a_step_reads_another_column():
+    def capped(X):
+        return X.assign(a=np.where(X["b"] > 50, 9.0, X["a"]))
+
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 2)), columns=["a", "b"])
+    model = make_pipeline(FunctionTransformer(capped), LinearRegression()).fit(
+        rows, rows.a + rows.b
+    )
+    explainer, rare = wf.ShapleyExplainer(model, rows[:5]), {"a": 0.5, "b": 99.0}
+    for record in records_of(rows[:9]):
+        explainer(record)
+    expected = wf.shapley(lambda X: model.predict(X), pd.DataFrame([rare]), background=rows[:5])
+    assert_allclose(explainer(rare).values, expected.values)

@@ -21,18 +21,22 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import whyfast as wf
-from tests.serving.loans import IS_BAD, LOANS, MODELS, TEXT, TREES, Y, fitted, records_of
+from tests.serving.loans import (
+    GLASS_BOXES,
+    IS_BAD,
+    LOANS,
+    MODELS,
+    TEXT,
+    TREES,
+    Y,
+    fitted,
+    records_of,
+)
 from whyfast._saved import container
 from whyfast._saved.kinds import CLASSES
-from whyfast.glassbox._base import GlassBox
 
 RECORDS = records_of(TEXT[10:40])
 ARRAY = np.random.default_rng(0).normal(size=(60, 3))
-GLASS_BOXES = [
-    kind
-    for kind in (getattr(wf.glassbox, name) for name in wf.glassbox.__all__)
-    if isinstance(kind, type) and issubclass(kind, GlassBox)
-]
 
 
 @pytest.fixture
@@ -86,10 +90,16 @@ def test_the_options_are_saved(name, options, path):
     )
 
 
+def test_a_bound_method_keeps_its_output(path):
+    model, frame = fitted("lightgbm")
+    found = reloaded(wf.ShapleyExplainer(model.predict_proba, frame[:10]), path)(RECORDS)
+    assert_allclose(found.predictions, model.predict_proba(frame[10:40])[:, 1])
+
+
 @pytest.mark.parametrize("form", [np.asarray, np.float32, scipy.sparse.csr_matrix])
 @pytest.mark.parametrize("kind", [RandomForestRegressor, IsolationForest])
 def test_a_model_of_arrays_is_saved(kind, form, path):
-    model = kind(n_estimators=3).fit(ARRAY, ARRAY[:, 0])
+    model = kind(n_estimators=3, random_state=0).fit(ARRAY, ARRAY[:, 0])
     explainer = wf.ShapleyExplainer(model, None if form is np.asarray else form(ARRAY[:5]))
     assert_allclose(reloaded(explainer, path)(form(ARRAY)).values, explainer(form(ARRAY)).values)
 
@@ -156,7 +166,7 @@ def squash(X):
         (KNeighborsRegressor().fit(ARRAY, ARRAY[:, 0]), "KNeighborsRegressor"),
         (
             make_pipeline(FunctionTransformer(squash), Ridge()).fit(ARRAY, ARRAY[:, 0]),
-            "step of its Pipeline",
+            "squash must be run",
         ),
     ],
     ids=["function", "neighbours", "step"],

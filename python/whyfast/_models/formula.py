@@ -30,8 +30,12 @@ def import_formula(
     results: Any, X: StepInput, weights: Floats, links: OutputLinks, output: Output
 ) -> NativeModel:
     """Import a model with a row of `weights` for each column of its design matrix."""
+    from sklearn.preprocessing import FunctionTransformer
+
+    from whyfast._models.pipeline.transformers import trace_transformer
+
     data = results.model.data
-    design = getattr(data, "model_spec", None) or data.design_info
+    design = _design_of(results)
     if (by_column := _terms_by_column(design, X)) is None or data.frame is None:
         steps = [_Design(results)]
         return PipelineAdapter(results, _Coefficients(weights, links), steps).to_native(X, output)
@@ -43,6 +47,9 @@ def import_formula(
         if own.column_names == [column.name]:
             columns.append(X.columns[i])
             slopes.append(own_weights)
+        elif (ufunc := _ufunc_of(own.column_names, column)) is not None:
+            columns += trace_transformer(FunctionTransformer(ufunc), X.select([i])).columns
+            slopes.append(own_weights)
         else:
             step = _column_step(own, own_weights, column, data.frame[column.name])
             columns += X.graph.add_step(step, [X.columns[i]], sources=[0] * margins)
@@ -51,6 +58,31 @@ def import_formula(
     return NativeLinear.from_input(
         replace(X, columns=columns), np.vstack(slopes), intercepts, links
     )
+
+
+def formula_levels(results: Any, name: str) -> tuple[Any, ...]:
+    """Return the levels that a column had in fitting, if the formula takes it as a category."""
+    return _levels_of(_design_of(results), name)
+
+
+def _design_of(results: Any) -> Any:
+    data = results.model.data
+    return getattr(data, "model_spec", None) or data.design_info
+
+
+def _levels_of(design: Any, name: str) -> tuple[Any, ...]:
+    name = re.escape(name)
+    for factor, info in getattr(design, "factor_infos", {}).items():
+        if info.type == "categorical" and re.fullmatch(rf"{name}|C\({name}(,.*)?\)", factor.code):
+            return tuple(info.categories)
+    return ()
+
+
+def _ufunc_of(terms: list[str], column: Column) -> np.ufunc | None:
+    """Return the function of a column whose only term is one like `np.log(density)`."""
+    call = re.fullmatch(rf"np\.(\w+)\({re.escape(column.name)}\)", " + ".join(terms))
+    function = getattr(np, call[1], None) if call else None
+    return function if isinstance(function, np.ufunc) and not column.is_categorical else None
 
 
 def _terms_by_column(design: Any, X: StepInput) -> dict[int, list[Any]] | None:
@@ -85,11 +117,7 @@ def _column_step(design: Any, weights: Floats, column: Column, training: Any) ->
         keep_missing = patsy.NAAction(NA_types=[])
         return np.asarray(patsy.build_design_matrices([design], frame, keep_missing)[0]) @ weights
 
-    name = re.escape(column.name)
-    levels = column.levels
-    for factor, info in design.factor_infos.items():
-        if info.type == "categorical" and re.fullmatch(rf"{name}|C\({name}(,.*)?\)", factor.code):
-            levels = info.categories
+    levels = _levels_of(design, column.name) or column.levels
     dtype = OBJECT if levels else FLOAT64
     call = Columnwise(margins, dtype, [filler], [0] * weights.shape[1])
     if levels:

@@ -12,6 +12,7 @@ from whyfast._models.meta.base import MetaAdapter
 from whyfast._models.offset_input import feature_names, with_offset
 from whyfast._models.pipeline.adapter import PipelineAdapter
 from whyfast._models.registry import get_adapter
+from whyfast._models.statsmodels import LinearResultsAdapter
 from whyfast._models.text_input import hinting_at_text_input
 from whyfast._tables import Column, Table, read_like, read_table
 from whyfast._tables.records import Records, as_records, to_frame, unnamed_columns_error
@@ -23,13 +24,19 @@ def get_classes(model: Any) -> list[Any]:
     return get_adapter(model)[0].classes() or []
 
 
-def infer_column_specs(model: Any) -> list[ColumnSpec] | None:
-    """Return what a model expects of each input column; None if their number is unknown."""
+def infer_column_specs(model: Any, table: Table | None = None) -> list[ColumnSpec] | None:
+    """Return what a model expects of each input column; None if their number is unknown.
+
+    A formula finds its columns by name, so its specs are those of a `table`'s columns.
+    """
     adapter = get_adapter(model)[0]
     try:
         specs = adapter.column_specs()
     except AttributeError:  # Private parts of the library have changed.
         specs = ModelAdapter.column_specs(adapter)
+    if specs is None and table is not None and isinstance(adapter, LinearResultsAdapter):
+        levels = [adapter.levels_of(c.name) if c.levels else () for c in table.schema.columns]
+        return [ColumnSpec("category", each) if each else UNKNOWN for each in levels]
     names = adapter.names()
     if names is None:
         return specs
@@ -116,7 +123,7 @@ def _read_background(model: Any, background: Data, offset: Any) -> Table:
 def read_against(model: Any, X: Data, background: Table) -> tuple[Table, Table]:
     """Read X, and return it with the background in the same codes."""
     if (records := as_records(X)) is not None:
-        fixed = FixedSchema.of(infer_column_specs(model), background)
+        fixed = FixedSchema.of(infer_column_specs(model, background), background)
         return fixed.read(records), fixed.encode(background, is_exact=False)
     try:
         return read_like(background.schema, X), background

@@ -76,7 +76,7 @@ class NativeNetwork(NativeModel):
         return _core.mlp.model(
             terms.width,
             list(zip(*(field.tolist() for field in terms.lines[1:]), strict=True)),
-            (terms.curves.columns, terms.curves) if terms.curves.derived_columns else None,
+            (terms.curves.columns, terms.curves) if terms.curves.columns else None,
             [(lookup.column, lookup.starts.tolist()) for lookup in terms.steps],
             self.layers,
             self.activation,

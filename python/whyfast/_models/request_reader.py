@@ -110,7 +110,7 @@ class RequestReader:
 
     @cached_property
     def _specs(self) -> list[ColumnSpec] | None:
-        return infer_column_specs(self.model)
+        return infer_column_specs(self.model, self._background)
 
     @cached_property
     def _has_all_types(self) -> bool:

@@ -20,7 +20,7 @@ from whyfast._models.adapter import (
     margin_scale,
 )
 from whyfast._models.column_spec import NUMBER, ColumnSpec
-from whyfast._models.formula import import_formula
+from whyfast._models.formula import formula_levels, import_formula
 from whyfast._models.linear import NativeLinear
 from whyfast._models.offset_predictors import OffsetPredictor, passing_offset
 from whyfast._models.overrides import overridden_method
@@ -93,6 +93,10 @@ class LinearResultsAdapter(ResultsAdapter):
 
     def column_specs(self) -> list[ColumnSpec] | None:
         return None if self._has_formula else [NUMBER] * len(self._weights())
+
+    def levels_of(self, name: str) -> tuple[Any, ...]:
+        """Return the levels that the formula knows of a column, if any."""
+        return formula_levels(self.model, name) if self._has_formula else ()
 
     def classes(self) -> list[Any] | None:
         return self._classes

@@ -19,7 +19,9 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from whyfast import _core
+from whyfast._models.pipeline import Curves
 from whyfast._saved.container import write_file
+from whyfast._saved.curves import SavedCurves
 from whyfast._saved.kinds import CLASSES, DROPPED_FIELDS
 from whyfast.errors import ModelError
 
@@ -48,6 +50,13 @@ def write_objects(path: str | os.PathLike[str], holds: str, content: dict[str, A
     write_file(path, document, encoder.data)
 
 
+def as_loaded(value: Any) -> Any:
+    """Return what a value would be after saving and loading."""
+    encoder = _Encoder()
+    document = encoder.encode(value)
+    return Decoder(bytes(encoder.data)).decode(document)
+
+
 class _Encoder:
     """Encodes the objects of one file. `data` collects their arrays."""
 
@@ -70,6 +79,8 @@ class _Encoder:
             return {kind.__name__: self.encode(sorted(value, key=repr))}
         if kind is dict:
             return {"dict": self.encode([list(item) for item in value.items()])}
+        if kind is Curves:
+            return self.encode(SavedCurves.of(value))
         if isinstance(value, np.ndarray | np.generic | np.dtype):
             return self._encode_numpy(value)
         if (path := f"{kind.__module__}:{kind.__qualname__}") in _KIND_OF_CLASS:

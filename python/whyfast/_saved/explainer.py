@@ -20,14 +20,14 @@ from whyfast._models.adapter import NativeModel, Output
 from whyfast._models.deviance import deviance_power
 from whyfast._models.fixed_schema import UNSEEN, FixedSchema
 from whyfast._models.offset_input import offset_columns
-from whyfast._models.pipeline import Curves
+from whyfast._models.pipeline.structure import Selection, is_traced, leaves
 from whyfast._models.registry import get_adapter
 from whyfast._models.request_reader import RequestReader
 from whyfast._models.stored import ModelDescription, StoredModel
 from whyfast._models.transformed import NativeTransformed
 from whyfast._models.verification import VERIFIED_ROWS, VerificationRows
 from whyfast._saved.check_rows import CHECK_ROWS, make_rows
-from whyfast._saved.codec import UnsavableError, write_objects
+from whyfast._saved.codec import UnsavableError, as_loaded, write_objects
 from whyfast._tables import Column, Table
 from whyfast._tables.arrays import DenseBackend
 from whyfast._tables.column import FLOAT64
@@ -44,76 +44,106 @@ def save_explainer(
     path: str | os.PathLike[str], reader: RequestReader, options: dict[str, Any], prepare: _Prepare
 ) -> None:
     """Write an explainer, given by its reader, its options and its way to prepare the model."""
-    offset, background = options["offset"], reader.background
+    offset = options["offset"]
     if np.ndim(offset) and not offset_columns(offset):
         raise InputError("An offset for each row cannot be saved. Name a column that holds it.")
-    count = len(offset_columns(offset)) or get_adapter(reader.model)[0].n_offsets() or 1
-    n_offsets = 0 if offset is None else count
     fixed = reader.fixed.with_unseen_levels()
     try:
-        prepared, rows = _import_verified(fixed, background, n_offsets, prepare)
+        content = _verified_content(reader, fixed, options, prepare)
     except Exception:
         if fixed is reader.fixed:
             raise
         # Some models refuse a category that so much as declares a new level.
-        prepared, rows = _import_verified(fixed := reader.fixed, background, n_offsets, prepare)
-    if options["output"] in get_args(Output):
-        options = options | {"output": prepared.output}
-    if options["groups"] is not None:
-        groups = options["groups"].items()
-        options = options | {
-            "groups": {k: np.ravel(np.array(v, object)).tolist() for k, v in groups}
-        }
-    checked = rows.matrix(slice(CHECK_ROWS))
-    content = {
-        "model": _describe(reader.model, prepared, fixed, rows),
-        "background": None if background is None else _cells(background),
-        "options": options,
-        "output": prepared.output,
-        "rows": checked,
-        "answers": prepared.original.predict(checked.copy(), _core.Job(1)),
-    }
+        content = _verified_content(reader, reader.fixed, options, prepare)
     try:
         write_objects(path, "explainer", content)
     except UnsavableError as error:
-        raise _unsavable_error(_code_reason(error)) from None
+        raise InputError(f"The explainer holds a {error}, which is not plain data.") from None
 
 
 def load_explainer(content: dict[str, Any]) -> ShapleyExplainer:
     """Rebuild an explainer, and check that its model gives the original's answers."""
-    model, options = StoredModel(content["model"]), content["options"]
-    schema, rows, job = model.model.fixed.schema, content["rows"], _core.Job(1)
-    empty = Table(schema, rows[:0], schema.backend)
-    prepared = adapt(model, [empty], job, output=content["output"], target=options["target"])
-    if not prepared.matches(VerificationRows(rows, len(rows), len(rows)), content["answers"]):
+    model, cells = StoredModel(content["model"]), content["background"]
+    if not _gives_answers(model, content):
         raise ModelError("its model does not give the answers that the original gave")
-    cells = content["background"]
+    schema = model.model.fixed.schema
     background = None if cells is None else Table(schema, cells, schema.backend)
-    return ShapleyExplainer(model, background, **options)
+    return ShapleyExplainer(model, background, **content["options"])
 
 
-def _import_verified(
-    fixed: FixedSchema, background: Table | None, n_offsets: int, prepare: _Prepare
-) -> tuple[PreparedModel, Table]:
-    """Import the model for a schema, and verify it on made-up rows, which are returned."""
-    schema, job = fixed.schema, _core.Job()
-    offsets = np.empty((0, n_offsets)) if n_offsets else None
+def _verified_content(
+    reader: RequestReader, fixed: FixedSchema, options: dict[str, Any], prepare: _Prepare
+) -> dict[str, Any]:
+    """Import the model for a schema, and verify it on made-up rows as it will be loaded."""
+    schema, background, job = fixed.schema, reader.background, _core.Job()
+    offsets = None
+    if (offset := options["offset"]) is not None:
+        count = len(offset_columns(offset)) or get_adapter(reader.model)[0].n_offsets() or 1
+        offsets = np.empty((0, count))
     empty = Table(schema, np.empty((0, len(schema.columns))), schema.backend, offset=offsets)
     backgrounds = [] if background is None else [replace(background, schema=schema)]
     prepared = prepare([empty, *backgrounds], job)
-    if prepared.native_model is None:
-        raise _unsavable_error(prepared.fallback_reason)
-    rows = _made_up_rows(fixed, background, prepared.native_model)
-    table = Table(schema, rows, schema.backend)
+    native = _as_plain_data(prepared)
+    rows = _made_up_rows(fixed, background, native)
     try:
         answers = prepared.original.predict(rows.copy(), job)
     except Exception as error:
         raise _unsavable_error(
             f"On rows that what was read of it takes, it raised {type(error).__name__}: {error}"
         ) from error
-    if not prepared.matches(VerificationRows(rows, len(rows), len(rows)), answers):
+    content = {
+        "model": _describe(reader.model, prepared, native, fixed, rows),
+        "background": None if background is None else _cells(background),
+        "options": _settled(options, prepared),
+        "output": prepared.output,
+        "rows": rows,
+        "answers": answers,
+    }
+    if not _gives_answers(StoredModel(content["model"]), content):
         raise _unsavable_error(f"What was read of it does not give its {prepared.output} output.")
-    return prepared, table
+    return content | {"rows": rows[:CHECK_ROWS], "answers": answers[:CHECK_ROWS]}
+
+
+def _gives_answers(model: StoredModel, content: dict[str, Any]) -> bool:
+    schema, rows, target = model.model.fixed.schema, content["rows"], content["options"]["target"]
+    empty = Table(schema, rows[:0], schema.backend)
+    prepared = adapt(model, [empty], _core.Job(1), output=content["output"], target=target)
+    return prepared.matches(VerificationRows(rows, len(rows), len(rows)), content["answers"])
+
+
+def _settled(options: dict[str, Any], prepared: PreparedModel) -> dict[str, Any]:
+    """Name the output, which a bound method may have chosen, and make lists of the groups."""
+    output, groups = options["output"], options["groups"]
+    if output is None or output in get_args(Output):
+        output = prepared.output
+    if groups is not None:
+        groups = {name: np.ravel(np.array(each, object)).tolist() for name, each in groups.items()}
+    return options | {"output": output, "groups": groups}
+
+
+def _as_plain_data(prepared: PreparedModel) -> NativeModel:
+    """Return the imported model as it will be loaded, or raise with the reason why it is code."""
+    if prepared.native_model is None:
+        raise _unsavable_error(prepared.fallback_reason)
+    try:
+        native: NativeModel = as_loaded(prepared.native_model)
+    except UnreadableModelError as error:
+        raise _unsavable_error(str(error)) from None
+    except UnsavableError as error:
+        if not isinstance(error.value, NativeTransformed):
+            raise _unsavable_error(f"Part of it, a {error}, is code rather than data.") from None
+        steps = [step for block in error.value.transform.blocks for step in block.call.steps]
+        names = " and ".join(dict.fromkeys(map(_title, _unfolded(steps)))) or "one"
+        raise _unsavable_error(f"Of its steps, {names} must be run on each row.") from None
+    return native
+
+
+def _unfolded(steps: Sequence[Any]) -> list[Any]:
+    return [x for x in leaves(steps) if not isinstance(x, Selection) and not is_traced([x])]
+
+
+def _title(step: Any) -> str:
+    return getattr(getattr(step, "func", None), "__name__", type(step).__name__.lstrip("_"))
 
 
 def _made_up_rows(fixed: FixedSchema, background: Table | None, native: NativeModel) -> Floats:
@@ -146,12 +176,10 @@ def _made_up_rows(fixed: FixedSchema, background: Table | None, native: NativeMo
 
 
 def _describe(
-    model: Any, prepared: PreparedModel, fixed: FixedSchema, rows: Table
+    model: Any, prepared: PreparedModel, native: NativeModel, fixed: FixedSchema, rows: Floats
 ) -> ModelDescription:
     """Describe the model with each output that its import gives as the original does."""
-    adapter, native = get_adapter(model)[0], prepared.native_model
-    assert native is not None
-    schema = fixed.schema
+    adapter, schema = get_adapter(model)[0], fixed.schema
     backend = schema.backend if schema.backend.is_sparse else DenseBackend()
     columns = tuple(map(_without_library, schema.columns))
     description = ModelDescription(
@@ -166,7 +194,7 @@ def _describe(
         deviance_power=deviance_power(model),
         n_offsets=0 if prepared.offsets is None else prepared.offsets.n_margins,
     )
-    scales, job, matrix = dict(description.scales), _core.Job(1), rows.matrix(slice(VERIFIED_ROWS))
+    scales, job, matrix = dict(description.scales), _core.Job(1), rows[:VERIFIED_ROWS]
     offsets = np.zeros((len(matrix), description.n_offsets)) if description.n_offsets else None
     tables = [Table(schema, matrix, backend, offset=offsets)]
     for output in get_args(Output):
@@ -195,13 +223,6 @@ def _without_library(column: Column) -> Column:
 
 def _cells(background: Table) -> Any:
     return background.cells if hasattr(background.cells, "indptr") else background.matrix()
-
-
-def _code_reason(error: UnsavableError) -> str:
-    parts = [error.value, *(owner for owner, _ in error.owners)]
-    if any(isinstance(part, Curves | NativeTransformed) for part in parts):
-        return "A step of its Pipeline cannot be folded into it, so its code is run on each row."
-    return f"Part of it, a {error}, is code rather than data."
 
 
 def _unsavable_error(reason: str) -> UnreadableModelError:

@@ -1,7 +1,8 @@
 """The classes that a saved file can hold, under the names that the file gives them.
 
 A file names no module, so a class can move if its line here follows. Its kind and the names of its
-fields are part of the format, and a field that is added later needs a default.
+fields are part of the format, and a field that is added later needs a default. Each kind must be in
+a file under `tests/stored`, which `tests/stored/make_whyfast_files.py` writes.
 
 A class can be listed if it is a dataclass, a named tuple or a glass-box estimator, and all that it
 holds is listed too or is plain data: see `codec`.
@@ -10,7 +11,6 @@ holds is listed too or is plain data: see `codec`.
 _MODULES = {
     # Tables
     "_tables.column": {"column": "Column"},
-    "_tables.features": {"feature": "Feature"},
     "_tables.table": {"schema": "Schema"},
     "_tables.arrays": {"dense_backend": "DenseBackend", "sparse_backend": "SparseBackend"},
     "_tables.pandas_frames": {"pandas_backend": "PandasBackend"},
@@ -24,8 +24,8 @@ _MODULES = {
         "terms": "Terms",
         "affine_terms": "_AffineTerms",
         "lookup_terms": "_LookupTerms",
-        "curves": "Curves",
     },
+    "_saved.curves": {"curves": "SavedCurves", "operation": "Operation"},
     "_models.trees.ensemble": {"trees": "NativeTrees"},
     "_models.linear": {"linear": "NativeLinear"},
     "_models.mlp": {"network": "NativeNetwork"},

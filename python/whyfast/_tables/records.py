@@ -42,7 +42,8 @@ def as_records(data: Data) -> Records | None:
     """Return the rows if the data is a dict or a list of dicts, and otherwise None."""
     if isinstance(data, list | tuple):
         return data if not data or isinstance(data[0], Mapping) else None
-    if type(data) is not dict and not isinstance(data, Mapping):
+    # SciPy's DOK matrices are dicts too.
+    if type(data) is not dict and (not isinstance(data, Mapping) or hasattr(data, "shape")):
         return None
     # A dict of arrays holds columns, or the arguments of a network.
     return None if getattr(next(iter(data.values()), None), "ndim", 0) else [data]

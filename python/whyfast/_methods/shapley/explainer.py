@@ -264,8 +264,11 @@ class ShapleyExplainer:
             cached = self._engine_for_fixed_schema(rows, job)
             if cached.engine.calls_model:
                 self._check_unchanged(job)
-            refuse_invalid_values(cached.engine.model.native_model, table)
-            return cached, table if cached.needs_verification(len(table)) else None
+            native = cached.engine.model.native_model
+            refuse_invalid_values(native, table)
+            # A row can reveal that a called step reads more columns than it was seen to.
+            if not (native and native.calls_steps) or cached.engine.model.accepts_values(table):
+                return cached, table if cached.needs_verification(len(table)) else None
         for cached in filter(None, (self._fixed_engine, self._other_engine)):
             if cached.suits(table):
                 if cached.engine.calls_model:

@@ -58,6 +58,9 @@ class Step:
 
     transform_type: TransformType = "affine"
 
+    transformer: Any = None
+    """The fitted transformer or the ufunc that it stands for, if any."""
+
     def apply(self, inputs: list[Values]) -> list[Values]:
         """Return the outputs, each as long as its input."""
         return inputs

@@ -47,10 +47,7 @@ class _LookupTerms(NamedTuple):
 
 @dataclass(frozen=True)
 class Curves:
-    """The remaining derived columns, and their positions in the model's input.
-
-    Without any, there is no graph, so the model holds only plain data and can be saved.
-    """
+    """The remaining derived columns, their positions in the model's input, and their graph."""
 
     positions: list[int]
     derived_columns: Sequence[DerivedColumn]

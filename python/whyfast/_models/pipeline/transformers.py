@@ -197,7 +197,7 @@ def _trace_function_transformer(step: Any, X: StepInput) -> StepInput:
         if function in _MONOTONIC_UFUNCS:
             inverse, minimum = _MONOTONIC_UFUNCS[function]
             traced = MonotonicStep(call, inverse, minimum=minimum, strict=False)
-        inputs = X.select(indices).columns
+        traced.transformer, inputs = function, X.select(indices).columns
         is_frame = X.form == "frame"
         fields = {
             i: {"is_nullable": d.is_nullable and is_frame, "stored_with": d.stored_with}
@@ -256,7 +256,7 @@ def _add_traced(
     stored_with: Sequence[DerivedColumn | None] = (),
 ) -> StepInput:
     """Add a traced step to the graph, and return its output. `keeps_type` keeps integers."""
-    example = traced.call.function(traced.call.block(1))
+    traced.transformer, example = step, traced.call.function(traced.call.block(1))
     if example.shape[1] != len(traced.call.sources):
         raise UnreadableModelError(f"The outputs of {type(step).__name__} cannot be told apart.")
     dtype = example.dtype if example.dtype.kind in "fiub" else OBJECT

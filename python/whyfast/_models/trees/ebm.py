@@ -41,10 +41,8 @@ class EBMAdapter(ModelAdapter):
         return None if all(name == f"feature_{i:04}" for i, name in enumerate(names)) else names
 
     def column_specs(self) -> list[ColumnSpec] | None:
-        """Levels are stored as text, so the type that they had is unknown."""
-        return [
-            NUMBER if kind == "continuous" else UNKNOWN for kind in self.model.feature_types_in_
-        ]
+        kinds = zip(self.model.feature_types_in_, self.model.bins_, strict=True)
+        return [NUMBER if kind == "continuous" else _category_spec(bins) for kind, bins in kinds]
 
     def raw_scale(self) -> str:
         return margin_scale(self._link())
@@ -136,6 +134,13 @@ def _table_tree(
         low, size = np.concatenate([low, low + half]), np.concatenate([half, size - half])
     nodes["count"] = covers.ravel()[cells]
     return NodeArrays(nodes, values.reshape(covers.size, -1)[cells].ravel())
+
+
+def _category_spec(bins: list[dict[str, int]]) -> ColumnSpec:
+    """Levels are stored as text, so their type is unknown if they spell numbers or booleans."""
+    levels = bins[0] if bins else {}
+    is_text = len(_numbers_among(levels)) < len(levels.keys() - {"False", "True"})
+    return ColumnSpec("category", tuple(levels)) if is_text else UNKNOWN
 
 
 def _bin_encoder(bins: dict[str, int]) -> Callable[[Any], float]:

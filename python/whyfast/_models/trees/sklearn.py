@@ -245,6 +245,9 @@ class IsolationForestAdapter(SklearnTreesAdapter):
     def to_native(self, X: StepInput, output: Output) -> NativeTrees:
         """Import the trees. A leaf's value is its depth plus the expected remaining path length."""
         model, X = self.model, self._apply_encoder(X)
+        if X.form == "sparse":
+            # Its trees have no rule for NaN in a sparse matrix.
+            X.require_range(np.inf, missing=False)
         is_subset = model._max_features != model.n_features_in_
         trees = [
             node_arrays(member.tree_, features=subset if is_subset else None)._replace(
