@@ -10,7 +10,7 @@ import numpy as np
 from whyfast import _core
 from whyfast._base.typing import Data
 from whyfast._base.validation import check_int, check_seed, format_list
-from whyfast._models.mean import members_of
+from whyfast._models.task import model_name
 from whyfast._report import global_sections, row_sections
 from whyfast._report.context import ReportContext
 from whyfast._report.page import Block, Report, Section
@@ -110,7 +110,7 @@ def report(
         chosen = row_sections.choose_rows(context, positions, column)
         sections.append(row_sections.rows_section(context, chosen, target, fixed_names))
     sections.append(_methods_section(context))
-    title = f"Report on {_model_name(context.model)}" if title is None else str(title)
+    title = f"Report on {model_name(context.model)}" if title is None else str(title)
     page = templates("whyfast._report").get_template("report.html")
     html = page.render(title=title, facts=_key_facts(context, values, ranked), sections=sections)
     model_rows = context.model_rows if context.kind == "callback" else None
@@ -162,19 +162,11 @@ def _choose_target(context: ReportContext, target: Any) -> tuple[Any, int]:
     return target, names.index(target)
 
 
-def _model_name(model: Any) -> str:
-    if (members := members_of(model)) is not None:
-        return f"the mean of {len(members)} models"
-    if steps := getattr(model, "steps", None):
-        return f"a Pipeline ending in {_model_name(steps[-1][1])}"
-    return str(getattr(model, "__name__", type(model).__name__)).replace("<lambda>", "a function")
-
-
 def _key_facts(context: ReportContext, values: Attribution, ranked: list[int]) -> dict[str, str]:
     table, classes = context.table, context.classes
     task = f"chooses among the classes {format_list(classes)}" if classes else "predicts amounts"
     facts = {
-        "Model": f"{_model_name(context.model)}, which {task}",
+        "Model": f"{model_name(context.model)}, which {task}",
         "Data": f"{format_count(len(table), 'row')} of {format_count(table.width, 'feature')}",
         "Most important": ", ".join(table.schema.names[i] for i in ranked[:5]),
         "Contributions add to": f"the {describe_output(values)}",

@@ -12,12 +12,12 @@ import numpy as np
 from whyfast import _core
 from whyfast._base.typing import Data, Floats, Integers
 from whyfast._base.validation import check_weights
-from whyfast._models import PreparedModel, adapt, as_function, is_module, read_rows
-from whyfast._models.adapter import OUTPUT_OF_METHOD, FunctionAdapter
+from whyfast._models import PreparedModel, adapt, is_module, read_rows
+from whyfast._models.adapter import FunctionAdapter
 from whyfast._models.function_kind import FunctionKind, infer_function_kind
 from whyfast._models.registry import get_adapter
+from whyfast._models.task import as_classifier, declared_classes, module_as_function, owner_of
 from whyfast._models.transformed import NativeTransformed
-from whyfast._report.label_adapter import LabelClassifier
 from whyfast._results.importance import format_rows_used
 from whyfast._results.result import Result
 from whyfast._tables import Table, read_like
@@ -30,9 +30,6 @@ _NATIVE_BUDGET = 30_000_000
 
 _PROBE_ROWS = 8
 """An upper bound on the rows that are predicted to detect the kind of model."""
-
-_MODULE_ROWS = 256
-"""The number of rows used to tell a torch module's logits from probabilities."""
 
 
 @dataclass
@@ -74,8 +71,7 @@ class ReportContext:
         **settings: Any,
     ) -> Self:
         """Read the tables. A bound method such as `model.predict` stands for its model."""
-        if getattr(model, "__name__", "") in OUTPUT_OF_METHOD:
-            model = getattr(model, "__self__", model)
+        model = owner_of(model)
         table = read_rows(model, X, offset=offset)
         weights = check_weights("sample_weight", sample_weight, len(table))
         if background is not None:
@@ -86,7 +82,7 @@ class ReportContext:
         if background is not None and not len(background):
             raise InputError("background has no rows. Pass at least one.")
         if is_module(model):
-            model = _module_as_function(model, table.matrix(slice(_MODULE_ROWS)), y)
+            model = module_as_function(model, table, y)
         numeric = y is not None and infer_function_kind(y) is not FunctionKind.LABELS
         return cls(
             model, table, background, weights=weights, has_numeric_outcomes=numeric, **settings
@@ -120,12 +116,8 @@ class ReportContext:
         self.sampled = self.positions(self.affordable_rows(0.02, 1))
         self.outputs: Floats = self.predict(default_model, self.sampled, job)
         self.model_rows += job.model_rows
-        adapter = get_adapter(self.model)[0]
-        self.classes: list[Any] = list(adapter.classes() or []) if adapter.is_classifier() else []
-        if self.classes and isinstance(self.classes[0], list):
-            # Several labels for a row have no one class, so each label is a regression output.
-            self.classes = []
-        elif not self.classes and infer_function_kind(self.outputs) is FunctionKind.PROBABILITIES:
+        self.classes = declared_classes(self.model)
+        if not self.classes and infer_function_kind(self.outputs) is FunctionKind.PROBABILITIES:
             self.output = self.additive_output = "probability"
             self.classes = list(range(self.outputs.shape[1]))
             if len(self.classes) == 2:
@@ -136,13 +128,8 @@ class ReportContext:
         if infer_function_kind(self.model(self.rows([0, 1]))) is not FunctionKind.LABELS:
             return
         sample = self.positions(self.affordable_rows(0.01, 1))
-        predictions = self.model(self.rows(sample))
+        self.model = as_classifier(self.model, self.rows(sample), self.has_numeric_outcomes)
         self.model_rows += len(sample)
-        if infer_function_kind(predictions) is FunctionKind.LABELS:
-            classifier = LabelClassifier(self.model, predictions)
-            is_text = classifier.classes_.dtype.kind in "USO"
-            if is_text or (len(classifier.classes_) > 1 and not self.has_numeric_outcomes):
-                self.model = classifier
 
     def flip_binary_target(self) -> None:
         """Explain the first of two classes. `target_option` passes that on to the methods."""
@@ -195,16 +182,3 @@ class ReportContext:
     def options(self) -> dict[str, Any]:
         """The keyword arguments of every method that samples."""
         return {"seed": self.seed, **self.job_options}
-
-
-def _module_as_function(module: Any, rows: Floats, y: Any) -> Any:
-    """Wrap a torch module to return probabilities if y holds classes, or else its outputs."""
-    function = as_function(module)
-    if np.ndim(y) == 1:
-        is_single = function(rows).size == len(rows)
-        if not is_single or len(np.unique(y)) == 2:
-            # A single logit's scores for its labels are the probabilities of both classes.
-            function = as_function(module, "label" if is_single else "probability")
-            function(rows)
-    function.__name__ = type(module).__name__
-    return function
