@@ -50,7 +50,7 @@ def test_a_result_comes_back_whole(name, tmp_path):
             assert found == expected
     assert loaded.to_frame().equals(result.to_frame())
     for column in range(result.table.width):
-        assert_array_equal(loaded.table.texts([column]), result.table.texts([column]))
+        assert_array_equal(loaded.table.texts(column), result.table.texts(column))
 
 
 def test_format_1_opens():

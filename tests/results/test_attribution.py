@@ -110,10 +110,10 @@ def test_reasons_that_the_errors_cannot_separate_are_marked(one):
     assert ties(0.4, 2) == [False, True]
 
 
-def test_a_groups_reason_shows_all_its_columns():
+def test_a_groups_reason_holds_all_its_columns_and_prints_none():
     a = wf.shapley(score, X, background=X[2:], groups={"bc": ["b", "c"]})
     assert a.reasons(1)[0][0].value == {"b": 2, "c": "up"}
-    assert "bc = 2, up" in repr(a[0])
+    assert "bc     +7" in repr(a[0])
 
 
 def test_reasons_need_one_output(several):

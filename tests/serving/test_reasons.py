@@ -68,3 +68,12 @@ def test_an_attribution_as_a_dict_has_its_arrays_and_rows():
     assert_allclose(plain["values"], [[4, -3, 2, 1]])
     assert_allclose(plain["predictions"], [4])
     assert RESULT.to_list() == [pytest.approx({"a": 4, "b": -3, "c": 2, "d": 1})]
+
+
+def test_a_group_is_shown_by_its_name_and_a_one_hot_group_by_the_column_that_is_set():
+    X = pd.DataFrame({"own": [0, 0], "rent": [1, 0], "debt": [18.5, 0], "limit": [900, 0]})
+    groups = {"Home": ["own", "rent"], "Debt": ["debt", "limit"]}
+    found = wf.shapley(lambda X: X.rent + X.debt, X[:1], background=X[1:], groups=groups)
+    reasons = found.reasons()
+    assert reasons.describe(0).split() == ["Debt", "+18.5", "Home", "=", "rent", "+1"]
+    assert reasons[0][0].value == {"debt": 18.5, "limit": 900}

@@ -160,5 +160,5 @@ def test_none_and_nan_stay_apart_in_a_column_of_objects():
 def test_values_read_in_the_users_labels_and_lead_back_to_their_numbers(name, texts):
     table = read_table(PANDAS[name].to_frame())
     column, numbers = table.schema.columns[0], table.column(0)
-    assert table.texts([0]).tolist() == texts
+    assert table.texts(0).tolist() == texts
     np.testing.assert_array_equal([column.number(column.label(n)) for n in numbers], numbers)

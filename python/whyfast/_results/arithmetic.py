@@ -105,7 +105,7 @@ def _check_same_rows(first: Table, second: Table) -> None:
         if column.levels == second.schema.columns[j].levels:
             is_same = np.array_equal(first.column(i), second.column(j), equal_nan=True)
         else:
-            is_same = np.array_equal(first.texts([i]), second.texts([j]))
+            is_same = np.array_equal(first.texts(i), second.texts(j))
         if not is_same:
             raise InputError(f"The results' rows differ in column {column.name!r}. {remedy}")
 

@@ -178,12 +178,26 @@ class Reasons(Result):
         return {columns[j].name: columns[j].label(cells[j]) for j in members}
 
     def texts(self) -> Any:
-        """Return each reason's feature value as text, (n, k); None where there is no reason."""
+        """Return each reason's feature value as text, (n, k); None where there is no reason.
+
+        A group has None too, unless its columns are one-hot: then it has the column that is 1.
+        """
         texts = np.full(self.positions.shape, None)
         for position in np.unique(self.positions[self.positions >= 0]):
             rows, ranks = np.nonzero(self.positions == position)
-            texts[rows, ranks] = self.table.texts(self.features[position].columns, rows)
+            texts[rows, ranks] = self._texts_of(self.features[position].columns, rows)
         return texts
+
+    def _texts_of(self, columns: tuple[int, ...], rows: Integers) -> Any:
+        if len(columns) == 1:
+            return self.table.texts(columns[0], rows)
+        members = [self.table.schema.columns[j] for j in columns]
+        if any(column.kind == "category" for column in members):
+            return None
+        cells = np.column_stack([self.table.column(j)[rows] for j in columns])
+        is_one_hot = np.isin(cells, (0, 1)).all(axis=1) & (cells.sum(axis=1) == 1)
+        names = np.array([column.name for column in members], object)
+        return np.where(is_one_hot, names[cells.argmax(axis=1)], np.array(None))
 
     def to_frame(self) -> Frame:
         """Return a table with a row for each reason, its row's label and its value as text."""
@@ -212,7 +226,7 @@ class Reasons(Result):
         """Format one row's reasons as aligned text."""
         lines = [
             (
-                f"{reason.feature} = {text}",
+                reason.feature if text is None else f"{reason.feature} = {text}",
                 *self._describe_size(reason),
             )
             for reason, text in zip(self[row], self[row : row + 1].texts()[0], strict=False)

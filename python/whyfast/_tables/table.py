@@ -1,8 +1,8 @@
 """`Table` and `Schema`: rows encoded as float64, and the metadata that decodes them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -176,15 +176,12 @@ class Table:
         """The transpose of a sparse table, for fast column access."""
         return self.cells.T.tocsr()
 
-    def texts(self, columns: Sequence[int], rows: Any = slice(None)) -> NDArray[np.object_]:
-        """Format the rows' values in one column, or in a group of columns, for display."""
-        texts = []
-        for i in columns:
-            numbers, inverse = np.unique(self.column(i)[rows], return_inverse=True)
-            texts.append(
-                np.array([*map(self.schema.columns[i].text, numbers.tolist())], object)[inverse]
-            )
-        return np.asarray(reduce(lambda first, second: first + ", " + second, texts))
+    def texts(self, position: int, rows: Any = slice(None)) -> NDArray[np.object_]:
+        """Format the rows' values in one column for display."""
+        numbers, inverse = np.unique(self.column(position)[rows], return_inverse=True)
+        return np.array([*map(self.schema.columns[position].text, numbers.tolist())], object)[
+            inverse
+        ]
 
     def chunks(self, cells_per_row: int = 0) -> Iterator[tuple[slice, Floats]]:
         """Yield at least one chunk of rows, sized so that rows and results use bounded memory."""

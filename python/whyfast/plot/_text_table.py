@@ -132,7 +132,7 @@ def _reasons(result: Reasons, max_rows: int) -> TextTable:
                 {
                     "row": _row_label(head.table.index, row) * (rank == 0),
                     "feature": reason.feature,
-                    "value": texts[rank],
+                    "value": texts[rank] or "",
                     **({"factor": format_factor(reason.contribution)} if head.has_factors else {}),
                     "contribution": format_number(reason.contribution, signed=True),
                     "95% interval": format_margin(margin) * (margin != 0),
