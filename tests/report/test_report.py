@@ -96,4 +96,4 @@ def test_bad_options_are_refused_before_the_work(options, error, message):
     model = Counting(lambda X: X[:, 0] + 0.5)
     with pytest.raises(error, match=message):
         wf.report(model, np.eye(30, 2), **options)
-    assert model.rows < 50
+    assert model.rows < 100

@@ -1,21 +1,85 @@
-"""What a page needs to know of any model: its name, and whether it has classes."""
+"""What a page needs to know of any model: its name, its classes and its outputs."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from whyfast import _core
 from whyfast._base.typing import Data, Floats
-from whyfast._models import as_function
-from whyfast._models.adapter import OUTPUT_OF_METHOD
-from whyfast._models.function_kind import FunctionKind, infer_function_kind
+from whyfast._models import PreparedModel, adapt, as_function, is_module
+from whyfast._models.adapter import OUTPUT_OF_METHOD, FunctionAdapter
+from whyfast._models.function_kind import FunctionKind, infer_function_kind, with_both_classes
 from whyfast._models.mean import members_of
 from whyfast._models.registry import get_adapter
+from whyfast._models.transformed import NativeTransformed
 from whyfast._tables import Table
+
+_SAMPLED_ROWS = 1500
+"""The rows that a function's kind and labels are found from."""
 
 _MODULE_ROWS = 256
 """The number of rows used to tell a torch module's logits from probabilities."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """A model as a classifier or a regressor.
+
+    Attributes:
+        model: What to pass to the methods. A module, or a function that classifies, is wrapped.
+        classes: A classifier's classes. Several labels for a row have none: each is a number.
+        predictor: The model prepared for its probabilities or predictions; else for its scores.
+        additive: The model prepared for the output that SHAP values add up to by default.
+    """
+
+    model: Any
+    classes: list[Any]
+    predictor: PreparedModel
+    additive: PreparedModel
+
+    @classmethod
+    def of(cls, model: Any, table: Table, y: Any, job: _core.Job) -> Self:
+        """Find the task. A function's follows from its predictions and from `y`, if given."""
+        if is_module(model):
+            model = _module_as_function(model, table, y)
+        sample = table.take(np.random.default_rng(0).permutation(len(table))[:_SAMPLED_ROWS])
+        if isinstance(adapter := get_adapter(model)[0], FunctionAdapter) and table.offset is None:
+            model = _as_classifier(adapter.model, sample.to_original(), y)
+            job.count_model_rows(len(sample))
+        predictor, classes = adapt(model, [table], job), _declared_classes(model)
+        if not classes and len(predictor.output_names) > 1:
+            outputs = predictor.with_offset_columns().predict(sample.matrix_with_offsets(), job)
+            if infer_function_kind(outputs) is FunctionKind.PROBABILITIES:
+                predictor = adapt(model, [table], job, output="probability")
+                return cls(model, list(range(outputs.shape[1])), predictor, predictor)
+        return cls(model, classes, predictor, adapt(model, [table], job, additive=True))
+
+    @property
+    def kind(self) -> str:
+        """The structure that SHAP values come from, "tree" or "linear"; or else "callback"."""
+        native = self.additive.native_model
+        is_wide = isinstance(native, NativeTransformed) and native.is_wide
+        return self.additive.kind if self.additive.additive and not is_wide else "callback"
+
+    @property
+    def output_names(self) -> list[Any]:
+        """The columns of `predict`. Unlike those of `predictor`, they have both of two classes."""
+        return self.classes if len(self.classes) == 2 else list(self.predictor.output_names)
+
+    def predict(self, table: Table, job: _core.Job) -> Floats:
+        """Return the rows' outputs at their offsets, with a column for each of `output_names`."""
+        outputs = self.predictor.with_offset_columns().predict(table.matrix_with_offsets(), job)
+        if outputs.shape[1] == len(self.output_names):
+            return outputs
+        return np.hstack([(self.predictor.output == "probability") - outputs, outputs])
+
+    def predict_classes(self, table: Table, job: _core.Job) -> NDArray[np.intp]:
+        """Return the index of the class that the model chooses for each row."""
+        labels = adapt(self.model, [table], job, output="label").with_offset_columns()
+        return labels.predict(table.matrix_with_offsets(), job)[:, 0].astype(np.intp)
 
 
 def owner_of(model: Any) -> Any:
@@ -33,14 +97,13 @@ def model_name(model: Any) -> str:
     return str(getattr(model, "__name__", type(model).__name__)).replace("<lambda>", "a function")
 
 
-def declared_classes(model: Any) -> list[Any]:
-    """Return a classifier's classes. Several labels for a row have none: each is a number."""
+def _declared_classes(model: Any) -> list[Any]:
     adapter = get_adapter(model)[0]
     classes = list(adapter.classes() or []) if adapter.is_classifier() else []
     return [] if classes and isinstance(classes[0], list) else classes
 
 
-def module_as_function(module: Any, table: Table, y: Any) -> Any:
+def _module_as_function(module: Any, table: Table, y: Any) -> Any:
     """Wrap a torch module to return probabilities if y holds classes, or else its outputs."""
     function, rows = as_function(module), table.matrix(slice(_MODULE_ROWS))
     if np.ndim(y) == 1:
@@ -53,15 +116,17 @@ def module_as_function(module: Any, table: Table, y: Any) -> Any:
     return function
 
 
-def as_classifier(function: Callable[[Data], Any], rows: Data, has_numeric_outcomes: bool) -> Any:
-    """Wrap a function as a classifier if it gives labels for the rows; else return it as it is."""
-    predictions = function(rows)
-    if infer_function_kind(predictions) is not FunctionKind.LABELS:
+def _as_classifier(function: Callable[[Data], Any], rows: Data, y: Any) -> Any:
+    """Wrap a function that gives labels, or the probability of an outcome of 0 or 1."""
+    kind = infer_function_kind(predictions := function(rows))
+    if kind is FunctionKind.PROBABILITY and y is not None and np.isin(y, (0, 1)).all():
+        return with_both_classes(function)
+    if kind is not FunctionKind.LABELS:
         return function
     classifier = LabelClassifier(function, predictions)
     is_text = classifier.classes_.dtype.kind in "USO"
-    has_classes = is_text or (len(classifier.classes_) > 1 and not has_numeric_outcomes)
-    return classifier if has_classes else function
+    has_numbers = y is not None and infer_function_kind(y) is not FunctionKind.LABELS
+    return classifier if is_text or (len(classifier.classes_) > 1 and not has_numbers) else function
 
 
 class LabelClassifier:

@@ -4,7 +4,7 @@ Each step has a fraction of the budget of model rows, and sizes its sample to fi
 first rows of one permutation, so a smaller one lies within a larger.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -12,12 +12,8 @@ import numpy as np
 from whyfast import _core
 from whyfast._base.typing import Data, Floats, Integers
 from whyfast._base.validation import check_weights
-from whyfast._models import PreparedModel, adapt, is_module, read_rows
-from whyfast._models.adapter import FunctionAdapter
-from whyfast._models.function_kind import FunctionKind, infer_function_kind
-from whyfast._models.registry import get_adapter
-from whyfast._models.task import as_classifier, declared_classes, module_as_function, owner_of
-from whyfast._models.transformed import NativeTransformed
+from whyfast._models import PreparedModel, read_rows
+from whyfast._models.task import Task, owner_of
 from whyfast._results.importance import format_rows_used
 from whyfast._results.result import Result
 from whyfast._tables import Table, read_like
@@ -27,9 +23,6 @@ _Result = TypeVar("_Result", bound=Result)
 
 _NATIVE_BUDGET = 30_000_000
 """The budget for a natively evaluated model, where a row costs about a microsecond."""
-
-_PROBE_ROWS = 8
-"""An upper bound on the rows that are predicted to detect the kind of model."""
 
 
 @dataclass
@@ -43,7 +36,7 @@ class ReportContext:
         seed: The seed of the samples and of every method.
         job_options: `threads` and `progress`, for every method.
         weights: A weight for each row of `table`, if any. Samples have no row of weight 0.
-        has_numeric_outcomes: Whether `y` was given and holds no classes.
+        y: The outcomes, if any, which tell whether a function classifies.
     """
 
     model: Any
@@ -56,7 +49,7 @@ class ReportContext:
     results: dict[str, Result] = field(default_factory=dict)
     samples: dict[str, str] = field(default_factory=dict)
     weights: Floats | None = None
-    has_numeric_outcomes: bool = False
+    y: InitVar[Any] = None
 
     @classmethod
     def create(
@@ -81,14 +74,9 @@ class ReportContext:
             raise InputError(f"A report needs at least 10 rows, but X has {count}{which}.")
         if background is not None and not len(background):
             raise InputError("background has no rows. Pass at least one.")
-        if is_module(model):
-            model = module_as_function(model, table, y)
-        numeric = y is not None and infer_function_kind(y) is not FunctionKind.LABELS
-        return cls(
-            model, table, background, weights=weights, has_numeric_outcomes=numeric, **settings
-        )
+        return cls(model, table, background, weights=weights, y=y, **settings)
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, y: Any) -> None:
         """Detect the kind of model, and predict a sample of the rows."""
         job = _core.Job(self.job_options["threads"])
         self._permutation = np.random.default_rng(self.seed).permutation(len(self.table))
@@ -96,40 +84,18 @@ class ReportContext:
             self._permutation = self._permutation[self.weights[self._permutation] > 0]
         self.n_rows = len(self._permutation)
         self.budget = self.budget or max(2_000_000, 4000 * self.table.width)
-        self.model_rows = _PROBE_ROWS
-        if isinstance(adapter := get_adapter(self.model)[0], FunctionAdapter):
-            self.model = adapter.model
-            if self.table.offset is None:
-                self._wrap_label_function()
-        additive_model = adapt(self.model, [self.table], job, additive=True)
-        default_model = adapt(self.model, [self.table], job)
-        native = additive_model.native_model
-        is_wide = isinstance(native, NativeTransformed) and native.is_wide
-        self.kind = additive_model.kind if additive_model.additive and not is_wide else "callback"
-        self.has_derived = additive_model.has_derived
-        self.fallback_reason = additive_model.fallback_reason
-        self.additive_output, self.output = additive_model.output, default_model.output
-        self.output_names = default_model.output_names
+        self.task = task = Task.of(self.model, self.table, y, job)
+        self.model, self.classes, self.kind = task.model, task.classes, task.kind
+        self.has_derived = task.additive.has_derived
+        self.fallback_reason = task.additive.fallback_reason
+        self.additive_output, self.output = task.additive.output, task.predictor.output
+        self.output_names = task.predictor.output_names
         self.target_option: dict[str, Any] = {}
         if self.kind != "callback":
             self.budget = _NATIVE_BUDGET
         self.sampled = self.positions(self.affordable_rows(0.02, 1))
-        self.outputs: Floats = self.predict(default_model, self.sampled, job)
-        self.model_rows += job.model_rows
-        self.classes = declared_classes(self.model)
-        if not self.classes and infer_function_kind(self.outputs) is FunctionKind.PROBABILITIES:
-            self.output = self.additive_output = "probability"
-            self.classes = list(range(self.outputs.shape[1]))
-            if len(self.classes) == 2:
-                self.outputs, self.output_names = self.outputs[:, 1:], (1,)
-
-    def _wrap_label_function(self) -> None:
-        """Wrap a function that returns labels as a classifier."""
-        if infer_function_kind(self.model(self.rows([0, 1]))) is not FunctionKind.LABELS:
-            return
-        sample = self.positions(self.affordable_rows(0.01, 1))
-        self.model = as_classifier(self.model, self.rows(sample), self.has_numeric_outcomes)
-        self.model_rows += len(sample)
+        self.outputs: Floats = self.predict(task.predictor, self.sampled, job)
+        self.model_rows = job.model_rows
 
     def flip_binary_target(self) -> None:
         """Explain the first of two classes. `target_option` passes that on to the methods."""

@@ -1,12 +1,10 @@
 """The `Report` result, and the sections and blocks that its page is made of."""
 
 from dataclasses import dataclass, field
-from os import PathLike
-from pathlib import Path
 
-from whyfast._base.atomic import atomic_write
+from whyfast._results.page import HtmlPage
 from whyfast._results.result import Result
-from whyfast.plot._html import Html, templates
+from whyfast.plot._html import Html
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ class Section:
 
 
 @dataclass(frozen=True, eq=False)
-class Report:
+class Report(HtmlPage):
     """A report on a model. A notebook shows it in a frame.
 
     Attributes:
@@ -46,16 +44,5 @@ class Report:
         model_rows: The number of rows that the model was called on; None if evaluated natively.
     """
 
-    title: str
-    html: str = field(repr=False)
     results: dict[str, Result] = field(repr=False)
     model_rows: int | None
-
-    def save(self, path: str | PathLike[str]) -> Path:
-        """Write the page to a file, atomically, and return its path."""
-        with atomic_write(path) as file:
-            file.write(self.html.encode(errors="replace"))
-        return Path(path)
-
-    def _repr_html_(self) -> str:
-        return templates("whyfast._report").get_template("frame.html").render(report=self)

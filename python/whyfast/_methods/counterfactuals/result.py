@@ -187,13 +187,17 @@ class Counterfactuals(Result):
 
     def edits(self) -> list[list[str]]:
         """Return each counterfactual's edits as text, such as "debt: 1200 → 950"."""
+        return [[f"{name}: {old} → {new}" for name, old, new in row] for row in self.change_texts()]
+
+    def change_texts(self) -> list[list[Change]]:
+        """Return each counterfactual's edits, with their old and new values as text."""
         rows = zip(self.changed, self.table.matrix(), self.values, strict=True)
         return [
-            [self._edit_text(feature, old, new) for feature in self._edited(changed)]
+            [self._change_text(feature, old, new) for feature in self._edited(changed)]
             for changed, old, new in rows
         ]
 
-    def _edit_text(self, feature: Feature, old: Floats, new: Floats) -> str:
+    def _change_text(self, feature: Feature, old: Floats, new: Floats) -> Change:
         columns = self.table.schema.columns
         if len(feature.columns) == 1:
             [j] = feature.columns
@@ -206,7 +210,7 @@ class Counterfactuals(Result):
             before, after = (f"({', '.join(parts)})" for parts in texts)
         else:
             before, after = ("none of them" if name is None else name for name in change[1:])
-        return f"{feature.name}: {before} → {after}"
+        return Change(feature.name, before, after)
 
 
 def format_range(low: float, high: float) -> str:

@@ -44,8 +44,8 @@ class Loss:
             raise InputError('output="loss" takes a classifier of one target, not of several.')
         if prepared.scale == "probability" or (prepared.scale == "unknown" and count > 1):
             is_exact = prepared.kind != "native" and not prepared.additive
-            core = _core.shapley.Loss.log(0.0 if is_exact else _VOTE_ROUNDING)
-            return cls("log loss", core, (None,), classes or list(range(max(count, 2))))
+            noise = 0.0 if is_exact else _VOTE_ROUNDING
+            return cls.log(classes or list(range(max(count, 2))), noise)
         if classes:
             raise InputError(
                 "The model has no probabilities, so it has no log loss. Calibrate it, or pass a "
@@ -57,6 +57,10 @@ class Loss:
                 "the squared error, pass a function: lambda X: model.predict(X)."
             )
         return cls.deviance(power, prepared)
+
+    @classmethod
+    def log(cls, classes: list[Any], noise: float = 0.0) -> Self:
+        return cls("log loss", _core.shapley.Loss.log(noise), (None,), classes)
 
     @classmethod
     def deviance(cls, power: float, prepared: PreparedModel) -> Self:
