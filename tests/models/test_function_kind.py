@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 
 import whyfast as wf
+from whyfast import _core
+from whyfast._models import read_rows
 from whyfast._models.function_kind import FunctionKind, infer_function_kind
+from whyfast._models.task import Task
 from whyfast.errors import InputError
 
 X = np.random.default_rng(0).normal(size=(300, 2))
@@ -71,11 +74,9 @@ def test_methods_that_take_either_agree(function, kind, classes):
 
 
 @every_function
-def test_report_agrees(function, kind, classes):
-    study = pytest.importorskip("whyfast._report.context").ReportContext.create(
-        function, X, None, None, max_rows=300, budget=0, seed=0, job_options={"threads": 1}
-    )
-    assert bool(study.classes) == (kind in ("LABELS", "PROBABILITIES"))
+def test_the_pages_agree(function, kind, classes):
+    task = Task.of(function, read_rows(function, X), None, _core.Job(1))
+    assert bool(task.classes) == (kind in ("LABELS", "PROBABILITIES"))
 
 
 def test_report_of_booleans_has_rules_and_counterfactuals():
