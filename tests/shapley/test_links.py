@@ -46,6 +46,7 @@ CLASSIFIERS = {
     "splines": lambda: make_pipeline(SplineTransformer(), LogisticRegression()),
     "sigmoid calibration": lambda: CalibratedClassifierCV(booster(), cv=3),
     "isotonic calibration": lambda: CalibratedClassifierCV(booster(), method="isotonic", cv=3),
+    "calibrated logistic": lambda: CalibratedClassifierCV(LogisticRegression(), cv=3),
     "calibrated forest": lambda: CalibratedClassifierCV(forest(), cv=2),
     "vote": lambda: VotingClassifier(
         [("a", booster()), ("b", forest()), ("c", LogisticRegression())], voting="soft"

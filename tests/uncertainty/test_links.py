@@ -51,7 +51,7 @@ def test_errors_of_a_sampled_background_cover_the_exact_values(is_weighted):
     assert_covers(runs, exact)
 
 
-@pytest.mark.parametrize("rows", [3000, 50_000])
+@pytest.mark.parametrize("rows", [1000, 3000, 50_000])
 def test_a_black_box_converges_on_a_large_background(rows):
     X = np.random.default_rng(0).normal(size=(rows, 12))
     row = np.full((1, 12), 2.0)
@@ -61,9 +61,16 @@ def test_a_black_box_converges_on_a_large_background(rows):
 
     a = wf.shapley(function, row, background=X)
     assert a.converged.all()
-    assert a.model_rows < 400_000
+    assert a.model_rows < 100_000 + rows
     product = wf.shapley(
         lambda X: X.prod(axis=1) / 4, row[:, :3], background=X[:, :3], method="exact"
     )
     expected = row - X.mean(axis=0) + np.pad(product.values, ((0, 0), (0, 9)))
     assert (np.abs(a.values - expected) <= 4 * a.standard_errors + 1e-9).all()
+
+
+def test_errors_of_a_black_box_on_a_sampled_background_cover_the_exact_values():
+    model, X = fitted(8, 20_000)
+    exact = wf.shapley(model, X[:3], background=X)
+    options = {"background": X, "method": "kernel", "budget": 16_000}
+    assert_covers([wf.shapley(model, X[:3], seed=seed, **options) for seed in range(20)], exact)

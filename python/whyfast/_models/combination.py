@@ -176,8 +176,9 @@ def _merge_logistic(parts: Sequence[_Part]) -> tuple[_core.Model, Floats]:
     """Merge logistic parts into one core model of their weighted sums, with identity weights."""
     units = concatenate([part.native for part in parts])
     weights = np.vstack([part.weights for part in parts])
-    count, identity = weights.shape[1], _core.link.Link.identity()
-    linear, head = units.to_core(_full_head(units.margins, identity)), _full_head(count, identity)
+    count, links = weights.shape[1], _core.link.Link
+    linear = units.to_core(_full_head(units.margins, links.logistic(1.0)))
+    head = _full_head(count, links.identity())
     sums = _core.mlp.logistic_sums(linear, np.ascontiguousarray(weights), [0.0] * count, head)
     return sums, np.eye(count)
 

@@ -2,6 +2,7 @@
 #[pyo3::pymodule(submodule)]
 pub mod mlp {
     use pyo3::prelude::*;
+    use whyfast_core::models::combination::{Combination, Member};
     use whyfast_core::models::mlp::{Activation, AffineInput, Inputs, Mlp};
     use whyfast_core::models::terms::Intervals;
 
@@ -41,18 +42,19 @@ pub mod mlp {
         Mlp::new(inputs, &layers, activation, head.0.clone()).map(PyModel::new).map_err(raise)
     }
 
-    /// Weighted sums of the logistic function of each margin of a linear model.
+    /// Weighted sums of the outputs of a linear model whose head is the logistic function.
     #[pyfunction]
     fn logistic_sums(
-        linear: &PyModel,
+        units: &PyModel,
         weights: Table<'_>,
         biases: Vec<f64>,
         head: &PyHead,
     ) -> PyResult<PyModel> {
-        let linear = linear.get().linear();
+        let (linear, weights) = (units.get().linear(), rows(&weights)?);
         let linear = linear.ok_or_else(|| InputError::new_err("The model is not linear."))?;
-        let network =
-            linear.with_layer(Activation::Logistic, (rows(&weights)?, &biases), head.0.clone());
-        network.map(PyModel::new).map_err(raise)
+        let network = linear.with_layer(Activation::Logistic, (weights, &biases), head.0.clone());
+        let members = vec![Member::new(units.shared(), weights)];
+        let sums = Combination::new(members, biases, None, head.0.clone()).map_err(raise)?;
+        Ok(PyModel::new(network.map_err(raise)?.equal_to(sums)))
     }
 }

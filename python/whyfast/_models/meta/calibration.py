@@ -30,7 +30,8 @@ class CalibratedAdapter(MetaAdapter):
 
     def _fold(self, fold: Any, X: StepInput) -> NativeModel:
         links, steps, calibrators = _core.link.Link, _core.combination.Step, fold.calibrators
-        if not np.array_equal(fold.estimator.classes_, fold.classes):
+        # For a temperature, scikit-learn may fit the folds on the classes' indices.
+        if len(fold.estimator.classes_) != len(fold.classes):
             raise UnreadableModelError("Some of the folds have not seen every class.")
         scores = self._scores(fold, X)
         count = scores.margins

@@ -3,6 +3,9 @@
 //! Against one reference, only the players that differ from it can move the prediction, so that
 //! game costs 2^differing model rows rather than 2^players.
 
+use std::sync::OnceLock;
+
+use super::bins::Bins;
 use super::estimator::Estimator;
 use super::sampler::{Draw, Games, add_scaled};
 use super::strata::Stratum;
@@ -28,6 +31,7 @@ pub struct BlackBoxExplainer {
     pub(crate) outputs: Matrix,
     pub(crate) base_values: Vec<f64>,
     cumulative_weights: Vec<f64>,
+    bins: OnceLock<Bins>,
 }
 
 impl BlackBoxExplainer {
@@ -53,7 +57,13 @@ impl BlackBoxExplainer {
         let base_values = (0..model.outputs()).map(mean).collect();
         let mut cumulative_weights = weights.clone();
         (1..weights.len()).for_each(|i| cumulative_weights[i] += cumulative_weights[i - 1]);
-        Ok(Self { players, references, weights, outputs, base_values, cumulative_weights })
+        let bins = OnceLock::new();
+        Ok(Self { players, references, weights, outputs, base_values, cumulative_weights, bins })
+    }
+
+    /// The references' bins, which are found on first use.
+    pub(super) fn bins(&self) -> &Bins {
+        self.bins.get_or_init(|| Bins::new(self.references.view(), &self.weights, &self.players))
     }
 
     /// Draws a reference by weight from one of `strata` equal strata, given a uniform `offset`.
@@ -124,7 +134,7 @@ impl BlackBoxExplainer {
     pub(super) fn exact_strata(&self, row: usize, cells: &[f64]) -> impl Iterator<Item = Stratum> {
         self.weights.iter().enumerate().map(move |(reference, &weight)| {
             let draw = self.draw(row, cells, reference, Estimator::Exact);
-            Stratum { weight, variance_scale: 1.0, draws: vec![draw] }
+            Stratum { weight, variance_scale: 1.0, draws: vec![draw], samples_references: false }
         })
     }
 

@@ -29,7 +29,7 @@ const MIN_KERNEL_PAIRS: usize = 4;
 /// four features holds in 8 or more of them on average, and a rule on six in about 2 or more.
 const MIN_COALITIONS: usize = 256;
 /// A larger background needs no more model rows for its errors than this many references do.
-const TRUSTED_REFERENCES: f64 = 512.0;
+const TRUSTED_REFERENCES: f64 = 256.0;
 /// The size limit of one design: 2 MB. A larger allowance repeats it under other shuffles.
 const MAX_DESIGN_CELLS: usize = 1 << 18;
 const MAX_CACHED_CELLS: usize = 1 << 23;
@@ -128,7 +128,8 @@ pub struct Planner<'a> {
     row: usize,
     cells: &'a [f64],
     differing: Vec<usize>,
-    widest: usize,
+    /// For each number of players, how many games have it.
+    games_by_size: Vec<usize>,
     /// A factor on each reference's part of the budget.
     gap_factors: Vec<f64>,
 }
@@ -142,29 +143,45 @@ impl<'a> Planner<'a> {
         outputs: &[f64],
     ) -> Self {
         let differing = explainer.differing_counts(cells);
-        let widest = differing.iter().copied().max().unwrap_or(0);
+        let mut games_by_size = vec![0; differing.iter().max().map_or(1, |widest| widest + 1)];
+        differing.iter().for_each(|&players| games_by_size[players] += 1);
         let gap = |other: &[f64]| other.iter().zip(outputs).map(|(a, b)| (a - b).abs()).sum();
         let gaps: Vec<f64> = explainer.outputs.view().iter().map(gap).collect();
         let mean: f64 = gaps.iter().zip(&explainer.weights).map(|(gap, weight)| gap * weight).sum();
         let excess = |gap: &f64| if mean.is_normal() { gap / mean - 1.0 } else { 0.0 };
         let gap_factors = gaps.iter().map(|gap| 1.0 + GAP_FRACTION * excess(gap)).collect();
-        Self { explainer, row, cells, differing, widest, gap_factors }
+        Self { explainer, row, cells, differing, games_by_size, gap_factors }
+    }
+
+    pub fn explainer(&self) -> &'a BlackBoxExplainer {
+        self.explainer
+    }
+
+    fn widest(&self) -> usize {
+        self.games_by_size.len() - 1
+    }
+
+    /// Each number of players that occurs, with its number of games.
+    fn sizes(&self) -> impl Iterator<Item = (usize, f64)> {
+        let sizes = self.games_by_size.iter().enumerate().filter(|(_, games)| **games > 0);
+        sizes.map(|(players, &games)| (players, games as f64))
     }
 
     /// The model rows of the exact values; infinite if a game would not fit in memory.
     pub fn exact_rows(&self) -> f64 {
-        let fits = self.widest <= self.explainer.max_exact_players();
-        if fits { self.differing.iter().map(|&m| enumeration_rows(m)).sum() } else { f64::INFINITY }
+        let fits = self.widest() <= self.explainer.max_exact_players();
+        let rows = self.sizes().map(|(players, games)| games * enumeration_rows(players));
+        if fits { rows.sum() } else { f64::INFINITY }
     }
 
     /// The fewest model rows that cover every reference.
     pub fn covering_rows(&self) -> f64 {
-        self.rows_at(0.0, Minimum::Covering)
+        self.min_rows(Minimum::Covering)
     }
 
     /// The fewest model rows that give every reference enough draws to estimate its variance.
     pub fn sufficient_rows(&self) -> f64 {
-        self.rows_at(0.0, Minimum::Sufficient)
+        self.min_rows(Minimum::Sufficient)
     }
 
     /// The fewest model rows whose errors are trusted. In a large background, the draws of many
@@ -173,15 +190,22 @@ impl<'a> Planner<'a> {
         self.sufficient_rows() * (TRUSTED_REFERENCES / self.differing.len() as f64).min(1.0)
     }
 
-    /// The players of all games, each once for every game that it is in.
+    /// The players that are in some game.
     pub fn players(&self) -> impl Iterator<Item = usize> {
-        let references = self.explainer.references.view().iter();
-        references.flat_map(|reference| self.explainer.players.differing(self.cells, reference))
+        let BlackBoxExplainer { players, references, .. } = self.explainer;
+        let mut differs = vec![false; players.count()];
+        for reference in references.view().iter() {
+            players.differing(self.cells, reference).for_each(|player| differs[player] = true);
+            if !differs.contains(&false) {
+                break;
+            }
+        }
+        (0..players.count()).filter(move |&player| differs[player])
     }
 
     /// The maximum number of model rows in one stratum of sampled references.
     pub fn stratum_rows(&self) -> f64 {
-        2.0 * Estimator::Permutation.model_rows(self.widest.max(2)) as f64
+        2.0 * Estimator::Permutation.model_rows(self.widest().max(2)) as f64
     }
 
     /// The strata that make best use of `budget` model rows.
@@ -239,12 +263,9 @@ impl<'a> Planner<'a> {
             let (a, b): (f64, f64) = (rng.random(), rng.random());
             let references = [a.min(b), a.max(b)]
                 .map(|offset| self.explainer.sample_reference(stratum, count, offset));
-            self.stratum(
-                1.0 / count as f64,
-                references.into_iter(),
-                &Estimator::Permutation,
-                &mut rng,
-            )
+            let (weight, references) = (1.0 / count as f64, references.into_iter());
+            let stratum = self.stratum(weight, references, &Estimator::Permutation, &mut rng);
+            Stratum { samples_references: true, ..stratum }
         })
     }
 
@@ -260,13 +281,16 @@ impl<'a> Planner<'a> {
             draw.players.shuffle(rng);
             draw
         });
-        Stratum { weight, variance_scale: 1.0, draws: draws.collect() }
+        Stratum { weight, variance_scale: 1.0, draws: draws.collect(), samples_references: false }
     }
 
     fn allocation(&self, reference: usize, intensity: f64, minimum: Minimum) -> Allocation {
         let players = self.differing[reference];
         let (weight, factor) = (self.explainer.weights[reference], self.gap_factors[reference]);
-        let allowance = intensity * weight * factor * players as f64;
+        self.allocation_within(intensity * weight * factor * players as f64, players, minimum)
+    }
+
+    fn allocation_within(&self, allowance: f64, players: usize, minimum: Minimum) -> Allocation {
         let permutation = Estimator::Permutation.model_rows(players);
         let min_rows = match minimum {
             Minimum::Covering => {
@@ -282,15 +306,14 @@ impl<'a> Planner<'a> {
 
     /// The maximum number of model rows at an intensity: rows for each unit of weight and player.
     fn rows_at(&self, intensity: f64, minimum: Minimum) -> f64 {
-        let (mut rows, mut slack) = (0.0, 0);
-        for (reference, &players) in self.differing.iter().enumerate() {
-            let allocation = self.allocation(reference, intensity, minimum);
-            rows += allocation.model_rows(players);
-            if matches!(allocation, Allocation::OneOrTwoPermutations { .. }) {
-                slack = slack.max(Estimator::Permutation.model_rows(players));
-            }
-        }
-        rows + slack as f64
+        let game = |(i, &players)| (self.allocation(i, intensity, minimum), players, 1.0);
+        max_rows(self.differing.iter().enumerate().map(game))
+    }
+
+    /// The same at an intensity of 0, in a time that does not grow with the background.
+    fn min_rows(&self, minimum: Minimum) -> f64 {
+        let games = |(size, games)| (self.allocation_within(0.0, size, minimum), size, games);
+        max_rows(self.sizes().map(games))
     }
 
     /// Nearly the highest intensity within the budget, by bisection of its logarithm.
@@ -303,4 +326,16 @@ impl<'a> Planner<'a> {
         }
         low.exp2()
     }
+}
+
+/// The most model rows that allocations take, each given with its players and its number of games.
+fn max_rows(allocations: impl Iterator<Item = (Allocation, usize, f64)>) -> f64 {
+    let (mut rows, mut slack) = (0.0, 0);
+    for (allocation, players, games) in allocations {
+        rows += games * allocation.model_rows(players);
+        if matches!(allocation, Allocation::OneOrTwoPermutations { .. }) {
+            slack = slack.max(Estimator::Permutation.model_rows(players));
+        }
+    }
+    rows + slack as f64
 }

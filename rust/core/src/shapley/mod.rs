@@ -6,6 +6,7 @@
 //! take part. Each game is enumerated, or sampled independently of the others, so that the errors
 //! of different references average out.
 
+mod bins;
 mod black_box;
 mod budget;
 mod estimate;

@@ -111,7 +111,7 @@ impl Games<'_> {
     pub fn solve(&self, draw: &Draw, coalition_values: &[f64], with_variances: bool) -> Sample {
         let (players, outputs) = (self.explainer.players.count(), self.explainer.base_values.len());
         let (cells, slots) = (self.order.cells(players) * outputs, draw.players.len());
-        let mut sample = Sample { values: vec![0.0; cells], variances: Vec::new() };
+        let mut sample = Sample { values: vec![0.0; cells], ..Sample::default() };
         let index = |slot: usize| match self.order {
             Order::Values => draw.players[slot],
             Order::Interactions => {
@@ -147,6 +147,8 @@ pub struct Sample {
     pub values: Vec<f64>,
     /// Empty if the values are exact. For a single permutation, its squared interactions.
     pub variances: Vec<f64>,
+    /// The values of each draw of a mean, if they are kept.
+    pub draws: Vec<Vec<f64>>,
 }
 
 impl Sample {
@@ -154,7 +156,7 @@ impl Sample {
     /// variances. This is Welford's update, which leaves exactly zero where all draws agree.
     pub fn update_mean(&mut self, values: Vec<f64>, count: usize, scale: f64) {
         if count == 1 {
-            *self = Self { variances: vec![0.0; values.len()], values };
+            (self.variances, self.values) = (vec![0.0; values.len()], values);
             return;
         }
         for ((mean, sum), value) in self.values.iter_mut().zip(&mut self.variances).zip(values) {

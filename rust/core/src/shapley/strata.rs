@@ -25,6 +25,8 @@ pub struct Stratum {
     pub variance_scale: f64,
     /// At least one. Permutations need two to estimate a variance.
     pub draws: Vec<Draw>,
+    /// Whether each draw has a reference of its own, so that its values are needed too.
+    pub samples_references: bool,
 }
 
 impl Stratum {
@@ -103,7 +105,9 @@ impl Games<'_> {
         let (mut mean, total) = (Sample::default(), stratum.draws.len() as f64);
         let scale = stratum.variance_scale / (total * (total - 1.0));
         for (draw, count) in stratum.draws.iter().zip(1..) {
-            mean.update_mean(solve(draw, false).values, count, scale);
+            let values = solve(draw, false).values;
+            mean.draws.extend(stratum.samples_references.then(|| values.clone()));
+            mean.update_mean(values, count, scale);
         }
         mean
     }

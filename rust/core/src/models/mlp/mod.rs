@@ -22,6 +22,7 @@ use self::layers::{CHUNK, Layers, Workspace};
 use self::masked::PartialSums;
 use crate::data::matrix::{Matrix, Rows};
 use crate::data::players::Players;
+use crate::models::combination::Combination;
 use crate::models::link::Head;
 use crate::models::model::Model;
 use crate::models::terms::not_finite;
@@ -39,6 +40,7 @@ pub struct Mlp {
     inputs: Inputs,
     layers: Layers,
     head: Head,
+    combination: Option<Combination>,
 }
 
 impl Mlp {
@@ -58,7 +60,12 @@ impl Mlp {
             units = biases.len();
         }
         require!(layers.len() > 1 && units == head.margins(), "The head does not fit the layers.");
-        Ok(Self { inputs, layers: Layers::new(layers, activation), head })
+        Ok(Self { inputs, layers: Layers::new(layers, activation), head, combination: None })
+    }
+
+    /// Records the sum of linear models that it stands for, for methods that use their structure.
+    pub fn equal_to(self, combination: Combination) -> Self {
+        Self { combination: Some(combination), ..self }
     }
 
     fn products(&self) -> usize {
@@ -128,6 +135,10 @@ impl Model for Mlp {
 
     fn batch_rows(&self) -> usize {
         ((1 << 19) / self.outputs()).clamp(CHUNK, 1 << 15)
+    }
+
+    fn combination(&self) -> Option<&Combination> {
+        self.combination.as_ref()
     }
 
     fn is_costly(&self) -> bool {

@@ -23,6 +23,9 @@ pub const MAX_PLAYERS: usize = 24;
 /// For each player within a vector, the lanes in which its bit is set.
 const LANES_WITH: [usize; LANE_PLAYERS] = [0xAA, 0xCC, 0xF0];
 
+/// By the parity of a subset.
+static SIGNS: [f64; 2] = [1.0, -1.0];
+
 /// At 8 b + a, the lanes whose bits include b and exclude a.
 static MATCHING_LANES: [Lanes; 64] = {
     let (mut table, mut cell) = ([Lanes([0.0; 8]); 64], 0);
@@ -127,20 +130,34 @@ fn add_terms<S: Simd>(simd: S, terms: &Terms, table: &mut [Lanes], expanded: &mu
     if expanded.len() < terms.masks.len() {
         expanded.resize(terms.masks.len(), 0);
     }
+    let (masks, expanded) = (&terms.masks[..], &mut expanded[..]);
+    let values = &terms.values[..masks.len()];
+    // Most terms have no more than one such player. Two passes without a branch finish those.
     let mut count = 0;
-    for ((&mask, &value), term) in terms.masks.iter().zip(&terms.values).zip(0..) {
+    for ((&mask, &value), term) in masks.iter().zip(values).zip(0..) {
         let (lanes, a, b) = split(mask);
         table[b & last].add(simd, lanes.load(simd) * value);
         expanded[count] = term;
         count += usize::from(a != 0);
     }
-    for &term in &expanded[..count] {
-        let (lanes, a, b) = split(terms.masks[term as usize]);
-        let (vector, mut subset) = (lanes.load(simd) * terms.values[term as usize], a);
+    let mut larger = 0;
+    for index in 0..count {
+        let term = expanded[index] as usize;
+        let (lanes, a, b) = split(masks[term]);
+        let lowest = a & a.wrapping_neg();
+        table[(b | lowest) & last].add(simd, lanes.load(simd) * -values[term]);
+        expanded[larger] = term as u32;
+        larger += usize::from(a != lowest);
+    }
+    for &term in &expanded[..larger] {
+        let (lanes, a, b) = split(masks[term as usize]);
+        let (vector, lowest) = (lanes.load(simd) * values[term as usize], a & a.wrapping_neg());
+        let (rest, mut subset) = (a ^ lowest, a ^ lowest);
         while subset != 0 {
-            let sign = [1.0, -1.0][subset.count_ones() as usize % 2];
-            table[(b | subset) & last].add(simd, vector * sign);
-            subset = (subset - 1) & a;
+            let signed = vector * SIGNS[subset.count_ones() as usize % 2];
+            table[(b | subset) & last].add(simd, signed);
+            table[(b | subset | lowest) & last].add(simd, -signed);
+            subset = (subset - 1) & rest;
         }
     }
 }

@@ -31,6 +31,7 @@ use self::parts::{PartRows, Parts, ReferenceBlock};
 use self::references::References;
 use self::rounds::{Plan, RowRounds};
 use self::sums::Sums;
+use super::bins::BINS;
 use super::{Estimate, Explanation, Order, Sampling};
 use crate::data::background::Background;
 use crate::data::matrix::{Distinct, Matrix, Rows};
@@ -120,7 +121,7 @@ impl LinkedExplainer {
         }
         let margins = Rows::new(&margins, parts.formula.margins());
         let outputs = parts.formula.evaluate_rows(job.simd(), margins);
-        let references = References::new(rows.view(), &weights, margins, outputs.view());
+        let references = References::new((rows.view(), &weights), players, margins, outputs.view());
         let blocks = references.blocks.iter().map(|_| OnceLock::new()).collect();
         Ok(Some(Self { parts, references, blocks, cached_bytes: AtomicUsize::new(0) }))
     }
@@ -138,12 +139,11 @@ impl LinkedExplainer {
         }
         let mut plan = Plan::new(&self.references, &self.parts.players, 0, None);
         plan.first.effort = Effort { max_enumerated: 0, draws: 0 };
-        let (rows, order) =
-            (LinkedRows { rows, offsets: None, loss: None }, self.references.order(0));
+        let rows = LinkedRows { rows, offsets: None, loss: None };
         for range in self.chunks(rows, Order::Values)? {
             let chunk = self.chunk(rows.slice(range), Order::Values, None, job)?;
             let mut rounds = chunk.start(&plan);
-            self.run_round(&chunk, (&plan, &order), &mut rounds, 0.0, job)?;
+            self.run_round(&chunk, &plan, &mut rounds, 0.0, job)?;
             self.check_widest(&rounds, self.max_enumerated())?;
         }
         Ok(())
@@ -164,7 +164,6 @@ impl LinkedExplainer {
         require!(sampling.is_none_or(fits), "Only values are sampled, with a key for each row.");
         let options = sampling.map(|(options, _)| options);
         let plan = Plan::new(&self.references, &self.parts.players, self.max_enumerated(), options);
-        let blocks = self.references.order(options.map_or(0, |options| options.seed));
         let explanation = Explanation { values: vec![], base_values: vec![], predictions: vec![] };
         let mut estimate =
             Estimate { explanation, standard_errors: vec![], converged: vec![], exact: true };
@@ -172,22 +171,7 @@ impl LinkedExplainer {
             let sampling = sampling.map(|(options, keys)| (options.seed, &keys[range.clone()]));
             let chunk = self.chunk(rows.slice(range), order, sampling, job)?;
             let totals = self.push_outputs(&chunk, &mut estimate.explanation, job)?;
-            let (mut rounds, mut units) =
-                (chunk.start(&plan), 1.0 / plan.first.blocks.len() as f64);
-            while rounds.iter().any(|row| row.next.is_some()) {
-                self.run_round(
-                    &chunk,
-                    (&plan, &blocks),
-                    &mut rounds,
-                    std::mem::take(&mut units),
-                    job,
-                )?;
-                let running = rounds
-                    .iter_mut()
-                    .zip(totals.view().iter())
-                    .filter(|(row, _)| row.next.is_some());
-                running.for_each(|(row, totals)| row.finish_round(&plan, totals));
-            }
+            let rounds = self.run_rounds(&chunk, &plan, totals.view(), job)?;
             if sampling.is_none() {
                 self.check_widest(&rounds, 0)?;
             }
@@ -238,7 +222,8 @@ impl LinkedExplainer {
             loss.check(self.outputs(None), truths)?;
         }
         let optional = self.references.blocks.len() - self.references.required;
-        let sums = order.cells(self.parts.ranks.len()) * self.outputs(None) * (10 + optional);
+        let copies = 10 + optional + self.references.bins.as_ref().map_or(0, |_| 4 * BINS);
+        let sums = order.cells(self.parts.ranks.len()) * self.outputs(None) * copies;
         let size = (CHUNK_CELLS / (sums + self.parts.row_cells(width))).clamp(1, CHUNK_ROWS);
         Ok((0..len).step_by(size).map(|first| first..len.min(first + size)).collect())
     }
@@ -338,17 +323,37 @@ impl LinkedExplainer {
         Ok(block)
     }
 
+    /// Runs rounds until all rows are done. `totals` is what their values must add up to.
+    fn run_rounds(
+        &self,
+        chunk: &Chunk<'_>,
+        plan: &Plan<'_>,
+        totals: Rows<'_>,
+        job: &Job,
+    ) -> Result<Vec<RowRounds>> {
+        let mut rounds = chunk.start(plan);
+        // The first round counts for all the progress.
+        let mut units = 1.0 / plan.first.blocks.len() as f64;
+        while rounds.iter().any(|row| row.next.is_some()) {
+            self.run_round(chunk, plan, &mut rounds, std::mem::take(&mut units), job)?;
+            let running =
+                rounds.iter_mut().zip(totals.iter()).filter(|(row, _)| row.next.is_some());
+            running.for_each(|(row, totals)| row.finish_round(plan, totals));
+        }
+        Ok(rounds)
+    }
+
     /// Runs each row's next round, block by block. A row's block counts as `units` of progress.
     fn run_round(
         &self,
         chunk: &Chunk<'_>,
-        (plan, order): (&Plan<'_>, &[usize]),
+        plan: &Plan<'_>,
         rounds: &mut [RowRounds],
         units: f64,
         job: &Job,
     ) -> Result<()> {
-        for (position, &index) in order.iter().enumerate() {
-            let weights = &self.references.weights[self.references.blocks[index].clone()];
+        for (position, &index) in plan.order.iter().enumerate() {
+            let weights = self.references.weights_of(index);
             let task = |(row, rounds): (usize, &RowRounds)| {
                 let references =
                     rounds.references(position, Mask::MAX >> (BLOCK_ROWS - weights.len()));
@@ -374,11 +379,12 @@ impl LinkedExplainer {
                 rows: &chunk.read,
                 block: &block,
                 weights,
+                bins: self.references.bins_of(index),
                 outcomes,
                 order: chunk.order,
             };
             for (task, sums) in tasks.iter().zip(chunk.solve(&pairs, &tasks, units, job)?) {
-                rounds[task.row].add(plan, position, weights.iter().sum(), &sums);
+                rounds[task.row].add(plan, position, &sums);
             }
         }
         Ok(())

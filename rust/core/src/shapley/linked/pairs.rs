@@ -14,6 +14,7 @@ use crate::models::formula::Formula;
 use crate::runtime::job::Watch;
 use crate::runtime::rng::{self, Rng};
 use crate::shapley::Order;
+use crate::shapley::bins::Bins;
 use crate::trees::derived::outcomes::{BLOCK_ROWS, Mask, Outcomes, RowOutcomes};
 use crate::trees::derived::walk::WalkBuffers;
 
@@ -32,6 +33,8 @@ pub struct Pairs<'a> {
     pub rows: &'a PartRows,
     pub block: &'a ReferenceBlock,
     pub weights: &'a [f64],
+    /// As [`References::bins_of`](super::references::References::bins_of).
+    pub bins: Option<(&'a Bins, usize)>,
     /// For each part that is made of trees.
     pub outcomes: Vec<Option<Outcomes<'a>>>,
     pub order: Order,
@@ -139,15 +142,15 @@ impl Workspace {
             let (players, weight) = (self.game.players.len(), pairs.weights[reference]);
             if players <= task.effort.max_enumerated {
                 self.enumerate(simd, (pairs, task), weight, sums);
-                continue;
+            } else {
+                sums.record_sampled(reference, players);
+                if task.effort.draws > 0 {
+                    self.sample(simd, task, rng::stream(task.seed, &[reference as u64]), watch);
+                    let players = self.game.players.iter().map(|&rank| pairs.parts.players[rank]);
+                    sums.add_sampled(players, &self.deviations, weight);
+                }
             }
-            sums.record_sampled(reference, players);
-            if task.effort.draws > 0 {
-                let rng = rng::stream(task.seed, &[reference as u64]);
-                self.sample(simd, task, rng, watch);
-                let players = self.game.players.iter().map(|&rank| pairs.parts.players[rank]);
-                sums.add_sampled(players, &self.deviations, weight);
-            }
+            sums.finish_game(weight, pairs.bins.map(|(bins, first)| (bins, first + reference)));
         }
     }
 
@@ -192,21 +195,11 @@ impl Workspace {
             .for_each(|(p, &rank)| *p = pairs.parts.players[rank]);
         let (count, outputs) = (pairs.parts.ranks.len(), task.formula.outputs.len());
         let stride = if pairs.order == Order::Interactions { count } else { 0 };
-        sums.start_game();
-        self.enumeration.solve(
-            simd,
-            &mut self.game,
-            task.formula,
-            pairs.order,
-            |[i, j], k, value| {
-                sums.add_enumerated(
-                    (players[i] * stride + players[j]) * outputs + k,
-                    k,
-                    weight * value,
-                );
-            },
-        );
-        sums.finish_game();
+        let add = |[i, j]: [usize; 2], output, value: f64| {
+            let pair = players[i] * stride + players[j];
+            sums.add_enumerated(pair * outputs + output, weight * value);
+        };
+        self.enumeration.solve(simd, &mut self.game, task.formula, pairs.order, add);
     }
 
     #[inline(always)]

@@ -2,14 +2,16 @@
 //!
 //! A small background is always used whole, and so are the heavy rows of a large one. The others
 //! are sorted by their first output and cut into 128 strata, each of which deals one row to each
-//! *optional* block.
+//! *optional* block. Their [bins](crate::shapley::bins) correct a sample for what the strata miss.
 
 use std::ops::Range;
 
 use rand::seq::SliceRandom;
 
 use crate::data::matrix::{Matrix, Rows};
+use crate::data::players::Players;
 use crate::runtime::rng;
+use crate::shapley::bins::Bins;
 use crate::trees::derived::outcomes::BLOCK_ROWS;
 
 /// The fewest optional blocks that are used, so that their variance can be trusted.
@@ -25,11 +27,18 @@ pub struct References {
     pub blocks: Vec<Range<usize>>,
     /// The number of blocks before the optional ones.
     pub required: usize,
+    /// The bins of the rows of the optional blocks, if some of those can be left out.
+    pub bins: Option<Bins>,
 }
 
 impl References {
     /// Arranges distinct rows whose weights sum to 1.
-    pub fn new(rows: Rows<'_>, weights: &[f64], margins: Rows<'_>, outputs: Rows<'_>) -> Self {
+    pub fn new(
+        (rows, weights): (Rows<'_>, &[f64]),
+        players: &Players,
+        margins: Rows<'_>,
+        outputs: Rows<'_>,
+    ) -> Self {
         let is_large = rows.len() > MIN_OPTIONAL_BLOCKS * BLOCK_ROWS;
         let (mut light, heavy): (Vec<_>, Vec<_>) =
             (0..rows.len()).partition(|&row| is_large && weights[row] <= HEAVY);
@@ -48,13 +57,23 @@ impl References {
             end - block.len()..end
         };
         let (blocks, all) = (members.iter().map(range).collect(), members.concat());
-        Self {
-            rows: rows.select(all.iter().copied()),
-            weights: all.iter().map(|&row| weights[row]).collect(),
-            margins: margins.select(all),
-            blocks,
-            required,
-        }
+        let rows = rows.select(all.iter().copied());
+        let weights: Vec<_> = all.iter().map(|&row| weights[row]).collect();
+        let light = heavy.len()..weights.len();
+        let bins = (optional > MIN_OPTIONAL_BLOCKS)
+            .then(|| Bins::new(rows.view().slice(light.clone()), &weights[light], players));
+        Self { rows, weights, margins: margins.select(all), blocks, required, bins }
+    }
+
+    /// The bins, with the index in them of a block's first row; None if that block has none.
+    pub fn bins_of(&self, block: usize) -> Option<(&Bins, usize)> {
+        let bins = self.bins.as_ref().filter(|_| block >= self.required)?;
+        Some((bins, self.blocks[block].start - self.blocks[self.required].start))
+    }
+
+    /// The weights of a block's rows.
+    pub fn weights_of(&self, block: usize) -> &[f64] {
+        &self.weights[self.blocks[block].clone()]
     }
 
     /// The order in which the blocks are used.

@@ -12,7 +12,7 @@ use super::references::References;
 use super::sampling::DRAW_COALITIONS;
 use super::sums::{Deviations, Spread, Sums};
 use crate::shapley::Sampling;
-use crate::shapley::estimate::DEFAULT_TOLERANCE;
+use crate::shapley::estimate::{DEFAULT_TOLERANCE, is_expected_gap};
 use crate::shapley::sampler::add_scaled;
 use crate::trees::derived::outcomes::{BLOCK_ROWS, Mask};
 use crate::uncertainty::{VarianceFloor, error_inflation};
@@ -27,8 +27,6 @@ const COALITIONS_PER_DRAW: usize = 1 << 12;
 const MIN_ROW_DRAWS: usize = 64;
 /// While no draw has moved the output, sampling goes on up to this many for each game.
 const MIN_AGREEING_DRAWS: usize = 8;
-/// A gap to the known sum beyond this many standard errors comes from something that was not drawn.
-const MAX_GAP_ERRORS: f64 = 4.0;
 
 /// Work on some blocks, given by their positions in the order of use.
 #[derive(Clone)]
@@ -40,6 +38,8 @@ pub struct Round {
 /// What all rows of a call share.
 pub struct Plan<'a> {
     references: &'a References,
+    /// The blocks, in the order of use.
+    pub order: Vec<usize>,
     /// The players that the model uses.
     used: &'a [usize],
     optional_weight: f64,
@@ -60,9 +60,10 @@ impl<'a> Plan<'a> {
         max_enumerated: usize,
         sampling: Option<Sampling>,
     ) -> Self {
-        let Sampling { budget, tolerance, .. } = sampling.unwrap_or_default();
+        let Sampling { budget, tolerance, seed, .. } = sampling.unwrap_or_default();
         let mut plan = Self {
             references,
+            order: references.order(seed),
             used,
             optional_weight: references.optional_weight(),
             max_enumerated,
@@ -106,8 +107,8 @@ pub struct RowRounds {
     sums: Sums,
     /// The number of games that were not enumerated, and of their coalitions.
     games: (usize, f64),
-    /// The weight and the values of each optional block that was used.
-    optional: Vec<(f64, Vec<f64>)>,
+    /// The index and the values of each optional block that was used.
+    optional: Vec<(usize, Vec<f64>)>,
     /// The draws of each sampled game, and the degrees of freedom of their variance.
     draws: usize,
     freedom: usize,
@@ -126,13 +127,13 @@ impl RowRounds {
         if is_wanted { self.sampled.get(position).copied().unwrap_or(all) } else { 0 }
     }
 
-    /// Adds the games of a block with this weight.
-    pub fn add(&mut self, plan: &Plan<'_>, position: usize, weight: f64, sums: &Sums) {
+    /// Adds the games of a block.
+    pub fn add(&mut self, plan: &Plan<'_>, position: usize, sums: &Sums) {
         if position == self.sampled.len() {
             self.sampled.push(sums.references);
             self.games = (self.games.0 + sums.games, self.games.1 + sums.coalitions);
             if position >= plan.references.required && self.draws > 0 {
-                self.optional.push((weight, sums.values(self.draws)));
+                self.optional.push((plan.order[position], sums.values(self.draws)));
             }
         }
         self.sums.add(sums);
@@ -232,21 +233,41 @@ impl RowRounds {
     /// returns the scale.
     fn extrapolate(&self, plan: &Plan<'_>, values: &mut [f64], spread: &mut Spread) -> f64 {
         let (taken, outputs) = (self.optional.len() as f64, self.sums.largest.len());
-        let weight: f64 = self.optional.iter().map(|(weight, _)| weight).sum();
+        let references = plan.references;
+        let weight_of = |block| references.weights_of(block).iter().sum::<f64>();
+        let weight: f64 = self.optional.iter().map(|&(block, _)| weight_of(block)).sum();
         let (scale, mut total) = (plan.optional_weight / weight, vec![0.0; values.len()]);
-        self.optional.iter().for_each(|(_, values)| add_scaled(&mut total, values, 1.0));
-        add_scaled(values, &total, scale - 1.0);
+        self.optional.iter().for_each(|(_, own)| add_scaled(values, own, -1.0));
+        let corrected = self.corrected_blocks(references);
+        corrected.iter().for_each(|(_, own)| add_scaled(&mut total, own, 1.0));
+        add_scaled(values, &total, scale);
         let mut residuals = Deviations::default();
         residuals.reset(values.len() / outputs, outputs);
-        for (own_weight, values) in &self.optional {
-            residuals.draw.copy_from_slice(values);
-            add_scaled(&mut residuals.draw, &total, -own_weight / weight);
+        for (block, own) in corrected {
+            residuals.draw = own;
+            add_scaled(&mut residuals.draw, &total, -weight_of(block) / weight);
             residuals.add_draw();
         }
         let unused = 1.0 - taken / (plan.references.blocks.len() - plan.references.required) as f64;
         let factor = scale * scale * unused * taken / (taken - 1.0);
         (0..values.len()).for_each(|cell| spread.add_cell(cell, (&residuals, cell), factor));
         scale
+    }
+
+    /// The optional blocks that were used, less the effects of their references' bins.
+    fn corrected_blocks(&self, references: &References) -> Vec<(usize, Vec<f64>)> {
+        let mut blocks = self.optional.clone();
+        let (Some(binned), Some(bins)) = (&self.sums.binned, &references.bins) else {
+            return blocks;
+        };
+        let effects = binned.effects(bins);
+        for (block, values) in &mut blocks {
+            let (_, first) = references.bins_of(*block).expect("the block is optional");
+            for (reference, &weight) in (first..).zip(references.weights_of(*block)) {
+                bins.subtract(&effects, (reference, weight), values);
+            }
+        }
+        blocks
     }
 }
 
@@ -270,9 +291,8 @@ fn close_gaps(
     let gaps: Vec<_> = (0..outputs).map(|k| totals[k] - sum(values, k)).collect();
     let gap_variances: Vec<_> = (0..outputs).map(|k| sum(&spread.covariances, k)).collect();
     let gap_variance: f64 = gap_variances.iter().sum();
-    let squared_gaps: f64 = gaps.iter().map(|gap| gap * gap).sum();
     let is_measurable = gap_variance > 1e-12 * spread.variances.iter().sum::<f64>();
-    let is_expected = is_measurable && squared_gaps <= MAX_GAP_ERRORS.powi(2) * gap_variance;
+    let is_expected = is_measurable && is_expected_gap(&gaps, gap_variance);
     if !is_expected {
         floor.add_gaps(&gaps);
     }

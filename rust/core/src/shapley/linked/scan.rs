@@ -9,6 +9,8 @@
 //! player of the path that it fails, and one for the way it goes. A pair has a term at a split if
 //! it parts there, and no player is failed by both. The patterns follow Woodelf (Nadel and
 //! Wettenstein), which keeps one for each leaf.
+//!
+//! A booster's trees often begin alike. Splits with the same path share a pattern and a term.
 
 use std::collections::VecDeque;
 
@@ -36,26 +38,45 @@ struct Descent {
     side: u16,
 }
 
-/// The trees of one margin, with their splits in order of depth.
+/// A split of one tree.
+struct TreeSplit {
+    /// The index of its pattern.
+    pattern: u32,
+    /// Indices among the leaves followed by the splits.
+    children: [u32; 2],
+}
+
+/// The trees of one margin, with their splits and patterns in order of depth.
 #[derive(Default)]
 pub struct ScannedTrees {
     tests: Vec<Split>,
+    /// For each pattern: how it is computed, and the bit of its split's own player.
     descents: Vec<Descent>,
-    /// The bit of each split's own player.
     bits: Vec<u16>,
-    /// Indices among the leaves followed by the splits.
-    children: Vec<[u32; 2]>,
+    /// The rank at each bit of a pattern. It is empty in a narrow model, where a bit is a rank.
+    paths: Vec<[u16; PATH_PLAYERS + 1]>,
+    splits: Vec<TreeSplit>,
     roots: Vec<u32>,
     leaves: Vec<f64>,
-    /// The rank at each bit of a split's patterns. In a narrow model, a player's bit is its rank.
-    paths: Vec<[u16; PATH_PLAYERS + 1]>,
+}
+
+/// Lays out trees, and finds the tests and the patterns that they share.
+#[derive(Default)]
+struct Layout {
+    trees: ScannedTrees,
+    is_narrow: bool,
+    tests: FxHashMap<TestKey, u32>,
+    /// By the parent's pattern and side, and the test.
+    patterns: FxHashMap<(Option<(u32, usize)>, u32), u32>,
+    /// The number of players of each path.
+    path_sizes: Vec<usize>,
 }
 
 /// An explained row, as the trees see it.
 #[derive(Default)]
 pub struct ScannedRow {
     patterns: Vec<u16>,
-    /// For each split, g(c) − g(n).
+    /// For each pattern, the sum of g(c) − g(n) over its splits.
     changes: Vec<f64>,
     /// For each leaf and then each split, g(n).
     reached: Vec<f64>,
@@ -87,55 +108,64 @@ pub fn is_scannable(tree: &Tree, rank_of: &[Option<u16>]) -> bool {
     true
 }
 
+impl Layout {
+    /// The pattern of a split of the player with this rank, below some side of another pattern.
+    fn pattern(&mut self, split: &Split, rank: u16, parent: Option<(u32, usize)>) -> u32 {
+        let ScannedTrees { tests, descents, bits, paths, .. } = &mut self.trees;
+        let test = *self.tests.entry(test_key(split)).or_insert_with(|| {
+            tests.push(split.clone());
+            tests.len() as u32 - 1
+        });
+        *self.patterns.entry((parent, test)).or_insert_with(|| {
+            let (index, above) = (descents.len() as u32, parent.map(|(above, _)| above as usize));
+            let mut position = usize::from(rank);
+            if !self.is_narrow {
+                let (mut path, size) =
+                    above.map_or_else(Default::default, |i| (paths[i], self.path_sizes[i]));
+                position = path[..size].iter().position(|&r| r == rank).unwrap_or(size);
+                path[position] = rank;
+                paths.push(path);
+                self.path_sizes.push(size.max(position + 1));
+            }
+            let (parent, side) = parent.unwrap_or((index, 0));
+            let parent_bit = above.map_or(0, |above| bits[above]);
+            descents.push(Descent { parent, test, parent_bit, side: side as u16 * RIGHT });
+            bits.push(1 << position);
+            index
+        })
+    }
+}
+
 impl ScannedTrees {
     /// Lays out what some scannable trees add to one output.
     pub fn new(trees: &[&Tree], output: usize, rank_of: &[Option<u16>], is_narrow: bool) -> Self {
         let trees: Vec<_> = trees.iter().filter(|tree| tree.outputs.contains(&output)).collect();
         let leaf_count: usize = trees.iter().map(|tree| tree.nodes.len().div_ceil(2)).sum();
-        let (mut scanned, mut tests, mut path_sizes) =
-            (Self::default(), FxHashMap::default(), Vec::<usize>::new());
-        let mut pending: VecDeque<_> = trees.iter().map(|tree| (tree, 0, None)).collect();
+        let mut layout = Layout { is_narrow, ..Layout::default() };
+        let (mut splits, mut roots, mut leaves) = (Vec::<TreeSplit>::new(), Vec::new(), Vec::new());
+        let mut pending: VecDeque<(_, _, Option<(usize, usize)>)> =
+            trees.iter().map(|tree| (tree, 0, None)).collect();
         while let Some((tree, node, parent)) = pending.pop_front() {
-            let (parent, here): (Option<(usize, usize)>, _) = (parent, scanned.descents.len());
             let index = match &tree.nodes[node as usize] {
                 Node::Leaf(leaf) => {
-                    scanned.leaves.push(tree.leaf_values(*leaf)[output - tree.outputs.start]);
-                    scanned.leaves.len() - 1
+                    leaves.push(tree.leaf_values(*leaf)[output - tree.outputs.start]);
+                    leaves.len() - 1
                 }
                 Node::Split { split, children } => {
                     let rank = rank_of[split.feature as usize].expect("the tree is scannable");
-                    let position = if is_narrow {
-                        usize::from(rank)
-                    } else {
-                        let (mut path, size) = parent.map_or_else(Default::default, |(p, _)| {
-                            (scanned.paths[p], path_sizes[p])
-                        });
-                        let position = path[..size].iter().position(|&r| r == rank).unwrap_or(size);
-                        path[position] = rank;
-                        scanned.paths.push(path);
-                        path_sizes.push(size.max(position + 1));
-                        position
-                    };
-                    let test = *tests.entry(test_key(split)).or_insert_with(|| {
-                        scanned.tests.push(split.clone());
-                        scanned.tests.len() as u32 - 1
-                    });
-                    let (above, side) = parent.unwrap_or((here, 0));
-                    let parent_bit = parent.map_or(0, |_| scanned.bits[above]);
-                    let side = side as u16 * RIGHT;
-                    scanned.descents.push(Descent { parent: above as u32, test, parent_bit, side });
-                    scanned.bits.push(1 << position);
-                    scanned.children.push([0; 2]);
+                    let above = parent.map(|(parent, side)| (splits[parent].pattern, side));
+                    let (here, pattern) = (splits.len(), layout.pattern(split, rank, above));
+                    splits.push(TreeSplit { pattern, children: [0; 2] });
                     pending.extend([0, 1].map(|side| (tree, children[side], Some((here, side)))));
                     leaf_count + here
                 }
             };
             match parent {
-                Some((parent, side)) => scanned.children[parent][side] = index as u32,
-                None => scanned.roots.push(index as u32),
+                Some((parent, side)) => splits[parent].children[side] = index as u32,
+                None => roots.push(index as u32),
             }
         }
-        scanned
+        Self { splits, roots, leaves, ..layout.trees }
     }
 
     /// The number of patterns of a row, with padding.
@@ -163,14 +193,16 @@ impl ScannedTrees {
         patterns.resize(self.len(), 0);
         self.write_patterns(features, patterns);
         patterns.iter_mut().zip(&self.bits).for_each(|(pattern, bit)| *pattern |= bit);
-        changes.resize(self.children.len(), 0.0);
-        reached.resize(self.leaves.len() + changes.len(), 0.0);
+        changes.clear();
+        changes.resize(patterns.len(), 0.0);
+        reached.resize(self.leaves.len() + self.splits.len(), 0.0);
+        let (patterns, changes, reached) = (&patterns[..], &mut changes[..], &mut reached[..]);
         reached[..self.leaves.len()].copy_from_slice(&self.leaves);
-        let splits = self.children.iter().zip(&*patterns).zip(changes);
-        for (index, ((children, pattern), change)) in splits.enumerate().rev() {
-            let way = usize::from(pattern >> PATH_PLAYERS);
+        for (index, TreeSplit { pattern, children }) in self.splits.iter().enumerate().rev() {
+            let way = usize::from(patterns[*pattern as usize] >> PATH_PLAYERS);
             let [taken, avoided] = [way, 1 - way].map(|side| reached[children[side] as usize]);
-            (reached[self.leaves.len() + index], *change) = (taken, avoided - taken);
+            reached[self.leaves.len() + index] = taken;
+            changes[*pattern as usize] += avoided - taken;
         }
         self.roots.iter().map(|&root| reached[root as usize]).sum()
     }
@@ -186,12 +218,19 @@ impl ScannedTrees {
     ) {
         let found = parting_splits(simd, &row.patterns, reference, found);
         let terms = &mut game.margins[margin];
+        // Slices of one length need one check of an index.
+        let (own, changes) = (&row.patterns[..reference.len()], &row.changes[..reference.len()]);
         // The players that must come from the row, and from the reference.
-        let sides = |split: u32| [reference, &row.patterns].map(|all| all[split as usize] & !RIGHT);
+        let sides = |split: u32| [reference[split as usize] & !RIGHT, own[split as usize] & !RIGHT];
         if game.is_narrow {
-            terms.values.extend(found.iter().map(|&split| row.changes[split as usize]));
-            let mask = |[a, b]: [u16; 2]| u64::from(a) | u64::from(b) << 32;
-            terms.masks.extend(found.iter().map(|&split| mask(sides(split))));
+            let start = terms.values.len();
+            terms.values.resize(start + found.len(), 0.0);
+            terms.masks.resize(start + found.len(), 0);
+            let added = terms.values[start..].iter_mut().zip(&mut terms.masks[start..]);
+            for ((value, mask), &split) in added.zip(found) {
+                let [a, b] = sides(split);
+                (*value, *mask) = (changes[split as usize], u64::from(a) | u64::from(b) << 32);
+            }
             return;
         }
         // Terms of one size are handled together, so that loops over their literals are predictable.
@@ -202,7 +241,7 @@ impl ScannedTrees {
         }
         for (size, splits) in by_size.iter().enumerate().filter(|(_, splits)| !splits.is_empty()) {
             let list = terms.list(size);
-            list.values.extend(splits.iter().map(|&split| row.changes[split as usize]));
+            list.values.extend(splits.iter().map(|&split| changes[split as usize]));
             let start = list.literals.len();
             list.literals.resize(start + size * splits.len(), 0);
             for (literals, &split) in list.literals[start..].chunks_exact_mut(size).zip(splits) {
@@ -253,7 +292,9 @@ fn parting_splits<'a, S: Simd>(
 }
 
 /// What identifies equal splits.
-fn test_key(split: &Split) -> (u32, bool, Option<u64>, Vec<[u64; 2]>) {
+type TestKey = (u32, bool, Option<u64>, Vec<[u64; 2]>);
+
+fn test_key(split: &Split) -> TestKey {
     let (threshold, set) = match &split.predicate {
         Predicate::AtMost(threshold) => (Some(threshold.to_bits()), Vec::new()),
         Predicate::Within(set) => {

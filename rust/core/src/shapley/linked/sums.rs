@@ -1,5 +1,6 @@
 //! Weighted sums of the games of one row, with what their standard errors need.
 
+use crate::shapley::bins::{BinSums, Bins};
 use crate::shapley::sampler::add_scaled;
 use crate::trees::derived::outcomes::Mask;
 
@@ -99,8 +100,10 @@ pub struct Sums {
     pub games: usize,
     pub coalitions: f64,
     pub widest: usize,
-    /// For each output, the squared norm of the current game's values.
-    norms: Vec<f64>,
+    /// The games of references that have bins.
+    pub binned: Option<BinSums>,
+    /// The values of the current game. Without sampling it is empty.
+    game: Vec<f64>,
 }
 
 impl Sums {
@@ -113,28 +116,33 @@ impl Sums {
             spread: Spread::zeros(players * outputs),
             is_sampled: vec![false; players],
             largest: vec![0.0; outputs],
-            norms: vec![0.0; outputs],
+            game: vec![0.0; players * outputs],
             ..Self::default()
         }
     }
 
+    /// Adds a weighted value of an enumerated game.
     #[inline(always)]
-    pub fn start_game(&mut self) {
-        self.norms.fill(0.0);
-    }
-
-    #[inline(always)]
-    pub fn add_enumerated(&mut self, cell: usize, output: usize, value: f64) {
+    pub fn add_enumerated(&mut self, cell: usize, value: f64) {
         self.enumerated[cell] += value;
-        self.norms[output] += value * value;
+        if let Some(current) = self.game.get_mut(cell) {
+            *current = value;
+        }
     }
 
+    /// Ends the game against a reference with this weight, and perhaps an index in some bins.
     #[inline(always)]
-    pub fn finish_game(&mut self) {
-        self.largest
-            .iter_mut()
-            .zip(&self.norms)
-            .for_each(|(largest, &norm)| *largest = largest.max(norm));
+    pub fn finish_game(&mut self, weight: f64, bins: Option<(&Bins, usize)>) {
+        let (players, outputs) = (self.is_sampled.len(), self.largest.len());
+        for (output, largest) in self.largest.iter_mut().enumerate() {
+            let values = self.game.iter().skip(output).step_by(outputs);
+            *largest = largest.max(values.map(|value| value * value).sum());
+        }
+        if let Some((bins, reference)) = bins.filter(|_| players > 0) {
+            let binned = self.binned.get_or_insert_with(|| BinSums::new(players, outputs));
+            binned.add_game(bins, (reference, weight), &self.game);
+        }
+        self.game.fill(0.0);
     }
 
     /// Records a game that is not enumerated.
@@ -153,18 +161,16 @@ impl Sums {
         weight: f64,
     ) {
         let outputs = self.largest.len();
-        self.start_game();
         for (slot, player) in players.enumerate() {
             self.is_sampled[player] = true;
             for output in 0..outputs {
                 let (cell, from) = (player * outputs + output, slot * outputs + output);
                 let value = weight * draws.means[from];
                 self.sampled[cell] += value * draws.count as f64;
-                self.norms[output] += value * value;
+                self.game[cell] = value;
                 self.spread.add_cell(cell, (draws, from), weight * weight);
             }
         }
-        self.finish_game();
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -173,6 +179,10 @@ impl Sums {
         self.spread.add(&other.spread, 1.0);
         self.is_sampled.iter_mut().zip(&other.is_sampled).for_each(|(own, other)| *own |= other);
         self.largest.iter_mut().zip(&other.largest).for_each(|(own, &other)| *own = own.max(other));
+        if let Some(binned) = &other.binned {
+            let zeros = || BinSums::new(self.is_sampled.len(), self.largest.len());
+            self.binned.get_or_insert_with(zeros).add(binned);
+        }
         self.references |= other.references;
         self.games += other.games;
         self.coalitions += other.coalitions;
