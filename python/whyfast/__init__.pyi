@@ -44,6 +44,8 @@ from ._methods.prototypes.result import Prototypes as Prototypes
 from ._methods.shapley.api import shapley as shapley, shapley_interactions as shapley_interactions
 from ._methods.shapley.explainer import ShapleyExplainer as ShapleyExplainer
 from ._methods.shapley.game import shapley_game as shapley_game
+from ._methods.slices.api import weak_slices as weak_slices
+from ._methods.slices.result import Slice as Slice, Slices as Slices
 from ._methods.surrogate.lore import lore as lore
 from ._methods.surrogate.lore_result import (
     CounterfactualRule as CounterfactualRule,

@@ -23,6 +23,7 @@ from whyfast._core import (
     reasons as reasons,
     rule as rule,
     shapley as shapley,
+    slices as slices,
     storage as storage,
     surrogate as surrogate,
     tables as tables,

@@ -1,6 +1,7 @@
 """Predictions for permuted rows, and their metrics."""
 
 from collections.abc import Sequence
+from typing import final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,20 @@ from whyfast._core import Job, Model
 
 MAX_REPEATS: int
 MAX_FEATURES: int
+
+@final
+class RowMetric:
+    @staticmethod
+    def log(noise: float) -> RowMetric: ...
+    @staticmethod
+    def deviance(power: float) -> RowMetric: ...
+    @staticmethod
+    def absolute() -> RowMetric: ...
+    @staticmethod
+    def brier() -> RowMetric: ...
+    @staticmethod
+    def error(threshold: float) -> RowMetric: ...
+    def losses(self, outputs: Floats, truths: Floats) -> Floats: ...
 
 def predict_permuted(
     model: Model,

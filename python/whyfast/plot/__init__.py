@@ -30,6 +30,7 @@ from whyfast.plot._likelihoods import likelihoods
 from whyfast.plot._penalty_path import penalty_path
 from whyfast.plot._prototypes import prototypes
 from whyfast.plot._scatter import scatter
+from whyfast.plot._slices import slices
 from whyfast.plot._stability import stability
 from whyfast.plot._table import table
 from whyfast.plot._text import Passage, text
@@ -62,6 +63,7 @@ __all__ = [
     "penalty_path",
     "prototypes",
     "scatter",
+    "slices",
     "stability",
     "table",
     "text",

@@ -12,6 +12,7 @@ from whyfast._methods.influence.result import Influence
 from whyfast._methods.interactions.result import Decomposition, InteractionStrength
 from whyfast._methods.lime.result import LocalFit
 from whyfast._methods.prototypes.result import Prototypes
+from whyfast._methods.slices.result import Slices
 from whyfast._results.attribution import Attribution, Interactions
 from whyfast._results.importance import Importance
 from whyfast._results.surrogate_tree import SurrogateTree
@@ -43,6 +44,7 @@ from whyfast.plot._penalty_path import penalty_path
 from whyfast.plot._prototypes import prototypes
 from whyfast.plot._rule_ensemble import rule_ensemble
 from whyfast.plot._scatter import scatter
+from whyfast.plot._slices import slices
 from whyfast.plot._stability import stability
 from whyfast.plot._table import table
 from whyfast.plot._text import text
@@ -71,6 +73,7 @@ _BY_TYPE: dict[type, _Plot] = {
     Stability: stability,
     Prototypes: prototypes,
     RuleEnsemble: rule_ensemble,
+    Slices: slices,
     SurrogateTree: tree,
     TextAttribution: text,
 }

@@ -1,11 +1,13 @@
 """Rules, counterfactuals and reasons as text tables, for a figure or for HTML."""
 
+import math
 from collections.abc import Sequence
 from functools import singledispatch
 from typing import Any, NamedTuple
 
 from whyfast._methods.counterfactuals.result import Counterfactuals, format_range
 from whyfast._methods.lime.pick_result import Pick
+from whyfast._methods.slices.result import Slices
 from whyfast._methods.surrogate.lore_result import LocalRule, LocalRules
 from whyfast._methods.surrogate.muse_result import DecisionSet
 from whyfast._results.anchors import Anchor, Anchors, TextAnchor
@@ -81,7 +83,9 @@ def _tree(result: SurrogateTree, max_rows: int) -> TextTable:
 @to_text_table.register
 def _decision_set(result: DecisionSet, max_rows: int) -> TextTable:
     lines = [
-        {"where": _premise(rule.subspace)} | _rule_line(rule) | {"if": _premise(rule.inner)}
+        {"where": premise_lines(rule.subspace)}
+        | _rule_line(rule)
+        | {"if": premise_lines(rule.inner)}
         for rule in result.rules[:max_rows]
     ]
     last = {"where": "otherwise", "then": format_rule_output(result.default)}
@@ -153,9 +157,31 @@ def _pick(result: Pick, max_rows: int) -> TextTable:
     return TextTable("Representative rows", lines, _note("", max_rows, len(result), "row"))
 
 
+@to_text_table.register
+def _slices(result: Slices, max_rows: int) -> TextTable:
+    def with_margin(value: float, error: float, *, signed: bool = False) -> str:
+        text = f"{format_number(value, signed=signed)} {format_margin(Z_95 * error)}"
+        return "" if math.isnan(value) else text
+
+    lines = [
+        {
+            "where": premise_lines(item.conditions),
+            "rows": f"{item.rows:,} ({format_percent(item.coverage)})",
+            result.metric: format_number(item.loss),
+            "ratio": f"{format_number(item.ratio)}×",
+            "held out": with_margin(item.held_out_loss, item.standard_error),
+            "bias": with_margin(item.bias, item.bias_error, signed=True),
+        }
+        for item in result.items[:max_rows]
+    ]
+    note = result.summary() + "; ± gives 95% intervals" * bool(lines)
+    title = "Weak slices" if lines else "No weak slice was confirmed"
+    return TextTable(title, lines, _note(note, max_rows, len(result), "slice"))
+
+
 def _rule_line(rule: Rule | TextAnchor) -> dict[str, str]:
     line = {
-        "if": _premise(rule.conditions) if isinstance(rule, Rule) else rule.premise,
+        "if": premise_lines(rule.conditions) if isinstance(rule, Rule) else rule.premise,
         "then": format_rule_output(rule.prediction),
         "precision": format_percent(rule.precision),
         "coverage": format_percent(rule.coverage),
@@ -169,7 +195,7 @@ def _rule_line(rule: Rule | TextAnchor) -> dict[str, str]:
     return line
 
 
-def _premise(conditions: Sequence[Any]) -> str:
+def premise_lines(conditions: Sequence[Any]) -> str:
     """Put each condition on its own line."""
     if len(conditions) < 2:
         return format_conditions(conditions)

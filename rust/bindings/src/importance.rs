@@ -13,6 +13,9 @@ pub mod importance {
     use crate::model::PyModel;
 
     #[pymodule_export]
+    use crate::row_metric::PyRowMetric;
+
+    #[pymodule_export]
     const MAX_REPEATS: usize = whyfast_core::effects::replace::MAX_REPLACEMENTS;
     #[pymodule_export]
     const MAX_FEATURES: usize = whyfast_core::effects::replace::MAX_GROUPS;

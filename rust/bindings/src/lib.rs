@@ -20,8 +20,10 @@ mod model;
 mod owen;
 mod prototypes;
 mod reasons;
+mod row_metric;
 mod rule;
 mod shapley;
+mod slices;
 mod storage;
 mod surrogate;
 mod tables;
@@ -55,6 +57,7 @@ mod _core {
         reasons::reasons,
         rule::rule,
         shapley::shapley,
+        slices::slices,
         storage::storage,
         surrogate::surrogate,
         tables::tables,

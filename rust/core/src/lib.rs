@@ -18,6 +18,7 @@ pub mod reasons;
 pub mod rule;
 pub mod runtime;
 pub mod shapley;
+pub mod slices;
 pub mod storage;
 pub mod surrogate;
 pub mod trees;

@@ -72,21 +72,26 @@ class Targets:
         return self.adapter.is_classifier()
 
     def classifies(self) -> bool:
-        """Whether the default metric is one of classes. A plain function is tried on some rows."""
-        if self.are_labels or not self.is_function or self.table is None:
+        """Whether the default metric is one of classes."""
+        if self.are_labels or not self.is_function:
             return self.are_labels
-        y_kind = infer_function_kind(self.values)
-        if y_kind not in (FunctionKind.LABELS, FunctionKind.INTEGERS):
-            return False
-        rows = self.table.take(slice(None, None, -(-len(self.table) // SAMPLED_ROWS)))
-        if rows.offset is None:
-            outputs = as_function(self.adapter.model)(rows.to_original())
-        else:
-            outputs = self.adapter.offset_predictor("raw")(rows.to_original(), rows.offset)
-        kind = infer_function_kind(outputs)
+        kind = self.function_kind
         # Several outputs for one target can only score classes.
         has_columns = kind in (FunctionKind.PROBABILITIES, FunctionKind.SCORES)
-        return has_columns or kind is y_kind is FunctionKind.LABELS
+        return has_columns or kind is infer_function_kind(self.values) is FunctionKind.LABELS
+
+    @cached_property
+    def function_kind(self) -> FunctionKind | None:
+        """What a plain function returns on some rows. None unless y may hold classes."""
+        if not self.is_function or self.table is None:
+            return None
+        if infer_function_kind(self.values) not in (FunctionKind.LABELS, FunctionKind.INTEGERS):
+            return None
+        rows = self.table.take(slice(None, None, -(-len(self.table) // SAMPLED_ROWS)))
+        if rows.offset is None:
+            return infer_function_kind(as_function(self.adapter.model)(rows.to_original()))
+        predict = self.adapter.offset_predictor("raw")
+        return infer_function_kind(predict(rows.to_original(), rows.offset))
 
     @cached_property
     def y_numeric(self) -> Floats:

@@ -14,7 +14,7 @@ from whyfast.errors import InputError, InputTypeError
 
 _DEVIANCES = {0.0: "squared error", 1.0: "Poisson deviance", 2.0: "gamma deviance"}
 
-_VOTE_ROUNDING = 1e-13
+VOTE_ROUNDING = 1e-13
 """What a sum of votes, or a mean of calibrated folds, may leave of a probability of zero."""
 
 
@@ -44,7 +44,7 @@ class Loss:
             raise InputError('output="loss" takes a classifier of one target, not of several.')
         if prepared.scale == "probability" or (prepared.scale == "unknown" and count > 1):
             is_exact = prepared.kind != "native" and not prepared.additive
-            noise = 0.0 if is_exact else _VOTE_ROUNDING
+            noise = 0.0 if is_exact else VOTE_ROUNDING
             return cls.log(classes or list(range(max(count, 2))), noise)
         if classes:
             raise InputError(

@@ -230,7 +230,7 @@ fn log_loss(class: usize, probabilities: &[f64]) -> f64 {
     -probability.clamp(f64::EPSILON, 1.0 - f64::EPSILON).ln()
 }
 
-fn brier_score(class: usize, probabilities: &[f64]) -> f64 {
+pub(super) fn brier_score(class: usize, probabilities: &[f64]) -> f64 {
     let first = usize::from(probabilities.len() == 1);
     probabilities.iter().zip(first..).map(|(p, k)| (p - f64::from(k == class)).powi(2)).sum()
 }

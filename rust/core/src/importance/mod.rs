@@ -5,10 +5,12 @@
 
 mod metrics;
 mod ranking;
+mod row_metric;
 
 use rayon::prelude::*;
 
 pub use metrics::{Metric, Scorer};
+pub use row_metric::RowMetric;
 
 use crate::data::matrix::Rows;
 use crate::effects::replace::Perturbation;

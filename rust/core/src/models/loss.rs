@@ -39,6 +39,25 @@ impl Loss {
         Ok(())
     }
 
+    /// The loss of one row's checked outputs. The deviances of several outputs are averaged.
+    #[inline]
+    pub fn of_row(self, outputs: &[f64], truth: &[f64]) -> f64 {
+        match self {
+            Self::Log { noise } => {
+                let probability = match *outputs {
+                    [only] if truth[0] == 0.0 => 1.0 - only,
+                    [only] => only,
+                    _ => outputs[truth[0] as usize],
+                };
+                -(if probability < noise { 0.0 } else { probability }).max(MIN_PREDICTION).ln()
+            }
+            Self::Deviance(power) => {
+                let each = outputs.iter().zip(truth).map(|(&mean, &y)| deviance_at(mean, y, power));
+                each.sum::<f64>() / outputs.len() as f64
+            }
+        }
+    }
+
     /// Replaces a formula's outputs with their loss.
     pub fn append(self, formula: &mut Formula, truth: &[f64]) {
         let outputs = std::mem::take(&mut formula.outputs);
@@ -86,6 +105,20 @@ fn deviance(formula: &mut Formula, mean: Register, y: f64, power: f64) -> Regist
         constant -= weight * at_y;
     }
     formula.sum(terms, constant)
+}
+
+/// The value of [`deviance`] for one mean.
+fn deviance_at(mean: f64, y: f64, power: f64) -> f64 {
+    if power == 0.0 {
+        return (mean - y).powi(2);
+    }
+    let mean = mean.max(MIN_PREDICTION);
+    let integral = |exponent: f64| match exponent {
+        0.0 => (mean / y).ln(),
+        1.0 => mean - y,
+        _ => (mean.powf(exponent) - y.max(0.0).powf(exponent)) / exponent,
+    };
+    2.0 * (integral(2.0 - power) - if y == 0.0 { 0.0 } else { y * integral(1.0 - power) })
 }
 
 /// The loss of any model against the same true values in all rows.

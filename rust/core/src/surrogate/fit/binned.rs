@@ -77,23 +77,32 @@ impl<'a> Binned<'a> {
     }
 
     #[inline]
-    pub(super) fn codes(&self, row: u32) -> &[u8] {
+    pub(crate) fn codes(&self, row: u32) -> &[u8] {
         &self.codes[row as usize * self.kinds.len()..][..self.kinds.len()]
     }
 
     #[inline]
-    pub(super) fn code(&self, row: u32, feature: usize) -> usize {
+    pub(crate) fn code(&self, row: u32, feature: usize) -> usize {
         self.codes[row as usize * self.kinds.len() + feature].into()
     }
 
     #[inline]
-    pub(super) fn value(&self, row: u32, feature: usize) -> f64 {
+    pub(crate) fn value(&self, row: u32, feature: usize) -> f64 {
         self.rows.cells()[row as usize * self.kinds.len() + feature]
     }
 
     /// A column's range among the bins of all columns. Its last bin is that of missing values.
-    pub(super) fn span(&self, feature: usize) -> Range<usize> {
+    pub(crate) fn span(&self, feature: usize) -> Range<usize> {
         self.starts[feature]..self.starts[feature + 1]
+    }
+
+    /// A value that falls into a column's bin: its upper edge, its level, or NaN.
+    pub(crate) fn representative(&self, feature: usize, bin: usize) -> f64 {
+        match &self.codings[feature] {
+            _ if bin + 1 == self.span(feature).len() => f64::NAN,
+            Coding::Edges(edges) => edges[bin],
+            Coding::Levels { level_of, .. } => (*level_of.get(bin).unwrap_or(&u32::MAX)).into(),
+        }
     }
 }
 

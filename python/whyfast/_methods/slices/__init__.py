@@ -1,0 +1,1 @@
+"""Weak slices: rules that tell where a model does worst."""
