@@ -185,6 +185,22 @@ def test_a_key_can_hold_the_offset():
         explainer(RECORD)
 
 
+def test_a_request_with_an_offset_does_not_serialise_the_booster(monkeypatch):
+    model, frame = fitted("lightgbm")
+    explainer = wf.ShapleyExplainer(model, frame[:10], offset="shift")
+    at_zero = explainer(RECORD | {"shift": 0}).predictions
+    monkeypatch.delattr(type(model.booster_), "model_to_string")
+    assert_allclose(explainer(RECORD | {"shift": 2}).predictions, at_zero + 2)
+
+
+def test_influence_takes_dicts():
+    X = TEXT[["debt", "loan term"]][:20]
+    y = X.debt**2
+    model, rows = LinearRegression().fit(X, y), records_of(X.iloc[:, ::-1])
+    expected = wf.influence(model, X, y, on=X[:1])
+    assert_allclose(wf.influence(model, rows, y, on=rows[0]).changes, expected.changes)
+
+
 def test_threads_get_their_own_answers():
     explainer = explainer_of("lightgbm")
     with ThreadPoolExecutor(4) as pool:

@@ -258,3 +258,16 @@ def test_a_glass_box_that_holds_code_is_refused(path):
     model = wf.glassbox.SparseLinearRegression(cv=KFold(2)).fit(ARRAY, ARRAY[:, 0])
     with pytest.raises(wf.InputError, match="its cv holds a KFold"):
         model.save(path)
+
+
+def test_the_explainer_of_a_called_glass_box_points_to_the_models_own_file(path):
+    model = wf.glassbox.DecisionTreeClassifier(max_depth=2).fit(LOANS, Y)
+    with pytest.raises(wf.UnreadableModelError, match="Save the model with its own save"):
+        wf.ShapleyExplainer(model, LOANS[:5]).save(path)
+    found = wf.ShapleyExplainer(reloaded(model, path), LOANS[:5])(RECORDS)
+    assert_allclose(found.predictions, model.predict_proba(LOANS[10:40])[:, 1])
+
+
+def test_a_missing_folder_is_named(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"No such folder: .*absent'"):
+        wf.ShapleyExplainer(fitted("lightgbm")[0]).save(tmp_path / "absent" / "model.whyfast")

@@ -71,6 +71,42 @@ def test_a_formula_takes_the_levels_that_its_background_lacks(tmp_path):
             each(records_of(X[:1].assign(state="ZZ")))
 
 
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "debt + I(debt ** 2) + I(-income / 1000)",
+        "np.log(income + 1) + np.minimum(income, 30) + np.abs(debt) + np.clip(debt, -1, 1)",
+        "center(debt) + standardize(np.sqrt(income), ddof=1) + np.power(Q('loan term'), 2)",
+        "bs(debt, df=4) + bs(np.log(income), degree=2, df=4, include_intercept=True) - 1",
+    ],
+)
+@pytest.mark.parametrize("kind", ["ols", "mnlogit"])
+def test_a_formulas_terms_of_one_column_are_saved(kind, terms, tmp_path):
+    formulas = pytest.importorskip("statsmodels.formula.api")
+    data, X = FILLED.assign(y=np.arange(len(FILLED)) % 3), FILLED[["income", "debt", "loan term"]]
+    model = getattr(formulas, kind)(f"y ~ {terms}", data).fit(disp=0)
+    output = "probability" if kind == "mnlogit" else None
+    loaded = reloaded(wf.ShapleyExplainer(model, X[:3], output=output), tmp_path)
+    assert_allclose(loaded(records_of(X)).predictions, model.predict(X), atol=1e-9)
+    if terms.startswith("bs("):
+        with pytest.raises(wf.InputError, match=r"'debt' is 99\.0, which the model does not take"):
+            loaded(records_of(X[:1].assign(debt=99)))
+
+
+@pytest.mark.parametrize(
+    ("terms", "reason"),
+    [
+        ("debt * income", "A term of its formula reads several columns"),
+        ("I(debt > 0)", r"term I\(debt > 0\) is code"),
+        ("np.sinc(debt)", r"term np\.sinc\(debt\) is code"),
+    ],
+)
+def test_the_error_names_the_term_that_cannot_be_saved(terms, reason, tmp_path):
+    model = pytest.importorskip("statsmodels.formula.api").ols(f"bad ~ {terms}", FILLED).fit()
+    with pytest.raises(wf.UnreadableModelError, match=reason):
+        reloaded(wf.ShapleyExplainer(model, FILLED[["income", "debt"]][:3]), tmp_path)
+
+
 @pytest.mark.parametrize("background", [None, TEXT[:10]], ids=["alone", "background"])
 def test_explainable_boosting_takes_the_levels_that_its_background_lacks(background, tmp_path):
     kind = pytest.importorskip("interpret.glassbox").ExplainableBoostingClassifier

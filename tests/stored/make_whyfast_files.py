@@ -7,6 +7,7 @@ replaces what is there.
 import json
 from pathlib import Path
 
+import numpy as np  # noqa: F401 (the formula names it)
 import pyarrow as pa
 import scipy.sparse
 from sklearn.base import is_classifier
@@ -42,6 +43,13 @@ def fit_glass_box(kind):
     return model.fit(pa.Table.from_pandas(X) if kind is wf.glassbox.NaiveBayes else X, y)
 
 
+def fit_formula():
+    from statsmodels.formula.api import ols
+
+    terms = "bs(np.log(income), df=3) + I(-income ** 2 / 100) + np.maximum(income, 20)"
+    return ols(f"bad ~ {terms}", TEXT.assign(bad=IS_BAD).dropna()).fit()
+
+
 def originals():
     for name in ("lightgbm", "catboost", "perceptron", "calibrated", "poisson", "kernel"):
         model, frame = fitted(name)
@@ -50,6 +58,7 @@ def originals():
     income = NUMBERS[["income"]]
     model = make_pipeline(union, Ridge()).fit(income, IS_BAD[:60])
     yield "curves", wf.ShapleyExplainer(model, income[:4]), RECORDS
+    yield "formula", wf.ShapleyExplainer(fit_formula(), income[:4]), records_of(income[:2])
     matrix = scipy.sparse.csr_matrix(NUMBERS.fillna(0))
     model = IsolationForest(n_estimators=2, random_state=0).fit(matrix)
     explainer = wf.ShapleyExplainer(model, matrix[:4], output="raw")

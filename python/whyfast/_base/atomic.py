@@ -1,5 +1,6 @@
 """Atomic file writes."""
 
+import errno
 import os
 import shutil
 from collections.abc import Iterator
@@ -18,6 +19,8 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     After an error, an interrupt or a full disk, an existing file at `path` is unchanged.
     """
     target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(errno.ENOENT, "No such folder", str(target.parent))
     draft = target.with_name(DRAFT_PATTERN.replace("*", f"{target.name}.{os.urandom(4).hex()}"))
     try:
         with draft.open("wb") as file:

@@ -37,7 +37,7 @@ def import_formula(
     data = results.model.data
     design = _design_of(results)
     if (by_column := _terms_by_column(design, X)) is None or data.frame is None:
-        steps = [_Design(results)]
+        steps = [FormulaStep(results)]
         return PipelineAdapter(results, _Coefficients(weights, links), steps).to_native(X, output)
     constants = [weights[part] for term, part in design.term_slices.items() if not term.factors]
     columns, slopes, margins = [], [], weights.shape[1]
@@ -122,11 +122,22 @@ def _column_step(design: Any, weights: Floats, column: Column, training: Any) ->
     call = Columnwise(margins, dtype, [filler], [0] * weights.shape[1])
     if levels:
         return LookupStep(call, [levels], "steps", rejects_unknown=True)
-    return NumericStep(call, missing=False)
+    step = NumericStep(call, missing=False)
+    step.transformer = ColumnTerms(column.name, design, weights)
+    return step
 
 
 @dataclass(frozen=True, eq=False)
-class _Design:
+class ColumnTerms:
+    """One column's terms as patsy's design, with a row of `weights` for each design column."""
+
+    name: str
+    design: Any
+    weights: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class FormulaStep:
     """A formula as a Pipeline's step, from a frame to the columns of its terms."""
 
     results: Any

@@ -25,7 +25,6 @@ from whyfast._models.mlp import MLPAdapter
 from whyfast._models.overrides import overridden_method
 from whyfast._models.pipeline.adapter import PipelineAdapter
 from whyfast._models.statsmodels import statsmodels_adapter
-from whyfast._models.stored import StoredModel
 from whyfast._models.svm import KernelRidgeAdapter, SVMAdapter
 from whyfast._models.torch import TorchAdapter, is_module
 from whyfast._models.trees import adaboost, ngboost, sklearn
@@ -33,7 +32,7 @@ from whyfast._models.trees.arrays import ArrayTreesAdapter
 from whyfast._models.trees.catboost import CatBoostAdapter
 from whyfast._models.trees.ebm import EBMAdapter
 from whyfast._models.trees.lightgbm import LightGBMAdapter
-from whyfast._models.trees.saved_model import SavedModel, load_model
+from whyfast._models.trees.saved_model import load_model
 from whyfast._models.trees.xgboost import XGBoostAdapter
 from whyfast.errors import InputTypeError, UnreadableModelError
 
@@ -52,7 +51,7 @@ def get_adapter(model: Any) -> tuple[ModelAdapter, Output | None]:
             return adapter, output
     if isinstance(model, str | os.PathLike):
         return get_adapter(load_model(model))
-    if isinstance(model, SavedModel | StoredModel):
+    if isinstance(model, ModelAdapter):
         return model, None
     if not isinstance(model, type) and any(hasattr(model, name) for name in OUTPUT_OF_METHOD):
         return _adapter_for(model), None

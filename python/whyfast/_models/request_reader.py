@@ -5,10 +5,12 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from whyfast._base.typing import Data
+from whyfast._models.adapter import ModelAdapter
 from whyfast._models.column_spec import ColumnSpec
 from whyfast._models.fixed_schema import FixedSchema, MisfitError
 from whyfast._models.inputs import TableReader, infer_column_specs, read_against
 from whyfast._models.offset_input import with_offset
+from whyfast._models.registry import get_adapter
 from whyfast._models.stored import StoredModel
 from whyfast._tables import Schema, Table, read_like
 from whyfast._tables.column import FLOAT64
@@ -72,13 +74,13 @@ class RequestReader:
         records = as_records(X)
         if records is not None and self._has_all_types:
             table = self.fixed.read(records)
-            table = table if offset is None else with_offset(table, self.model, X, offset)
+            table = table if offset is None else self._with_offset(table, X, offset)
             if table.schema is self.fixed.schema:
                 rows = Rows(table, self.background, is_fixed=True, is_strict=True)
                 return Request(rows, rows)
             given = Rows(table, self.background)
         elif self._is_stored:
-            given = Rows(with_offset(self._read_like_stored(X), self.model, X, offset), None)
+            given = Rows(self._with_offset(self._read_like_stored(X), X, offset), None)
         else:
             given = self.read_as_given(X, offset)
             if _is_plain(given.table.schema) or not self._has_schema:
@@ -99,7 +101,10 @@ class RequestReader:
             table, background = self._table_reader.read(X, "X", offset), None
         else:
             table, background = read_against(self.model, X, self._background)
-        return Rows(with_offset(table, self.model, X, offset), background)
+        return Rows(self._with_offset(table, X, offset), background)
+
+    def _with_offset(self, table: Table, X: Data, offset: Any) -> Table:
+        return with_offset(table, self.model if offset is None else self._adapter, X, offset)
 
     def _read_like_stored(self, X: Data) -> Table:
         table = read_like(self.fixed.schema, X)
@@ -107,6 +112,11 @@ class RequestReader:
             form = "sparse" if self.fixed.schema.backend.is_sparse else "dense"
             raise InputError(f"The explainer was saved for {form} rows. Pass X as such.")
         return table
+
+    @cached_property
+    def _adapter(self) -> ModelAdapter:
+        """Kept, because a new one serialises a booster to count its margins."""
+        return get_adapter(self.model)[0]
 
     @cached_property
     def _specs(self) -> list[ColumnSpec] | None:

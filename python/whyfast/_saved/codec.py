@@ -50,6 +50,15 @@ def write_objects(path: str | os.PathLike[str], holds: str, content: dict[str, A
     write_file(path, document, encoder.data)
 
 
+def is_listed(value: Any) -> bool:
+    """Whether a file can hold an object of this class, as it can a glass-box model."""
+    return _path_of(type(value)) in _KIND_OF_CLASS
+
+
+def _path_of(kind: type) -> str:
+    return f"{kind.__module__}:{kind.__qualname__}"
+
+
 def as_loaded(value: Any) -> Any:
     """Return what a value would be after saving and loading."""
     encoder = _Encoder()
@@ -83,7 +92,7 @@ class _Encoder:
             return self.encode(SavedCurves.of(value))
         if isinstance(value, np.ndarray | np.generic | np.dtype):
             return self._encode_numpy(value)
-        if (path := f"{kind.__module__}:{kind.__qualname__}") in _KIND_OF_CLASS:
+        if (path := _path_of(kind)) in _KIND_OF_CLASS:
             return self._encode_instance(_KIND_OF_CLASS[path], value)
         if (part := _core.storage.dump(value)) is not None:
             return {"core": [part[0], self._append(part[1]), len(part[1])]}

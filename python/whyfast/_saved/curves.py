@@ -13,6 +13,7 @@ import numpy as np
 from whyfast._base.typing import Floats
 from whyfast._models.pipeline import Curves
 from whyfast._models.pipeline.graph import DerivedColumn
+from whyfast._saved.formula_terms import Calls, term_calls
 from whyfast.errors import InputError, UnreadableModelError
 
 _QUANTILE_MARGIN = 1e-7
@@ -65,7 +66,7 @@ class SavedCurves:
             step, i = applied.step, applied.sources[position]
             if step.transformer is None and step.transform_type != "affine":
                 name = names[derived.source]
-                raise UnreadableModelError(f"A term of {name!r} is code, which is run on each row.")
+                raise UnreadableModelError(f"A step of {name!r} is code, which is run on each row.")
             dtype = derived.dtype if derived.dtype.kind == "f" else np.dtype(np.float64)
             calls = _calls(step.transformer, i, applied.sources[:position].count(i))
             own = [Operation(function, tuple(rest), dtype) for function, *rest in calls]
@@ -96,6 +97,8 @@ def _calls(step: Any, i: int, output: int) -> Iterator[tuple[Any, ...]]:
             yield ("positive",)
         case name if name in _UFUNCS:
             yield (name,)
+        case "ColumnTerms":
+            yield from term_calls(step, output, (*_UFUNCS, *_BINARY_UFUNCS))
         case "StandardScaler":
             yield "subtract", float(step.mean_[i]) if step.with_mean else 0.0
             yield "divide", float(step.scale_[i]) if step.with_std else 1.0
@@ -128,6 +131,17 @@ def _calls(step: Any, i: int, output: int) -> Iterator[tuple[Any, ...]]:
             yield "impute", np.nan, 0.0
         case name:
             raise UnreadableModelError(f"Its step {name} is run on each row.")
+
+
+def _combine(values: Floats, function: str, *operands: Calls) -> Any:
+    """Apply a function to the results of several lists of calls on the same values."""
+    results = []
+    for calls in operands:
+        result = values
+        for name, *parameters in calls:
+            result = FUNCTIONS[name](result, *parameters)
+        results.append(result)
+    return FUNCTIONS[function](*results)
 
 
 def _marker(imputer: Any) -> float:
@@ -171,9 +185,15 @@ _UFUNCS = (
     *("log", "log10", "log1p", "log2", "negative", "positive", "reciprocal", "rint", "sign"),
     *("sin", "sqrt", "square", "tanh"),
 )
+_BINARY_UFUNCS = ("add", "subtract", "multiply", "divide", "power", "minimum", "maximum")
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{x: getattr(np, x) for x in (*_UFUNCS, "add", "subtract", "multiply", "divide", "clip")},
+    **{x: getattr(np, x) for x in (*_UFUNCS, *_BINARY_UFUNCS, "clip")},
+    "constant": np.full_like,
+    "combine": _combine,
+    "within": lambda values, low, high: np.where(
+        (low <= values) & (values <= high), values, np.nan
+    ),
     "is_missing": _is_missing,
     "impute": lambda values, marker, fill: np.where(_is_missing(values, marker), fill, values),
     "box-cox": _box_cox,

@@ -19,6 +19,7 @@ from whyfast._models import PreparedModel, adapt
 from whyfast._models.adapter import NativeModel, Output
 from whyfast._models.deviance import deviance_power
 from whyfast._models.fixed_schema import UNSEEN, FixedSchema
+from whyfast._models.formula import FormulaStep
 from whyfast._models.offset_input import offset_columns
 from whyfast._models.pipeline.structure import Selection, is_traced, leaves
 from whyfast._models.registry import get_adapter
@@ -27,7 +28,7 @@ from whyfast._models.stored import ModelDescription, StoredModel
 from whyfast._models.transformed import NativeTransformed
 from whyfast._models.verification import VERIFIED_ROWS, VerificationRows
 from whyfast._saved.check_rows import CHECK_ROWS, make_rows
-from whyfast._saved.codec import UnsavableError, as_loaded, write_objects
+from whyfast._saved.codec import UnsavableError, as_loaded, is_listed, write_objects
 from whyfast._tables import Column, Table
 from whyfast._tables.arrays import DenseBackend
 from whyfast._tables.column import FLOAT64
@@ -83,6 +84,11 @@ def _verified_content(
     empty = Table(schema, np.empty((0, len(schema.columns))), schema.backend, offset=offsets)
     backgrounds = [] if background is None else [replace(background, schema=schema)]
     prepared = prepare([empty, *backgrounds], job)
+    if prepared.native_model is None and is_listed(reader.model):
+        raise UnreadableModelError(
+            f"The explainer cannot be saved, because a {type(reader.model).__name__} is called to "
+            "be explained. Save the model with its own save(), and explain it after loading."
+        )
     native = _as_plain_data(prepared)
     rows = _made_up_rows(fixed, background, native)
     try:
@@ -133,6 +139,9 @@ def _as_plain_data(prepared: PreparedModel) -> NativeModel:
         if not isinstance(error.value, NativeTransformed):
             raise _unsavable_error(f"Part of it, a {error}, is code rather than data.") from None
         steps = [step for block in error.value.transform.blocks for step in block.call.steps]
+        if any(isinstance(step, FormulaStep) for step in steps):
+            reason = "A term of its formula reads several columns or a date."
+            raise _unsavable_error(reason) from None
         names = " and ".join(dict.fromkeys(map(_title, _unfolded(steps)))) or "one"
         raise _unsavable_error(f"Of its steps, {names} must be run on each row.") from None
     return native

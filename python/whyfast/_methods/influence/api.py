@@ -20,6 +20,7 @@ from whyfast._regression.basis import MAX_TERMS
 from whyfast._tables import read_like
 from whyfast._tables.arrays import DenseBackend
 from whyfast._tables.backend import TableBackend
+from whyfast._tables.records import as_records
 from whyfast.errors import CostError, InputError, InputTypeError
 
 
@@ -142,7 +143,7 @@ def influence(
 
 def _align_columns(model: Any, X: Data, on: Data | None) -> tuple[Data, Data | None, TableBackend]:
     """Return both tables with the model's columns in its order, and their table library."""
-    if not hasattr(X, "columns"):
+    if not hasattr(X, "columns") and not as_records(X):
         if on is not None and getattr(X, "ndim", 1) == 2 and np.ndim(on) == 1:
             on = np.reshape(on, (1, -1))
         return X.tocsr() if issparse(X) else X, on, DenseBackend()
