@@ -58,6 +58,21 @@ def test_every_layout_gives_its_own_numbers(form):
     assert maximum >= DENSE.max()
 
 
+@pytest.mark.parametrize("form", FORMS)
+def test_a_copy_on_all_threads_has_the_same_numbers(form, monkeypatch):
+    monkeypatch.setattr("whyfast._tables.table._MIN_PARALLEL_BYTES", 0)
+    np.testing.assert_array_equal(read_table(FORMS[form]).owned(_core.Job()).matrix(), DENSE)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_result_keeps_megabytes_of_rows_that_are_overwritten(order):
+    X = np.random.default_rng(0).normal(size=(200_001, 3)).copy(order)
+    expected = X.copy()
+    found = wf.shapley(Ridge().fit(X[:9], X[:9, 0]), X, background=X[:9])
+    X[:] = 0
+    np.testing.assert_array_equal(found.table.matrix(), expected)
+
+
 @pytest.mark.parametrize("form", ["f4", "backwards", "frame", "csr", "repeated entries"])
 @pytest.mark.parametrize("model", [RandomForestRegressor(3, random_state=0), Ridge()])
 def test_values_do_not_depend_on_the_layout(form, model):

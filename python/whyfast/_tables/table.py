@@ -19,6 +19,7 @@ CHUNK_CELLS = 2**23
 """The cells processed at a time (64 MB). A table up to this size is copied when it is read."""
 
 _MAX_DENSIFIED_CELLS = 2**29
+_MIN_PARALLEL_BYTES = 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,15 +121,18 @@ class Table:
     def width(self) -> int:
         return len(self.schema.columns)
 
-    def owned(self) -> "Table":
-        """Return a table that shares no memory with the user's, copied in its compact dtypes."""
+    def owned(self, job: _core.Job | None = None) -> "Table":
+        """Return a table that shares no memory with the user's, copied in its compact dtypes.
+
+        With a job, large arrays are copied on its threads.
+        """
         if not self.is_borrowed:
             return self
         cells = self.cells
         if isinstance(cells, list):
-            cells = [ColumnData(np.array(column.array), column.lookup) for column in cells]
+            cells = [ColumnData(_copy(column.array, job), column.lookup) for column in cells]
         else:
-            cells = np.array(cells) if isinstance(cells, np.ndarray) else cells.copy()
+            cells = _copy(cells, job) if isinstance(cells, np.ndarray) else cells.copy()
         return replace(self, cells=cells, is_borrowed=False)
 
     def source(self) -> "_core.tables.Source":
@@ -208,6 +212,15 @@ class Table:
     def frame(self, columns: Mapping[str, Any], index: Any = None) -> Frame:
         """Build a frame of results: polars or pyarrow if the input was, and otherwise pandas."""
         return self.origin.frame(columns, index)
+
+
+def _copy(array: NDArray[Any], job: _core.Job | None) -> NDArray[Any]:
+    is_plain = array.flags.forc and array.dtype.kind in "fiub"
+    if job is None or not is_plain or array.nbytes < _MIN_PARALLEL_BYTES:
+        return np.array(array)
+    copy = np.empty_like(array := np.asarray(array))
+    _core.tables.copy_bytes(array.ravel("K").view(np.uint8), copy.ravel("K").view(np.uint8), job)
+    return copy
 
 
 def _core_source(cells: Any) -> "_core.tables.Source":

@@ -1,8 +1,9 @@
 //! Tables as the core's sources, without copies.
 
 use numpy::prelude::*;
-use numpy::{PyArray2, PyReadonlyArray1, PyUntypedArray};
+use numpy::{PyArray2, PyReadonlyArray1, PyReadwriteArray1, PyUntypedArray};
 use pyo3::prelude::*;
+use whyfast_core::data::copy;
 use whyfast_core::data::matrix::{Column, Layout, Number, Rows, Source, Sparse, ValueRange};
 
 use crate::arrays::{PyMatrix, zeros};
@@ -104,6 +105,21 @@ impl PySource {
     }
 }
 
+/// Copies one contiguous array of bytes into another of the same length.
+#[pyfunction]
+fn copy_bytes(
+    py: Python<'_>,
+    source: PyReadonlyArray1<'_, u8>,
+    mut target: PyReadwriteArray1<'_, u8>,
+    job: &PyJob,
+) -> PyResult<()> {
+    let (source, target) = (source.as_slice()?, target.as_slice_mut()?);
+    job.run(py, |job| {
+        copy::copy_bytes(source, target, job);
+        Ok(())
+    })
+}
+
 /// Keeps arrays alive for the slices that it hands out.
 #[derive(Default)]
 struct KeepAlive(Vec<Py<PyAny>>);
@@ -172,5 +188,5 @@ impl KeepAlive {
 #[pyo3::pymodule(submodule)]
 pub mod tables {
     #[pymodule_export]
-    use super::PySource;
+    use super::{PySource, copy_bytes};
 }

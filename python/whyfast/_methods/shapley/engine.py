@@ -205,7 +205,7 @@ class ShapleyEngine:
             "base_values": self._squeeze(arrays.base_values),
             "predictions": self._squeeze(arrays.predictions),
             "axes": AXES[:2] if len(explained.output_names) == 1 else AXES,
-            "table": table,
+            "table": table.owned(job),
             "features": self.features,
             "output": explained.output,
             "scale": explained.scale,
