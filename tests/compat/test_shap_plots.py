@@ -198,3 +198,12 @@ def test_text_labels_the_strongest_tokens_and_ends_its_colours_at_cmax():
     assert "bad [−2]" in page
     assert "so [" not in page
     assert ">+8<" in page
+
+
+def test_a_dependence_plot_has_ticks_within_narrow_limits():
+    shap.dependence_plot("a", VALUES, X, xmin=0.2, xmax=0.3, show=False)
+    ticks = pyplot.gcf().axes[0].get_xticklabels()
+    shown = {tick.get_position()[0]: tick.get_text() for tick in ticks}
+    shown = {x: float(text) for x, text in shown.items() if 0.2 <= x <= 0.3}
+    assert len(shown) >= 3
+    assert_allclose(list(shown), list(shown.values()))

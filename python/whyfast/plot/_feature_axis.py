@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.collections import PolyCollection
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import Formatter, MaxNLocator
 
 from whyfast._base.typing import Booleans, Floats
 from whyfast._tables import Column
@@ -33,6 +33,17 @@ def is_sortable(column: Column, n_shown: int) -> bool:
     """Whether levels are many and have no order of their own, so that a plot should sort them."""
     is_text = column.kind == "category" and all(isinstance(x, str) for x in column.levels)
     return is_text and n_shown > _MAX_UNSORTED_LEVELS and not column.ordered
+
+
+class _NumberFormatter(Formatter):
+    """Labels a feature's values with as many digits as the range of the ticks needs."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return format_feature_number(x)
+
+    def format_ticks(self, values: list[float]) -> list[str]:
+        span = max(values, default=0) - min(values, default=0)
+        return [format_feature_number(x, span) for x in values]
 
 
 class FeatureAxis:
@@ -112,8 +123,15 @@ class FeatureAxis:
         (ax.set_xlim if is_x else ax.set_ylim)(self.limits())
         label_axis(axis, self.column.name)
         length = size_inches(ax)[0 if is_x else 1]
-        ticks, labels = self._ticks(int(np.clip(length * 1.2, 5, 7)), max_labelled_levels(length))
+        n_ticks = int(np.clip(length * 1.2, 5, 7))
+        ticks, labels = self._ticks(n_ticks, max_labelled_levels(length))
         crowded = is_x and (max(map(len, labels), default=0) + 1) * len(labels) > length * 13
+        is_linear = self.levels is None and self.column.kind != "date" and not self.scale.width
+        if is_linear and self.missing_at is None and not crowded:
+            # Such ticks follow limits that are set later, and cost nothing until they are drawn.
+            axis.set_major_locator(self._locator(n_ticks))
+            axis.set_major_formatter(_NumberFormatter())
+            return
         if self.missing_at is not None:
             if self.levels is None and is_x and ticks:
                 left, last, slot, right = forward(
@@ -149,12 +167,14 @@ class FeatureAxis:
             gaps = np.gradient(ticks)
             return ticks, [*map(format_feature_number, ticks, gaps)]
         else:
-            locator = MaxNLocator(n_ticks, steps=[1, 2, 5, 10], integer=column.kind == "integer")
-            ticks = list(locator.tick_values(self.low, self.high))
+            ticks = list(self._locator(n_ticks).tick_values(self.low, self.high))
         ticks = [x for x in ticks if self.low - self.slot / 2 <= x <= self.high + self.slot / 3]
         span = self.high - self.low
         is_date = column.kind == "date"
         return ticks, [column.text(x) if is_date else format_feature_number(x, span) for x in ticks]
+
+    def _locator(self, n_ticks: int) -> MaxNLocator:
+        return MaxNLocator(n_ticks, steps=[1, 2, 5, 10], integer=self.column.kind == "integer")
 
     def is_discrete(self, values: Floats) -> Booleans:
         """Return whether each value is a level or missing, and so has a slot."""
