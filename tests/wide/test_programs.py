@@ -59,3 +59,24 @@ def test_an_explanation_that_shap_pickled_loads_without_shap(tmp_path):
     whole = shap.Explanation(values, np.array([7, 8, 9]), -values, feature_names=["a", "b"])
     (file := tmp_path / "values.pickle").write_bytes(pickle.dumps(whole[1:]))
     assert run("-c", LOAD, file).strip() == b"[3 5] [-3 -5] [8 9] whyfast.compat.shap._slicer"
+
+
+PRIVATE_NAMES = """
+import shap
+from shap.actions._action import Action
+from shap.explainers._coalition import create_partition_hierarchy
+from shap.explainers.other._maple import MAPLE
+from shap.models._model import Model
+from shap.models._text_generation import TextGeneration
+
+print(Action is shap.actions.Action, Model is shap.models.Model, Model.__module__)
+print(*(served.__module__ for served in (create_partition_hierarchy, MAPLE, TextGeneration)))
+"""
+
+
+def test_private_modules_give_the_drop_ins_classes_and_else_those_of_shap(tmp_path):
+    (program := tmp_path / "program.py").write_text(PRIVATE_NAMES)
+    assert run("-m", "whyfast.compat", program).decode().split() == [
+        *("True", "True", "whyfast.compat.shap.models", "shap.explainers._coalition"),
+        *("shap.explainers.other._maple", "shap.models._text_generation"),
+    ]

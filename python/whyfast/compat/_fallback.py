@@ -10,7 +10,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from whyfast.compat._redirection import DROP_INS, installed_folder, served_name, suspended
+from whyfast.compat._redirection import (
+    DROP_INS,
+    FLAT_PACKAGES,
+    installed_folder,
+    original_names,
+    served_name,
+    suspended,
+)
 from whyfast.compat._unsupported import FallbackWarning
 
 
@@ -19,11 +26,14 @@ def serve_missing_names(library: str) -> None:
     for name, module in [*sys.modules.items()]:
         if f"{name}.".startswith(f"{DROP_INS[library]}."):
             vars(module).setdefault("__getattr__", partial(missing_name, name))
+            if original_names(name)[0] in FLAT_PACKAGES:
+                # Python looks for submodules only in a module that has a search path.
+                vars(module).setdefault("__path__", [])
 
 
 def missing_name(module: str, name: str) -> Any:
     """Look up what a drop-in's module lacks: a submodule of its own, or the original's name."""
-    original = module.removeprefix("whyfast.compat.")
+    original, *aliases = original_names(module)
     path = f"{original}.{name}"
     if not name.startswith("__"):
         is_package = hasattr(sys.modules[module], "__path__")
@@ -32,11 +42,13 @@ def missing_name(module: str, name: str) -> Any:
         if is_package and original_source(path):
             return original_module(path)
         # Tools probe every module for names, which must not cost an import of the original.
-        source = original_source(original)
-        if source and re.search(rf"\b{re.escape(name)}\b", source.read_text("utf-8")):
-            found = getattr(import_original(original), name)
-            warn_once(path)
-            return found
+        for candidate in original, *aliases:
+            source = original_source(candidate)
+            if not source or not re.search(rf"\b{re.escape(name)}\b", source.read_text("utf-8")):
+                continue
+            if hasattr(found := import_original(candidate), name):
+                warn_once(f"{candidate}.{name}")
+                return getattr(found, name)
     raise AttributeError(
         f"whyfast's {original} has no {name!r}, nor has an installed {path.partition('.')[0]}."
     )

@@ -41,11 +41,20 @@ _SHARED_MODULES = {
 }
 """The drop-in's modules that also stand for others of shap's in the same package."""
 
+FLAT_PACKAGES = {
+    "shap.actions": ("_action", "_optimizer"),
+    "shap.explainers._deep": (),
+    "shap.explainers.other": ("_coefficient", "_treegain"),
+    "shap.models": ("_model", "_transformers_pipeline"),
+    "shap.plots.colors": ("_colors",),
+}
+"""shap's packages that are one file in the drop-in, and the submodules that it also stands for."""
+
 _ALIASES = {
     f"{module.rpartition('.')[0]}.{name}": module
     for module, names in _SHARED_MODULES.items()
     for name in names
-} | {"shap.plots.colors._colors": "shap.plots.colors"}
+} | {f"{module}.{name}": module for module, names in FLAT_PACKAGES.items() for name in names}
 
 _SLICER_MODULES = ("slicer", "slicer.slicer", "slicer.slicer_internal")
 """The modules of another package that the pickle of one of shap's explanations names."""
@@ -98,6 +107,12 @@ def served_name(module: str) -> str:
     """Return the name of the drop-in's module that stands for one of a library's."""
     library = _library_of(module, DROP_INS) or ""
     return DROP_INS[library] + _ALIASES.get(module, module).removeprefix(library)
+
+
+def original_names(module: str) -> list[str]:
+    """Return the names of the library's modules for which one of the drop-in's stands."""
+    name = module.removeprefix("whyfast.compat.")
+    return [name, *(alias for alias, target in _ALIASES.items() if target == name)]
 
 
 def installed_folder(library: str) -> Path | None:
