@@ -3,6 +3,7 @@
 import logging
 import pickle
 
+import cloudpickle
 import numpy as np
 import pytest
 import xgboost
@@ -101,3 +102,19 @@ def test_a_function_gets_no_more_rows_than_shap_would_send(width):
     assert_allclose(found.base_values + found.values.sum(axis=1), function(table[:3]))
     exact = wf.shapley(function, table[:3], background=table, method="exact").values
     assert (np.abs(found.values - exact) < 4 * found.error_std).all()
+
+
+def test_a_loop_over_rows_predicts_the_sampled_background_once():
+    table, sizes = X[:, :5], []
+
+    def function(rows):
+        sizes.append(len(rows))
+        return np.sin(rows).prod(axis=1)
+
+    explainer, counts = shap.ExactExplainer(function, table), []
+    for _ in range(2):
+        sizes.clear()
+        found = explainer(table[:1])
+        counts.append(sum(sizes))
+    assert counts[1] <= counts[0] - 1000
+    assert_array_equal(pickle.loads(cloudpickle.dumps(explainer))(table[:1]).values, found.values)

@@ -178,6 +178,10 @@ def test_a_masked_model_gives_each_masks_mean_output():
     game = shap.utils.MaskedModel(curved, masker, shap.links.identity, True, ROWS[0])
     expected = curved(BACKGROUND).mean(), curved(ROWS)[0]
     assert_allclose(game(np.array([[False] * 4, [True] * 4])), expected)
+    assert_allclose(
+        game.main_effects([2])[1:3], [0, game(np.eye(4), batch_size=3)[2] - expected[0]]
+    )
+    assert list(game.varying_inputs()) == [0, 1, 2, 3]
 
 
 def test_linear_values_are_weights_times_distances_from_the_mean():

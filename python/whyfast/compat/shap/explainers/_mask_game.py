@@ -66,9 +66,10 @@ class MaskGame:
         self._worth = linearized_mean(link, ends[0]) if is_linearised else linked_mean(link)
         self.outputs = select_outputs(outputs, self._worth(ends)[1])
 
-    def __call__(self, masks: Floats) -> Floats:
+    def __call__(self, masks: Floats, batch_size: int | None = None) -> Floats:
         """Return each mask's coalition value, (m, k)."""
-        batches = (masks[start : start + self._size] for start in range(0, len(masks), self._size))
+        size = batch_size or self._size
+        batches = (masks[start : start + size] for start in range(0, len(masks), size))
         values = [self._worth(np.atleast_3d(self._predict(x)))[:, self.outputs] for x in batches]
         return np.concatenate(values)
 
@@ -108,12 +109,27 @@ class MaskedModel:
     def __len__(self) -> int:
         return self._game.nobody.size
 
-    def __call__(self, masks: Any) -> Floats:
-        """Return each mask's coalition value, (m,) or (m, k)."""
+    def __call__(
+        self, masks: Any, zero_index: int | None = None, batch_size: int | None = None
+    ) -> Floats:
+        """Return each mask's coalition value, (m,) or (m, k). It has no need of `zero_index`."""
         if np.shape(masks)[1:] != (len(self),):
             raise DimensionError(f"masks must have shape (m, {len(self)}), not {np.shape(masks)}.")
-        values = self._game(np.asarray(masks, np.float64))
+        values = self._game(np.asarray(masks, np.float64), batch_size)
         return values if self._game.has_outputs else values[:, 0]
+
+    def varying_inputs(self) -> Any:
+        """Return the positions of the features that masking can change."""
+        return np.flatnonzero(self._game.nobody[0] == 0)
+
+    def main_effects(self, inds: Any = None, batch_size: int | None = None) -> Floats:
+        """Return the effect of each of these features when it alone is present; 0 for others."""
+        chosen = np.arange(len(self)) if inds is None else np.asarray(inds, np.intp)
+        masks = np.append(-1, chosen)[:, None] == np.arange(len(self))
+        values = self(masks, batch_size=batch_size)
+        effects = np.zeros((len(self), *values.shape[1:]))
+        effects[chosen] = values[1:] - values[0]
+        return effects
 
 
 def _each_masked(masker: Any, args: tuple[Any, ...], masks: Floats) -> tuple[Any, ...]:

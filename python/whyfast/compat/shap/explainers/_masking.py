@@ -57,6 +57,9 @@ class MaskingExplainer(Explainer):
     _output: str | None = None
     """The native name of an estimator's output; None for a function."""
 
+    _cut: tuple[Any, TableGame] | None = None
+    """The latest game on a sample of the background, after the settings that it was made for."""
+
     def __init__(
         self,
         model: Any,
@@ -143,29 +146,36 @@ class MaskingExplainer(Explainer):
         return {exact: self._table_game(self.model, table, exact=exact) for exact in (False, True)}
 
     def _affordable_rows(self, request: Request, n_rows: int) -> int | None:
-        """Return how many background rows to keep, if all would cost more than shap's call."""
+        """Return how many background rows to keep, if all would cost over half of shap's call."""
         count, width = self.masker.shape
         if not self._is_large or count <= _MIN_CUT_ROWS or not self._games[False].is_black_box:
             return None
         if request.interactions:
             return SHAP_BACKGROUND_ROWS
         shaps_rows = n_rows * min(request.masks, 2**width) * SHAP_BACKGROUND_ROWS
-        return max(shaps_rows // 3, _MIN_CUT_ROWS // 4) if count > shaps_rows else None
+        return max(shaps_rows // 3, _MIN_CUT_ROWS // 4) if 2 * count > shaps_rows else None
+
+    def _cut_game(self, kept: int, request: Request) -> TableGame:
+        """Return the game on so many sampled rows. A loop of calls predicts them only once."""
+        key = kept, request.seed, request.exact
+        if self._cut is None or self._cut[0] != key:
+            log_sampling(self.masker.shape[0], f"down to {kept}")
+            table = sample(self.masker.table, kept, request.seed)
+            self._cut = key, self._table_game(self.model, table, exact=request.exact)
+        return self._cut[1]
 
     def _explain_table(
         self, args: tuple[Any, ...], request: Request, extras: _CallOptions
     ) -> list[Explanation]:
         game, clustering = self._games[request.exact], self.masker.clustering
-        rows, model, table = InputRows.from_data(args[0], game.names), self.model, self.masker.table
+        rows = InputRows.from_data(args[0], game.names)
         request = replace(request, may_sample=type(self.masker) is Independent and self._is_large)
         if kept := self._affordable_rows(request, 1 if rows.is_single else rows.given.shape[0]):
-            log_sampling(table.shape[0], f"down to {kept}")
-            table = sample(table, kept, request.seed)
+            game = self._cut_game(kept, request)
         if extras.batch_size is not None and self._output is None:
             size = extras.batch_size * min(self.masker.shape[0], SHAP_BACKGROUND_ROWS)
-            model = _in_batches(model, size)
-        if model is not self.model or kept:
-            game = self._table_game(model, table, exact=request.exact)
+            table = sample(self.masker.table, kept, request.seed) if kept else self.masker.table
+            game = self._table_game(_in_batches(self.model, size), table, exact=request.exact)
         if request.hierarchy is None and clustering is not None:
             request = replace(request, hierarchy=game.in_model_order(clustering))
         result = game.explain(rows, request)

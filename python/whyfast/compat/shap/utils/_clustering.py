@@ -36,8 +36,8 @@ def partition_tree(X: Any, metric: str = "correlation") -> Floats:
     return hclust(X, linkage="complete", metric=metric)
 
 
-def hclust_ordering(X: Any, metric: str = "sqeuclidean") -> Any:
-    """Return the rows' positions in an order that puts similar rows side by side."""
+def hclust_ordering(X: Any, metric: str = "sqeuclidean", anchor_first: bool = False) -> Any:
+    """Order the rows so that similar ones are adjacent. As in shap, `anchor_first` does nothing."""
     from scipy.cluster.hierarchy import leaves_list, linkage
 
     return leaves_list(linkage(np.asarray(X), "complete", metric, optimal_ordering=True))
