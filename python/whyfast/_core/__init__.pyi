@@ -21,6 +21,7 @@ from whyfast._core import (
     owen as owen,
     prototypes as prototypes,
     reasons as reasons,
+    review as review,
     rule as rule,
     shapley as shapley,
     slices as slices,

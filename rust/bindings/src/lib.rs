@@ -21,6 +21,7 @@ mod owen;
 mod prototypes;
 mod reasons;
 mod row_metric;
+mod review;
 mod rule;
 mod shapley;
 mod slices;
@@ -55,6 +56,7 @@ mod _core {
         owen::owen,
         prototypes::prototypes,
         reasons::reasons,
+        review::review,
         rule::rule,
         shapley::shapley,
         slices::slices,

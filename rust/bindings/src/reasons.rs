@@ -1,3 +1,16 @@
+//! Each row's strongest features.
+
+use whyfast_core::reasons::Direction;
+
+/// Any direction for a sign of 0, and otherwise that of the sign.
+pub fn direction_of(sign: i8) -> Direction {
+    match sign {
+        0 => Direction::Any,
+        1.. => Direction::Up,
+        _ => Direction::Down,
+    }
+}
+
 /// Each row's strongest features.
 #[pyo3::pymodule(submodule)]
 pub mod reasons {
@@ -5,7 +18,7 @@ pub mod reasons {
     use numpy::prelude::*;
     use numpy::{Element, PyArray2};
     use pyo3::prelude::*;
-    use whyfast_core::reasons::{self, Direction};
+    use whyfast_core::reasons;
 
     use crate::arrays::{PyMatrix, Table, rows};
     use crate::errors::{InputError, raise};
@@ -25,11 +38,7 @@ pub mod reasons {
         if errors.shape() != values.shape() {
             return Err(InputError::new_err("Expected a standard error for each value."));
         }
-        let direction = match sign {
-            0 => Direction::Any,
-            1.. => Direction::Up,
-            _ => Direction::Down,
-        };
+        let direction = super::direction_of(sign);
         let (py, rows, errors) = (values.py(), rows(&values)?, errors.as_array());
         let error = |row, feature| errors[[row, feature]];
         let ranking = reasons::rank(rows, error, count, direction).map_err(raise)?;

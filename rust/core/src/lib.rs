@@ -15,6 +15,7 @@ pub mod models;
 pub mod owen;
 pub mod prototypes;
 pub mod reasons;
+pub mod review;
 pub mod rule;
 pub mod runtime;
 pub mod shapley;

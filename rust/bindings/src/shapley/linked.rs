@@ -6,6 +6,7 @@ use pyo3::prelude::*;
 use whyfast_core::data::matrix::Matrix;
 use whyfast_core::data::players::Players;
 use whyfast_core::models::loss::{Loss, LossModel};
+use whyfast_core::review::row_loss::RowLoss;
 use whyfast_core::shapley::{self, Estimate, Explanation, LinkedRows, Order, Sampling};
 
 use super::{Values, ValuesShape, order};
@@ -40,6 +41,11 @@ impl PyLoss {
     /// The model of the loss against one row's true values.
     fn of(&self, model: &PyModel, truth: Vec<f64>) -> PyResult<PyModel> {
         LossModel::new(model.shared(), self.0, &truth).map(PyModel::new).map_err(raise)
+    }
+
+    /// The model of the loss against the true values in each row's last columns.
+    fn with_truth_columns(&self, model: &PyModel) -> PyModel {
+        PyModel::new(RowLoss { model: model.shared(), loss: self.0 })
     }
 }
 

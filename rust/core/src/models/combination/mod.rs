@@ -71,6 +71,16 @@ impl Combination {
         self.members.iter().map(|member| &*member.model as &dyn Model)
     }
 
+    /// For each member: an output, the sum that it adds to, and its weight there.
+    pub(crate) fn weights(&self) -> impl Iterator<Item = &[(usize, usize, f64)]> {
+        self.members.iter().map(|member| member.weights.as_slice())
+    }
+
+    /// What turns the sums into outputs.
+    pub(crate) fn step_and_head(&self) -> (Option<&Step>, &Head) {
+        (self.step.as_ref(), &self.head)
+    }
+
     /// Adds the sums, the step and the head to a formula that has each member's `outputs`.
     pub fn append(&self, formula: &mut Formula, outputs: &[Vec<Register>]) -> Vec<Register> {
         let mut terms = vec![Vec::new(); self.intercepts.len()];
@@ -87,7 +97,7 @@ impl Combination {
     }
 
     /// Computes the outputs of `rows` rows, given a function that predicts them with one member.
-    fn combine(
+    pub(crate) fn combine(
         &self,
         rows: usize,
         job: &Job,

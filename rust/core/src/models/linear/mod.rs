@@ -200,6 +200,11 @@ impl<'a> LinearTerms<'a> {
         &self.model.head
     }
 
+    /// Whether a column has a step function, besides its weight.
+    pub fn has_steps(&self, column: usize) -> bool {
+        self.steps.get(column).is_some_and(|steps| !steps.is_empty())
+    }
+
     /// What a column's value adds to one margin.
     #[inline]
     pub fn term(&self, column: usize, value: f64, margin: usize) -> f64 {

@@ -10,9 +10,9 @@ use crate::data::matrix::{Matrix, Rows, Source};
 use crate::models::model::Model;
 use crate::models::transformed::{Argument, Derivation, Transformed};
 use crate::runtime::job::Job;
-use crate::trees::TreeModel;
 use crate::trees::bins::TILE;
 use crate::trees::predict::even_size;
+use crate::trees::{Split, TreeModel};
 use crate::{Result, require};
 
 /// Up to this many rows, waking the workers takes longer than predicting.
@@ -31,6 +31,12 @@ impl StatisticsModel {
     pub fn new(statistics: Arc<Statistics>, trees: TreeModel) -> Result<Self> {
         require!(statistics.features() == trees.inputs(), "The trees do not fit the statistics.");
         Ok(Self { statistics, trees, transformed: OnceLock::new() })
+    }
+
+    /// The splits that are part of its combinations, rather than of its trees.
+    pub(crate) fn conditions(&self) -> impl Iterator<Item = &Split> {
+        let combinations = self.statistics.combinations.iter();
+        combinations.flat_map(|each| &each.conditions).map(|condition| &condition.split)
     }
 
     pub(super) fn require_width(&self, width: usize) -> Result<()> {
