@@ -16,6 +16,8 @@ from ._methods.deletion.result import Deletion as Deletion
 from ._methods.effects.ale.api import ale as ale
 from ._methods.effects.partial_dependence import partial_dependence as partial_dependence
 from ._methods.effects.result import Effect as Effect, EffectAxis as EffectAxis, Effects as Effects
+from ._methods.feature_groups.api import feature_groups as feature_groups
+from ._methods.feature_groups.result import FeatureGroups as FeatureGroups
 from ._methods.influence.api import influence as influence
 from ._methods.influence.result import Influence as Influence
 from ._methods.interactions.api import (
@@ -37,6 +39,11 @@ from ._methods.lime.result import (
 from ._methods.lime.submodular_pick import submodular_pick as submodular_pick
 from ._methods.lime.tabular import lime as lime
 from ._methods.lime.text_and_image import lime_image as lime_image, lime_text as lime_text
+from ._methods.monotonicity.api import monotonicity as monotonicity
+from ._methods.monotonicity.result import (
+    Counterexample as Counterexample,
+    Monotonicity as Monotonicity,
+)
 from ._methods.owen.api import owen as owen, owen_image as owen_image, owen_text as owen_text
 from ._methods.permutation_importance.api import permutation_importance as permutation_importance
 from ._methods.prototypes.api import prototypes as prototypes

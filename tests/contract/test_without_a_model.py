@@ -30,11 +30,17 @@ def by_refits(model, X, background, **options):
     return wf.influence(tree, X[["age", "owner"]], X["income"], rows=range(5), **options)
 
 
+def feature_groups(model, X, background, **options):
+    add_columns = X.assign if isinstance(X, pd.DataFrame) else X.with_columns
+    return wf.feature_groups(add_columns(rich=X["income"] > 0), **options)
+
+
+GROUPS = Case(wf.feature_groups, feature_groups, lambda found: found.associations, local=False)
 PROTOTYPES = Case(wf.prototypes, prototypes, lambda found: found.witness, local=False)
 FORMULA = Case(wf.influence, by_formula, lambda found: found.values, local=False, variant="formula")
 REFITS = Case(wf.influence, by_refits, lambda found: found.values, local=False, variant="refits")
 
-cases = pytest.mark.parametrize("case", [PROTOTYPES, FORMULA, REFITS], ids=str)
+cases = pytest.mark.parametrize("case", [GROUPS, PROTOTYPES, FORMULA, REFITS], ids=str)
 
 
 @cases
@@ -42,7 +48,7 @@ def test_results_are_frozen_labelled_readable_and_picklable(case):
     promises.test_results_are_frozen_labelled_readable_and_picklable(case)
 
 
-@pytest.mark.parametrize("case", [PROTOTYPES, FORMULA], ids=str)
+@pytest.mark.parametrize("case", [GROUPS, PROTOTYPES, FORMULA], ids=str)
 def test_any_number_of_threads_gives_the_same_bits(case):
     promises.test_the_same_seed_gives_the_same_bits_on_any_number_of_threads(case, "callback")
 
@@ -54,7 +60,7 @@ def test_a_forked_child_gets_the_same_result(case):
     promises.test_a_forked_child_gets_the_same_result(case)
 
 
-@pytest.mark.parametrize("case", [PROTOTYPES, REFITS], ids=str)
+@pytest.mark.parametrize("case", [GROUPS, PROTOTYPES, REFITS], ids=str)
 def test_a_bar_appears_for_long_work_in_a_terminal_and_nowhere_else(case, capsys, monkeypatch):
     promises.test_a_bar_appears_for_long_work_in_a_terminal_and_nowhere_else(
         case, capsys, monkeypatch

@@ -18,6 +18,7 @@ from whyfast.plot._dispatch import draw
 from whyfast.plot._effect import effect
 from whyfast.plot._effect_boxes import effect_boxes
 from whyfast.plot._effects import effects
+from whyfast.plot._feature_groups import feature_groups
 from whyfast.plot._force import force
 from whyfast.plot._heatmap import heatmap
 from whyfast.plot._html import Html, notebook_html, to_html
@@ -27,6 +28,7 @@ from whyfast.plot._influence import influence
 from whyfast.plot._interaction_matrix import interaction_matrix
 from whyfast.plot._interaction_strength import interaction_strength
 from whyfast.plot._likelihoods import likelihoods
+from whyfast.plot._monotonicity import monotonicity
 from whyfast.plot._penalty_path import penalty_path
 from whyfast.plot._prototypes import prototypes
 from whyfast.plot._scatter import scatter
@@ -51,6 +53,7 @@ __all__ = [
     "effect",
     "effect_boxes",
     "effects",
+    "feature_groups",
     "force",
     "heatmap",
     "image",
@@ -59,6 +62,7 @@ __all__ = [
     "interaction_matrix",
     "interaction_strength",
     "likelihoods",
+    "monotonicity",
     "notebook_html",
     "penalty_path",
     "prototypes",

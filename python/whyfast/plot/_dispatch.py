@@ -8,9 +8,11 @@ import numpy as np
 from whyfast._base.validation import check_choice
 from whyfast._methods.deletion.result import Deletion
 from whyfast._methods.effects.result import Effect, Effects
+from whyfast._methods.feature_groups.result import FeatureGroups
 from whyfast._methods.influence.result import Influence
 from whyfast._methods.interactions.result import Decomposition, InteractionStrength
 from whyfast._methods.lime.result import LocalFit
+from whyfast._methods.monotonicity.result import Monotonicity
 from whyfast._methods.prototypes.result import Prototypes
 from whyfast._methods.slices.result import Slices
 from whyfast._results.attribution import Attribution, Interactions
@@ -32,6 +34,7 @@ from whyfast.plot._decomposition import decomposition
 from whyfast.plot._effect import effect
 from whyfast.plot._effect_boxes import effect_boxes
 from whyfast.plot._effects import effects
+from whyfast.plot._feature_groups import feature_groups
 from whyfast.plot._force import force
 from whyfast.plot._heatmap import heatmap
 from whyfast.plot._image import image
@@ -40,6 +43,7 @@ from whyfast.plot._influence import influence
 from whyfast.plot._interaction_matrix import interaction_matrix
 from whyfast.plot._interaction_strength import interaction_strength
 from whyfast.plot._likelihoods import likelihoods
+from whyfast.plot._monotonicity import monotonicity
 from whyfast.plot._penalty_path import penalty_path
 from whyfast.plot._prototypes import prototypes
 from whyfast.plot._rule_ensemble import rule_ensemble
@@ -62,6 +66,7 @@ _BY_TYPE: dict[type, _Plot] = {
     Decomposition: decomposition,
     Effect: effect,
     Effects: effects,
+    FeatureGroups: feature_groups,
     FittedTree: tree,
     ImageAttribution: image,
     Importance: importance,
@@ -69,6 +74,7 @@ _BY_TYPE: dict[type, _Plot] = {
     Interactions: interaction_matrix,
     InteractionStrength: interaction_strength,
     Likelihoods: likelihoods,
+    Monotonicity: monotonicity,
     PenaltyPath: penalty_path,
     Stability: stability,
     Prototypes: prototypes,

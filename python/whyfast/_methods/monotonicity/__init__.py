@@ -1,0 +1,1 @@
+"""Whether the output always moves one way in a feature."""
