@@ -221,12 +221,15 @@ impl<'a> Chains<'a> {
     }
 }
 
+/// Adds a row, with its weight, to some sums.
+type AddRow<'a> = &'a (dyn Fn(&mut [f64], &[f64], f64) + Sync);
+
 /// Each column's weighted mean, and the sums of the second, third and fourth powers of
 /// weight × (value − mean): four rows. The weights sum to 1.
 pub fn moments(values: Rows<'_>, weights: &[f64], job: &Job) -> Result<Matrix> {
     require!(weights.len() == values.len(), "Each row needs a weight.");
     let width = values.width();
-    let total = |add: &(dyn Fn(&mut [f64], &[f64], f64) + Sync), length: usize| {
+    let total = |add: AddRow<'_>, length: usize| {
         let tasks = values.cells().par_chunks(TASK_ROWS * width).zip(weights.par_chunks(TASK_ROWS));
         let sum = |(cells, weights): (&[f64], &[f64])| {
             let mut sums = vec![0.0; length];
