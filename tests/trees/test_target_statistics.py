@@ -259,6 +259,25 @@ def test_other_methods_agree_with_calling_the_model(method):
     assert_allclose(method(model), method(lambda rows: model.predict(rows)), atol=1e-9)
 
 
+@pytest.mark.parametrize("name", ["default", "depthwise, uneven", "three classes"])
+def test_edits_of_many_rows_agree_with_calling_the_model(name):
+    model, (rows, y) = fitted(name), table(1200, seed=2)
+    predict = getattr(model, "predict_proba", model.predict)
+    y, metric = (classes(y, 3), "log_loss") if name == "three classes" else (y, "mse")
+
+    def results(model):
+        curves = wf.partial_dependence(model, rows, features=["a", "town", "code"], individual=True)
+        return [
+            wf.permutation_importance(model, rows, y, metric=metric, seed=0).values,
+            wf.interaction_strength(model, rows[:60]).values,
+            wf.ale(model, rows, features="b")["b"].values,
+            *(curves[name].individual for name in ("a", "town", "code")),
+        ]
+
+    for found, expected in zip(results(model), results(lambda rows: predict(rows)), strict=True):
+        assert_allclose(found, expected, atol=1e-9)
+
+
 def test_a_model_with_text_is_called():
     rows = X.assign(note=np.where(Y > 0, "good fine shop", "bad poor shop"))[["note", "town", "b"]]
     model = CLASSIFIERS["catboost"](cat_features=["town"], text_features=["note"]).fit(rows, Y > 0)
@@ -299,3 +318,12 @@ def test_the_drop_in_explains_a_pool_from_its_leaves(name, monkeypatch):
 def test_catboost_explains_a_pool_for_trees_that_are_not_symmetric():
     model, pool = fitted("depthwise"), catboost.Pool(NEW, cat_features=CATEGORIES)
     assert_allclose(shap.TreeExplainer(model).shap_values(pool), own_values(model, NEW)[:, :-1])
+
+
+def test_a_rankers_pool_is_divided_between_its_groups(monkeypatch):
+    pool = catboost.Pool(X, Y > 0, cat_features=CATEGORIES, group_id=np.arange(len(X)) // 7)
+    model = catboost.CatBoostRanker(**OPTIONS, verbose=0, allow_writing_files=False).fit(pool)
+    monkeypatch.setattr(_pool, "_CHUNK_LEAVES", 2000)
+    monkeypatch.setattr(_pool, "_VERIFIED_ROWS", 10)
+    expected = model.get_feature_importance(pool, "ShapValues")[:, :-1]
+    assert_allclose(shap.TreeExplainer(model).shap_values(pool), expected, atol=1e-9)

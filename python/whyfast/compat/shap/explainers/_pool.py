@@ -9,7 +9,7 @@ import numpy as np
 
 from whyfast import _core
 from whyfast._base.job import open_job
-from whyfast._base.typing import Floats
+from whyfast._base.typing import Floats, Integers
 from whyfast._models.registry import get_adapter
 from whyfast._models.trees.booster import ParsedBooster
 from whyfast._models.trees.catboost import features_of
@@ -19,6 +19,8 @@ from whyfast.compat.shap.utils._exceptions import ExplainerError
 from whyfast.errors import UnreadableModelError
 
 _CHUNK_LEAVES = 2**24
+_VERIFIED_ROWS = 1024
+"""Of values from leaves, this many rows are checked. CatBoost's own are checked in full."""
 
 
 def explain_pool(model: Any, pool: Any, *, interactions: bool) -> ShapArrays:
@@ -27,8 +29,10 @@ def explain_pool(model: Any, pool: Any, *, interactions: bool) -> ShapArrays:
     values, bases = found or _catboosts_values(model, pool, interactions=interactions)
     if (baseline := stored_offset(pool)) is not None:
         bases = bases + baseline
-    margins = np.reshape(get_adapter(model)[0].predictor("raw")(pool), bases.shape)  # type: ignore[misc]
-    totals = bases + values.sum(axis=(1, 2) if interactions else 1)
+    rows = slice(None) if found is None else _whole_groups(pool, _VERIFIED_ROWS)[0]
+    totals = bases[rows] + values[rows].sum(axis=(1, 2) if interactions else 1)
+    verified = pool if len(totals) == len(bases) else pool.slice(rows)
+    margins = np.reshape(get_adapter(model)[0].predictor("raw")(verified), totals.shape)  # type: ignore[misc]
     if not np.allclose(totals, margins, 1e-5, 1e-5 * np.abs(margins).max(initial=0)):
         raise ExplainerError(
             "The SHAP values for this Pool do not add up to CatBoost's predictions. Pass the "
@@ -72,10 +76,16 @@ def _values_from_leaves(
         if [feature.column for feature in features_of(parsed.notes)] != list(range(width)):
             return None
         values = np.empty((count, *[width] * (1 + interactions), margins))
-        bases, size = np.empty((count, margins)), max(_CHUNK_LEAVES // model.tree_count_, 1)
-        for first in range(0, count, size):
-            rows = slice(first, first + size)
-            chunk = pool if count <= size else pool.slice(np.arange(first, min(rows.stop, count)))
+        bases = np.empty((count, margins))
+        for rows in _whole_groups(pool, max(_CHUNK_LEAVES // model.tree_count_, 1)):
+            chunk = pool if len(rows) == count else pool.slice(rows)
             leaves = _core.tables.Source.dense(model.calc_leaf_indexes(chunk))
             values[rows], bases[rows], _ = explainer.explain(leaves, job, interactions)
     return values, bases
+
+
+def _whole_groups(pool: Any, size: int) -> list[Integers]:
+    """Divide the rows into chunks of about a size. CatBoost cannot divide a ranker's groups."""
+    rows, groups = np.arange(pool.num_row()), pool.get_group_id_hash()
+    starts = rows if groups is None else np.flatnonzero(np.append(True, groups[1:] != groups[:-1]))
+    return np.split(rows, starts[1:][np.diff(starts // size) > 0])

@@ -5,9 +5,10 @@
 //! points is the output with the columns marginalised. A black-box model predicts every pair.
 //! [`trees`] are traversed for sweeps of one or two columns, unless the points are so few that
 //! predicting is faster. A [`linear`] model needs only its terms. Both also serve behind
-//! a [transform](transformed).
+//! a [transform](transformed). CatBoost's combinations are predicted by [reduced] models.
 
 mod linear;
+mod reduced;
 mod transformed;
 mod trees;
 
@@ -17,6 +18,7 @@ use crate::models::linear::LinearTerms;
 use crate::models::model::Model;
 use crate::runtime::batching::{predict, predict_batched};
 use crate::runtime::job::Job;
+use crate::trees::statistics::Reducer;
 use crate::{Result, require};
 
 /// The max outputs in a block of rows.
@@ -116,17 +118,28 @@ impl<'a> Sample<'a> {
         native: impl FnOnce(&[Sweep]) -> Result<Vec<SweepResult>>,
         job: &Job,
     ) -> Result<Vec<SweepResult>> {
-        let native_sweeps: Vec<_> = sweeps.iter().copied().filter(&is_native).collect();
-        let mut native = native(&native_sweeps)?.into_iter();
-        let needs_baseline =
-            sweeps.iter().any(|sweep| !is_native(sweep) && sweep.weights.is_some());
+        let (read, others): (Vec<_>, Vec<_>) = sweeps.iter().copied().partition(&is_native);
+        let mut results = [native(&read)?, self.predict_sweeps(model, &others, job)?]
+            .map(|results| results.into_iter());
+        let next = |sweep| results[usize::from(!is_native(sweep))].next();
+        Ok(sweeps.iter().filter_map(next).collect())
+    }
+
+    fn predict_sweeps(
+        &self,
+        model: &dyn Model,
+        sweeps: &[Sweep],
+        job: &Job,
+    ) -> Result<Vec<SweepResult>> {
+        let points: usize = sweeps.iter().map(|sweep| sweep.points.len()).sum();
+        let variants = self.rows.len() * points / sweeps.len().max(1);
+        if let Some(model) = model.statistics().filter(|m| Reducer::is_worthwhile(m, variants)) {
+            return reduced::run(self, model, sweeps, job);
+        }
+        let needs_baseline = sweeps.iter().any(|sweep| sweep.weights.is_some());
         let baseline =
             if needs_baseline { predict(model, self.rows, job)?.into_cells() } else { Vec::new() };
-        let run_one = |sweep| match is_native(sweep) {
-            true => Ok(native.next().expect("each readable sweep was read")),
-            false => self.predict_all(model, sweep, &baseline, job),
-        };
-        sweeps.iter().map(run_one).collect()
+        sweeps.iter().map(|sweep| self.predict_all(model, sweep, &baseline, job)).collect()
     }
 
     fn predict_all(

@@ -1,15 +1,19 @@
 //! Predicts rows in which one feature group at a time takes replacement values.
 //!
 //! A black-box model [predicts](black_box) each distinct variant. Trees and linear models have
-//! [`native`] paths, which also serve behind a [transform](transformed).
+//! [`native`] paths, which also serve behind a [transform](transformed). Trees on CatBoost's
+//! statistics are [reduced] to those that read a group.
 
 mod black_box;
+mod groups;
 mod native;
+mod reduced;
 mod transformed;
 
 use crate::models::model::Model;
 use crate::runtime::job::Job;
 pub use crate::trees::perturb::replace::Perturbation;
+use crate::trees::statistics::Reducer;
 use crate::{Result, require};
 
 /// The max replacements for a row.
@@ -42,8 +46,11 @@ impl Perturbation<'_> {
         );
         require!(self.groups.iter().all(|group| !group.is_empty()), "Each player needs a column.");
         let units_per_row = units / self.rows.len().max(1) as f64;
-        // Most of CatBoost's columns are in a combination, and predicting is then twice as fast.
-        if let Some(model) = model.transformed().filter(|_| model.statistics().is_none()) {
+        if let Some(statistics) = model.statistics() {
+            if Reducer::is_worthwhile(statistics, self.rows.len() * (self.n_replacements - 1)) {
+                return reduced::run(self, statistics, units_per_row, job, take);
+            }
+        } else if let Some(model) = model.transformed() {
             return transformed::run(self, model, units_per_row, job, take);
         }
         match native::NativeModel::of(self, model, job) {

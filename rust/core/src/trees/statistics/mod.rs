@@ -14,6 +14,7 @@ mod explainer;
 mod features;
 mod leaves;
 mod model;
+mod reduction;
 mod symmetric;
 
 use std::sync::Arc;
@@ -24,6 +25,7 @@ use serde::{Deserialize, Serialize};
 pub use self::explainer::Explainer;
 pub use self::leaves::LeafExplainer;
 pub use self::model::StatisticsModel;
+pub use self::reduction::Reducer;
 pub(super) use self::symmetric::MAX_DEPTH;
 use super::Split;
 
