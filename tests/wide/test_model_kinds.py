@@ -129,6 +129,7 @@ def test_ngboost_classifiers(count):
         ),
         ("ensemble.ComponentwiseGradientBoostingSurvivalAnalysis", {"loss": "squared"}, "linear"),
         ("linear_model.CoxPHSurvivalAnalysis", {"alpha": 1.0}, "linear"),
+        ("linear_model.CoxnetSurvivalAnalysis", {"n_alphas": 9}, "linear"),
     ],
 )
 def test_survival_scores(name, options, kind):
@@ -141,6 +142,9 @@ def test_survival_scores(name, options, kind):
         model.fit(rows, EVENTS)
         assert_enumerates(model, rows[:3], rows[5:11], lambda r, m=model: link(m.predict(r)), kind)
         assert_predicts(model, rows, model.predict(rows), kind)
+        importance = wf.permutation_importance(model, rows, EVENTS, repeats=1)
+        assert importance.method == kind
+        assert_allclose(importance.baseline, model.score(rows, EVENTS))
 
 
 @pytest.mark.parametrize("parameter", [0, 1])

@@ -172,4 +172,5 @@ _ADAPTERS: dict[tuple[str, str], tuple[Callable[[Any], ModelAdapter], str | None
         "estimators_",
     ),
     ("sksurv", "CoxPHSurvivalAnalysis"): (survival.CoxAdapter, "coef_"),
+    ("sksurv", "CoxnetSurvivalAnalysis"): (survival.CoxnetAdapter, "coef_"),
 }

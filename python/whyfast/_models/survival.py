@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from whyfast import _core
-from whyfast._models.adapter import Output, OutputLinks, Predictor
+from whyfast._models.adapter import ModelAdapter, Output, OutputLinks, Predictor
 from whyfast._models.column_spec import NUMBER, ColumnSpec
 from whyfast._models.linear import LinearAdapter, NativeLinear
+from whyfast._models.mean import MeanAdapter
 from whyfast._models.pipeline import StepInput
+from whyfast._models.pipeline.adapter import PipelineAdapter
 from whyfast._models.trees.ensemble import NativeTrees, fold_into_trees
 from whyfast._models.trees.sklearn import (
     ForestAdapter,
@@ -59,15 +61,23 @@ class CoxAdapter(LinearAdapter):
 
     package = "sksurv"
 
+    def column_specs(self) -> list[ColumnSpec] | None:
+        return [NUMBER] * int(self.model.n_features_in_)
+
     def to_native(self, X: StepInput, output: Output) -> NativeLinear:
         return NativeLinear.from_input(X, self.model.coef_[:, None], 0.0, self.output_links())
 
 
+class CoxnetAdapter(CoxAdapter):
+    """A path of penalised Cox models, of which `predict` uses the last."""
+
+    def to_native(self, X: StepInput, output: Output) -> NativeLinear:
+        weights, intercept = self.model.coef_[:, -1:], -self.model.offset_[-1]
+        return NativeLinear.from_input(X, weights, intercept, self.output_links())
+
+
 class ComponentwiseAdapter(CoxAdapter):
     """Boosted least squares, whose first coefficient is the intercept."""
-
-    def column_specs(self) -> list[ColumnSpec] | None:
-        return [NUMBER] * int(self.model.n_features_in_)
 
     def to_native(self, X: StepInput, output: Output) -> NativeLinear:
         intercept, weights = np.split(self.model.coef_, [1])
@@ -75,6 +85,18 @@ class ComponentwiseAdapter(CoxAdapter):
 
     def _link(self) -> "_core.link.Link":
         return _link_of(self.model)
+
+
+def risk_sign(adapter: ModelAdapter) -> int | None:
+    """Return 1 if a model predicts a risk, -1 if a time, and None if it is no survival model."""
+    if isinstance(adapter, PipelineAdapter):
+        return risk_sign(adapter.final)
+    if isinstance(adapter, MeanAdapter):
+        signs = {risk_sign(member) for member in adapter.members}
+        return signs.pop() if len(signs) == 1 else None
+    if all(base.__name__ != "SurvivalAnalysisMixin" for base in type(adapter.model).__mro__):
+        return None
+    return 1 if getattr(adapter.model, "_predict_risk_score", True) else -1
 
 
 def _link_of(booster: Any) -> "_core.link.Link":

@@ -46,8 +46,9 @@ def permutation_importance(
         y: The targets: numbers or labels.
         metric: A name such as "r2", "mse", "mae", "accuracy", "f1", "log_loss" or "roc_auc", or
             that of any scikit-learn scorer; a function `(y_true, y_pred)`; a scorer
-            `(model, X, y)`; or a list or a mapping of those. By default, accuracy for a classifier
-            and otherwise R². A higher value is always more important, for scores and for losses.
+            `(model, X, y)`; or a list or a mapping of those. By default, accuracy for a classifier,
+            "concordance" for a survival model and otherwise R². A higher value is always more
+            important, for scores and for losses.
         repeats: The number of shuffles.
         groups: A name for each set of columns that is shuffled together.
         sample_weight: A weight for each row in the metric. The shuffles take no account of it.

@@ -6,6 +6,7 @@ from typing import Any
 
 from whyfast._base.validation import check_choice, format_list
 from whyfast._methods.permutation_importance import scorers
+from whyfast._methods.permutation_importance.concordance import concordance_metric
 from whyfast._methods.permutation_importance.scorers import Metric, metric_from_scorer
 from whyfast._methods.permutation_importance.targets import Targets
 from whyfast.errors import InputError, InputTypeError
@@ -32,7 +33,9 @@ def read_metrics(metric: Any, targets: Targets, output: str | None) -> list[Metr
     """Return the metrics that the `metric` argument names."""
     if output is not None:
         check_choice("output", output, ("label", "prediction", "probability", "raw"))
-    if metric is None:
+    if metric is None and targets.values.dtype.names:
+        metric = "concordance"
+    elif metric is None:
         metric = "accuracy" if targets.classifies() else "r2"
     if isinstance(metric, Mapping):
         named = [(str(name), item) for name, item in metric.items()]
@@ -52,6 +55,8 @@ def _name(metric: Any) -> str:
 
 
 def _read_metric(name: str, metric: Any, targets: Targets, output: str | None) -> Metric:
+    if metric == "concordance":
+        return concordance_metric(name, targets)
     if isinstance(metric, str):
         native = _native_metric(name, metric, targets)
         return native or metric_from_scorer(name, _named_scorer(metric), targets)
