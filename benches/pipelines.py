@@ -170,7 +170,7 @@ def bench_wide() -> Iterator[Line]:
 def bench_methods() -> Iterator[Line]:
     model, table = fitted("a function of the frame")
     X, columns = table[:1000], ["annual_income", "state", "loan_amount", "term"]
-    y, function = model.predict(X), lambda X: model.predict_proba(X)
+    y, function = model.predict(X), lambda X: model.predict_proba(X)[:, 1]
 
     def curves(each: Any) -> Any:
         return np.concatenate(

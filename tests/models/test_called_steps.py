@@ -1,6 +1,7 @@
 """SHAP values behind steps that are called rather than folded, against enumeration."""
 
 import pickle
+import time
 
 import numpy as np
 import pandas as pd
@@ -37,6 +38,7 @@ from tests.models.steps import (
 )
 from tests.oracles import shapley as oracle
 from tests.trees.cases import CLASSIFIERS, REGRESSORS, assert_enumerates, assert_predicts, classes
+from whyfast._base import slow_path
 from whyfast._models.pipeline.dependencies import separating_masks
 from whyfast.errors import InputError, ModelError
 
@@ -152,6 +154,37 @@ def test_a_derived_column_needs_a_background_unless_its_inputs_are_one_group(row
     groups = {"money": [0, 1, 3], "town": list(range(4, 10))}
     by_hand = wf.shapley(model[-1], model[:-1].transform(X[:rows]), groups=groups)
     assert_allclose(result.to_frame()["money"], by_hand.to_frame()["money"], atol=1e-12)
+
+
+DUMMY_NAMES = pd.get_dummies(X[[*NUMBERS, "town"]]).columns
+
+
+def reindexed_dummies(X):
+    return pd.get_dummies(X[[*NUMBERS, "town"]]).reindex(columns=DUMMY_NAMES, fill_value=False)
+
+
+def test_levels_are_found_in_the_names_of_reindexed_dummies():
+    model = fitted([apply(reindexed_dummies)])
+    groups = {"town": [f"town_{level}" for level in "abcde"]}
+    by_hand = wf.shapley(model[-1], reindexed_dummies(X[:1]), groups=groups).to_frame()
+    assert_allclose(wf.shapley(model, X[:1]).to_frame()[by_hand.columns], by_hand, atol=1e-12)
+
+
+def test_a_derived_column_that_is_switched_off_in_all_rows_still_needs_a_background():
+    model = fitted([apply(lambda X: X[NUMBERS].assign(cost=X["debt"] * (X["kids"] > 0)))])
+    with pytest.raises(InputError, match=r"background=.*groups="):
+        wf.shapley(model, X[X["kids"] == 0])
+
+
+def test_long_work_on_a_derived_column_is_forecast(monkeypatch):
+    def slow_ratio(X):
+        time.sleep(0.051 * (len(X) > 2000))
+        return with_ratio(X)[[*NUMBERS, "ratio"]]
+
+    model = fitted([apply(slow_ratio)])
+    monkeypatch.setattr(slow_path, "LONG_SECONDS", 0.0)
+    with pytest.warns(wf.SlowPathWarning, match="derives a column from several"):
+        wf.shapley(model, people(1500)[0], background=X[:200])
 
 
 def test_a_feature_whose_input_nothing_shows_is_not_credited_to_a_guess():

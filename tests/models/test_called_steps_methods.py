@@ -117,6 +117,16 @@ def test_the_report_reads_the_trees(classifier):
     assert {"tree"} <= {result.method for result in report.results.values()}
 
 
+def test_the_report_explains_rows_that_do_not_show_a_columns_input():
+    def flag(X):
+        return X[NUMBERS].assign(flag=X["note"].map(lambda text: text[::-1][-4:] == "etal"))
+
+    model = chain(apply(flag), FINALS["lightgbm"]()).fit(X, y)
+    calm = int(X["note"].str.startswith("late").argmin())
+    values = wf.report(model, X, rows=[calm]).results["Shapley values"]
+    assert_allclose(values.predictions, model.predict(X), atol=1e-9)
+
+
 def test_the_drop_in_reads_the_trees(model):
     if hasattr(model[-1], "booster_"):
         found = shap.TreeExplainer(model, X[:20]).shap_values(X[:3])

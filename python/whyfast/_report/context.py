@@ -87,6 +87,9 @@ class ReportContext:
         self.task = task = Task.of(self.model, self.table, y, job)
         self.model, self.classes, self.kind = task.model, task.classes, task.kind
         self.has_derived = task.additive.has_derived
+        # Without a background, a single row may not show which columns a called step reads.
+        native = task.additive.native_model
+        self.needs_background = self.has_derived or bool(native and native.calls_steps)
         self.fallback_reason = task.additive.fallback_reason
         self.additive_output, self.output = task.additive.output, task.predictor.output
         self.output_names = task.predictor.output_names

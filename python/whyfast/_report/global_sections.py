@@ -44,7 +44,7 @@ def shap_values(
     max_count = {"callback": 100, "tree": 200, "linear": context.max_rows}[context.kind]
     max_count = 100 if context.has_derived else max_count
     background, weights, against = None, None, "the trees' own paths"
-    if context.kind != "tree" or context.has_derived or context.background is not None:
+    if context.kind != "tree" or context.needs_background or context.background is not None:
         background = context.sample_background(max_count)
         if context.background is None:
             weights = context.weights_of(context.positions(max_count))

@@ -31,6 +31,7 @@ _MAX_DERIVED_INPUTS, _MAX_DERIVED_OUTCOMES = 6, 1024
 """Features of k inputs are enumerated if k, or else their number times 2^k, is within its limit."""
 
 _WIDE = "A step derives a column from many others, so it is called for every mixed row."
+_DERIVED = "A step derives a column from several others, so it is called on mixes of their values."
 
 
 @dataclass(frozen=True)
@@ -138,15 +139,16 @@ class Block:
         call, reference, arguments = self.call, self.reference, list(arguments)
         assert isinstance(call.read, Reader)
         read, domain = call.read.select(features), self.domain.select(features)
-        is_wide = self.is_wide
+        is_derived = any(len(self.dependencies[i]) > 1 for i in features)
+        reason = _WIDE if self.is_wide else _DERIVED if is_derived else None
 
         def function(values: Floats) -> Floats:
             rows = values
             if len(arguments) < len(reference):
                 rows = np.repeat(reference[:, None], len(values), axis=1).T
                 rows[:, arguments] = values
-            if is_wide:
-                record_model_call(_WIDE, len(rows))
+            if reason:
+                record_model_call(reason, len(rows))
             result = np.require(read(call.output(rows)), np.float64, ["C", "A"])
             if (
                 not domain.accepts_everything

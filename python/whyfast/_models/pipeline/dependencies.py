@@ -173,7 +173,9 @@ class FoundDependencies:
             if (outputs := self._constant() | is_sparse_evidence).any():
                 with suppress(Exception):
                     targets = probes.unseen_numbers(signed=signed)
-                    self._widen(self._pool[: len(targets)][::-1], targets, outputs=outputs)
+                    # An input that counts only once a later one has changed shows on the way back.
+                    ends = np.stack([self._pool[: len(targets)][::-1], targets])
+                    self._widen(np.vstack(ends), np.vstack(ends[::-1]), outputs=outputs)
         if self._constant().any():
             with suppress(Exception):
                 self._widen(self._pool[:1], probes.unseen_missing(), outputs=self._constant())

@@ -1,6 +1,6 @@
 """Rows on which a step is tried: some of the user's, their extremes, and values that they lack."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
@@ -22,6 +22,7 @@ _SAMPLED_ROWS = 512
 _MAX_CONSTANTS = 4096
 _MAX_VISITED = 100_000
 _DAY = 86_400e6
+_AXES = ("index", "columns")
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,8 @@ class Probes:
         A row has one constant in every column of its type. The labels need a wider schema.
         """
         constants, columns = _constants(steps), list(self.schema.columns)
-        labels = [each for each in constants if isinstance(each, str)][:_MAX_CONSTANTS]
+        texts = [each for each in constants if isinstance(each, str)]
+        labels = [*_dummy_levels(texts, self.schema), *texts][:_MAX_CONSTANTS]
         rows = np.repeat(self.pool[:1], len(labels), axis=0)
         for i, column in enumerate(columns):
             if column.kind == "category" and all(isinstance(x, str) for x in column.levels[:1]):
@@ -147,6 +149,12 @@ def _representable(column: Column, values: Floats) -> Floats:
     return np.clip(np.round(values), max(limits.min, -(2**53)), min(limits.max, 2**53))
 
 
+def _dummy_levels(texts: Sequence[str], schema: Schema) -> Iterator[str]:
+    """Yield the levels in names such as "town_Paris", all that a step may keep of its dummies."""
+    for name in (column.name for column in schema.columns if column.kind == "category"):
+        yield from (text[len(name) + 1 :] for text in texts if text.startswith(name))
+
+
 def _constants(steps: Sequence[Any]) -> list[Any]:
     """Collect the texts and integers in the steps' attributes and code, nearest first."""
     found: dict[Any, None] = {}
@@ -168,14 +176,15 @@ def _contents(value: Any) -> list[Any]:
     if isinstance(value, np.ndarray):
         return value.ravel()[:_MAX_CONSTANTS].tolist() if value.dtype.kind in "OUiu" else []
     if hasattr(value, "to_numpy") and not isinstance(value, type):
-        return [np.asarray(getattr(value, "index", ())), np.asarray(value)]
+        head = value.head(_MAX_CONSTANTS) if hasattr(value, "head") else value
+        return [*(np.asarray(getattr(head, axis, ())) for axis in _AXES), np.asarray(head)]
     if isinstance(value, CodeType):
         return list(value.co_consts)
     if isinstance(value, FunctionType):
         named = (value.__globals__.get(name) for name in value.__code__.co_names)
-        tables = [each for each in named if isinstance(each, dict | list | tuple | set)]
+        tables = [each for each in named if isinstance(each, Collection)]
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
-        return [value.__code__, *tables, *cells]
+        return [value.__code__, *tables, *cells, value.__defaults__]
     if hasattr(value, "transform") and not isinstance(value, type):
         method = getattr(type(value), "transform", None)
         return [getattr(value, "__dict__", {}), getattr(method, "__wrapped__", method)]
