@@ -6,6 +6,7 @@ BIN := $(abspath $(VENV))/bin
 # A process for each core. The libraries' own threads would spin against each other.
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
 export PIP_QUIET := 1
+export DENO_NO_UPDATE_CHECK := 1
 export PYO3_PYTHON := $(BIN)/python
 
 .PHONY: demo test test-all lint format docs bench wheel
@@ -27,6 +28,8 @@ lint: $(VENV)/has-lint
 	cargo clippy --all-targets -- -D warnings
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
+	$(BIN)/deno fmt --check
+	$(BIN)/deno lint
 	$(BIN)/mypy
 	PYTHONPATH=python $(BIN)/lint-imports
 
@@ -34,6 +37,7 @@ format: $(VENV)/has-lint
 	cargo fmt
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
+	$(BIN)/deno fmt
 
 docs: $(VENV)/has-test
 	$(BIN)/python docs/api/generate.py

@@ -3,6 +3,7 @@ from ._batch.explainer import BatchExplainer as BatchExplainer
 from ._batch.inputs import InputNotes as InputNotes
 from ._batch.job import BatchSummary as BatchSummary, explain_files as explain_files
 from ._core import __version__ as __version__
+from ._explorer import Explorer as Explorer, explore as explore
 from ._loading import load as load
 from ._maskers.image import ImageMasker as ImageMasker
 from ._maskers.masker import Masker as Masker

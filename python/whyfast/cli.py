@@ -290,5 +290,34 @@ def report(**options: Any) -> None:
     click.echo(commands.report(**_without_unset(options)))
 
 
+@_command
+@click.option("--out", required=True, type=Path, metavar="FILE", help="The HTML file to write.")
+@click.option(
+    "--label", "y", metavar="COLUMN", help="The column of true outcomes, to show performance."
+)
+@click.option("--id", "ids", metavar="COLUMN", help="The column that rows are found by.")
+@_columns_option("--segment", "segments", "Non-feature columns to filter by.")
+@click.option("--title", help="The page's title.")
+@click.option("--max-rows", type=int, help="The most rows in the page.  [default: 10,000]")
+@_target
+@_scale
+@_groups
+@_offset
+@_weight
+@click.option(
+    "--desired", metavar="CLASS|LOW:HIGH", help="The outcome that counterfactuals aim at."
+)
+@_columns_option("--fixed", "fixed", "Columns that counterfactuals must not change.")
+@_settings_option("--name", "names", "COLUMN=TEXT", str, "A column's display name.")
+@_settings_option("--class-name", "class_names", "CLASS=TEXT", str, "A class's display name.")
+@_ignore
+@_overwrite
+def explore(**options: Any) -> None:
+    """Write an interactive HTML page to explore the model by segment and by row."""
+    from whyfast._batch import commands
+
+    click.echo(commands.explore(**_without_unset(options)))
+
+
 def _without_unset(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None and value != []}

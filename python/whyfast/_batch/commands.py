@@ -50,6 +50,13 @@ def report(out: Path, overwrite: bool = False, **options: Any) -> str:
     return f"Wrote {out}.{notes}"
 
 
+def explore(out: Path, overwrite: bool = False, **options: Any) -> str:
+    _check_output(out, (".html", ".htm"), overwrite)
+    model, X, y, options, notes = _load_inputs(**options)
+    explorer = wf.explore(model, X, y, **options)
+    return f"Wrote {explorer.save(out)}, with {len(explorer.rows):,} of {len(X):,} rows.{notes}"
+
+
 class _LoadedInputs(NamedTuple):
     """The model, all rows, their labels, the remaining options, and notes on the input."""
 
@@ -70,9 +77,11 @@ def _load_inputs(
     given = [field.name for field in fields(CsvOptions) if field.name in options]
     csv_options = CsvOptions(**{name: options.pop(name) for name in given})
     loaded = load_model(model if len(model) > 1 else model[0], trust_pickle=trust_pickle).model
-    source = open_data(loaded, data, ignore, csv_options)
+    ids = [options["ids"]] if "ids" in options else []
+    source = open_data(loaded, data, [*dict.fromkeys([*ids, *ignore])], csv_options)
     _, schema, _, notes = read_inputs(loaded, source, None, csv_options, options)
-    table = source.read_all(schema).features
+    _, kept, table = source.read_all(schema)
+    options |= {"ids": kept.column(0).to_pylist()} if ids else {}
     try:
         options |= schema.arrays(table)
     except BadValue as bad:
@@ -83,7 +92,7 @@ def _load_inputs(
 
 
 def _parse_targets(model: Any, options: dict[str, Any]) -> dict[str, Any]:
-    """Parse `target` and `desired` as a class, an output's position or a range."""
+    """Parse the options that name a class, an output's position or a range."""
     classes = {str(label): label for label in get_classes(model)}
 
     def parse(text: str) -> Any:
@@ -95,6 +104,8 @@ def _parse_targets(model: Any, options: dict[str, Any]) -> dict[str, Any]:
         except ValueError:
             return text
 
+    if "class_names" in options:
+        options["class_names"] = {parse(key): name for key, name in options["class_names"].items()}
     given = options.keys() & {"target", "desired"}
     return options | {name: parse(options[name]) for name in given}
 

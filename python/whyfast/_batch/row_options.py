@@ -6,12 +6,13 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from whyfast._conversion.column_type import infer_type
 from whyfast._conversion.raw import BadValue, RawColumn
 from whyfast._conversion.schema import InputSchema
 from whyfast._models import ColumnSpec, get_classes
-from whyfast._models.column_spec import NUMBER
+from whyfast._models.column_spec import NUMBER, UNKNOWN
 from whyfast._models.offset_input import offset_columns
 from whyfast.errors import InputTypeError
 
@@ -41,7 +42,7 @@ class RowOptions(NamedTuple):
     def of(cls, options: Mapping[str, Any]) -> "RowOptions":
         """Find them among a method's options. One offset for all rows needs no column."""
         pairs = []
-        for option in _MEANINGS:
+        for option in (*_MEANINGS, "segments"):
             given = options.get(option)
             if given is None or (option == "offset" and isinstance(given, Real)):
                 continue
@@ -51,12 +52,12 @@ class RowOptions(NamedTuple):
         return cls(*zip(*pairs, strict=True))
 
     def schema(self, model: Any, read: Callable[[Sequence[str]], list[RawColumn]]) -> InputSchema:
-        """Infer the columns' types from a sample: numbers, or for `y` the model's classes."""
+        """Infer the columns' types from a sample: numbers, `y`'s classes, or a segment's own."""
         if not self.names:
             return InputSchema(())
         classes = tuple(get_classes(model)) if "y" in self.options else ()
         labels = ColumnSpec("category", classes, has_all_levels=False) if classes else NUMBER
-        specs = [labels if option == "y" else NUMBER for option in self.options]
+        specs = [{"y": labels, "segments": UNKNOWN}.get(option, NUMBER) for option in self.options]
         each = zip(self.names, specs, read(self.names), strict=True)
         return InputSchema(tuple(infer_type(name, spec, raw, None) for name, spec, raw in each))
 
@@ -80,7 +81,12 @@ class JobSchema(InputSchema):
         """Return the options' values for the rows of a converted table."""
         by_option: dict[str, list[Any]] = {}
         columns = table.columns[len(self.features.columns) :]
-        for option, name, cells in zip(*self.row_options, columns, strict=True):
+        segments = {}
+        types = self.columns[len(self.features.columns) :]
+        for option, name, column, cells in zip(*self.row_options, types, columns, strict=True):
+            if option == "segments":
+                segments[name] = InputSchema((column,)).frame(pa.table({name: cells}))[name]
+                continue
             values, problem = cells.to_numpy(), f"{_MEANINGS[option]} is missing"
             if cells.null_count:
                 raise BadValue(cells.is_null().index(True).as_py(), name, problem)
@@ -90,4 +96,4 @@ class JobSchema(InputSchema):
         return {
             option: arrays[0] if len(arrays) == 1 else np.column_stack(arrays)
             for option, arrays in by_option.items()
-        }
+        } | ({"segments": segments} if segments else {})

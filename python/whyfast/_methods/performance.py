@@ -78,9 +78,14 @@ class Outcomes:
         if (squared := found.pop("squared error", None)) is not None:
             found["RMSE"] = squared**0.5
             found["R²"] = 1 - squared / (mean((actual - mean(actual)) ** 2) or np.nan)
-        if self.is_comparable and min(actual.min(), predicted.min()) >= 0:
+        if self.has_ratio(column):
             found["actual / predicted"] = mean(actual) / (mean(predicted) or np.nan)
         return found
+
+    def has_ratio(self, column: int) -> bool:
+        """Whether an output's actual and predicted totals can be compared as a ratio."""
+        least = min(self.actual[:, column].min(), self.predicted[:, column].min())
+        return bool(self.is_comparable and least >= 0)
 
 
 def _regression_terms(actual: Floats, predicted: Floats, loss: Loss) -> dict[str, Floats]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from whyfast._base.typing import Booleans, Data, Floats, Frame
+from whyfast._base.typing import Booleans, Data, Floats, Frame, Integers
 from whyfast._results.result import Result, format_count, format_table
 from whyfast._tables import Column, Feature, Schema, Table, read_like
 
@@ -191,26 +191,35 @@ class Counterfactuals(Result):
 
     def change_texts(self) -> list[list[Change]]:
         """Return each counterfactual's edits, with their old and new values as text."""
-        rows = zip(self.changed, self.table.matrix(), self.values, strict=True)
-        return [
-            [self._change_text(feature, old, new) for feature in self._edited(changed)]
-            for changed, old, new in rows
-        ]
+        changed, old = self.changed, self.table.matrix()
+        changes: list[list[Change]] = [[] for _ in range(len(self))]
+        for feature in self._edited(changed.any(axis=0)):
+            rows = np.flatnonzero(changed[:, feature.columns].any(axis=1))
+            if len(feature.columns) == 1:
+                texts = self._column_texts(feature.columns[0], rows)
+            else:
+                texts = [self._group_texts(feature, old[row], self.values[row]) for row in rows]
+            for row, (before, after) in zip(rows.tolist(), texts, strict=True):
+                changes[row].append(Change(feature.name, before, after))
+        return changes
 
-    def _change_text(self, feature: Feature, old: Floats, new: Floats) -> Change:
+    def _column_texts(self, position: int, rows: Integers) -> list[tuple[str, str]]:
+        column, new = self.table.schema.columns[position], self.values[rows, position]
+        if column.kind == "float":
+            # A value just past a threshold is only true with all of its digits.
+            after = [str(value).removesuffix(".0") for value in column.stored(new)]
+        else:
+            after = [*map(column.text, new.tolist())]
+        return list(zip(self.table.texts(position, rows), after, strict=True))
+
+    def _group_texts(self, feature: Feature, old: Floats, new: Floats) -> tuple[str, str]:
         columns = self.table.schema.columns
-        if len(feature.columns) == 1:
-            [j] = feature.columns
-            before, after = columns[j].text(old[j]), columns[j].text(new[j])
-            if columns[j].kind == "float":
-                # A value just past a threshold is only true with all of its digits.
-                after = str(columns[j].stored(new[[j]])[0]).removesuffix(".0")
-        elif isinstance((change := self._change(feature, old, new)).new, tuple):
+        if isinstance((change := self._change(feature, old, new)).new, tuple):
             texts = ([columns[j].text(row[j]) for j in feature.columns] for row in (old, new))
             before, after = (f"({', '.join(parts)})" for parts in texts)
         else:
             before, after = ("none of them" if name is None else name for name in change[1:])
-        return Change(feature.name, before, after)
+        return before, after
 
 
 def format_range(low: float, high: float) -> str:

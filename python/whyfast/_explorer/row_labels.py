@@ -1,0 +1,78 @@
+"""The options `ids` and `segments`: columns that go with the rows, but are no features."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from whyfast._base.typing import Data, Integers
+from whyfast._base.validation import format_list
+from whyfast._models.offset_input import feature_names, offset_columns
+from whyfast._models.registry import get_adapter
+from whyfast._results.result import format_count
+from whyfast._tables import Table, read_table
+from whyfast._tables.registry import detect_backend
+from whyfast.errors import InputError
+
+
+def without_labels(model: Any, X: Data, ids: Any, segments: Any, offset: Any) -> Data:
+    """Return X without the columns that are named as labels, for a model that goes by position."""
+    labels = [ids] * isinstance(ids, str) + offset_columns(segments)
+    adapter = get_adapter(model)[0]
+    if not labels or adapter.names() is not None or not adapter.column_specs():
+        return X
+    _check_names("ids or segments", labels, X)
+    if feature_names(adapter, X, "X", [*labels, *offset_columns(offset)]) is None:
+        return X
+    return nw.from_native(X).drop([*{*labels} - {*offset_columns(offset)}]).to_native()
+
+
+def read_segments(segments: Any, X: Data, n_rows: int) -> list[Table]:
+    """Return a table of `n_rows` rows for the columns, or one for each."""
+    if segments is None or (isinstance(segments, list | tuple) and not segments):
+        return []
+    if names := offset_columns(segments):
+        _check_names("segments", names, X)
+        return [read_table(X, "X", [*dict.fromkeys(names)])]
+    if np.ndim(segments) == 1:
+        segments = {getattr(segments, "name", None) or "segment": segments}
+    if isinstance(segments, Mapping):
+        tables = [_read_column(str(name), values) for name, values in segments.items()]
+    else:
+        tables = [read_table(segments, "segments")]
+    for table in tables:
+        if len(table) != n_rows:
+            raise InputError(
+                f"segments has {format_count(len(table), 'row')}, but X has {n_rows:,}."
+            )
+    return tables
+
+
+def read_ids(ids: Any, X: Data, table: Table, positions: Integers) -> list[str]:
+    """Return the ids of some rows as text."""
+    if ids is None:
+        return [*map(str, positions if table.index is None else table.index[positions])]
+    if isinstance(ids, str):
+        _check_names("ids", [ids], X)
+    column = read_table(X, "X", [ids]) if isinstance(ids, str) else _read_column("ids", ids)
+    if len(column) != len(table):
+        raise InputError(f"ids has {len(column):,} values, but X has {len(table):,} rows.")
+    return list(column.texts(0, positions))
+
+
+def _check_names(option: str, names: list[str], X: Data) -> None:
+    backend, data = detect_backend(X, "X")
+    labels = [str(label) for label in backend.labels(data) or ()]
+    if absent := [name for name in names if name not in labels]:
+        found = f"X has: {format_list(labels)}." if labels else "X has no names, so pass values."
+        raise InputError(f"X lacks the column {absent[0]!r}, which {option} names. {found}")
+
+
+def _read_column(name: str, values: Any) -> Table:
+    if np.ndim(values) != 1:
+        raise InputError(f"{name} must have one value for each row of X.")
+    if isinstance(series := nw.from_native(values, series_only=True, pass_through=True), nw.Series):
+        return read_table(series.alias(name).to_frame().to_native(), name)
+    array = np.array(values, object) if isinstance(values, list | tuple) else np.asarray(values)
+    return read_table(array[:, None], name, [name])
