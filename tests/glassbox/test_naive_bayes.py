@@ -62,3 +62,15 @@ def test_a_row_that_every_class_rules_out_is_refused():
     model = NaiveBayes(smoothing=0).fit([[0, 0], [1, 1]], ["a", "b"])
     with pytest.raises(InputError, match="Set smoothing above 0"):
         model.predict([[0, 1]])
+
+
+def test_infinite_evidence_from_a_count_of_zero_is_drawn_and_named():
+    X = pd.DataFrame({"colour": list("rrggbb"), "long": [0, 1, 0, 1, 1, 1]})
+    evidence = NaiveBayes(smoothing=0).fit(X, [0, 0, 0, 1, 1, 1]).evidence(X)
+    texts = {text.get_text() for text in evidence[4].plot().texts}
+    assert {"+inf", "+1.1", "prediction inf"} <= texts
+    for kind in None, "bar", "decision", "force", "heatmap", "scatter", "violin":
+        figure = evidence.plot(kind=kind).figure
+        figure.canvas.draw()
+        drawn = figure.findobj(lambda artist: hasattr(artist, "get_text"))
+        assert any("infinite values are drawn at ±3" in text.get_text() for text in drawn)

@@ -18,7 +18,7 @@ from whyfast.plot._axes import (
 )
 from whyfast.plot._colors import DARK, FAINT, MUTED, OTHER, SIGN_COLORS, Color, cycle_colors
 from whyfast.plot._format import format_number, truncate, wrap_label
-from whyfast.plot._inputs import get_attributions, sampling_note
+from whyfast.plot._inputs import clipping_note, get_attributions, sampling_note
 from whyfast.plot._output_axis import Link, OutputAxis
 from whyfast.plot._ranking import Order
 from whyfast.plot._row_order import RowBins, RowOrder
@@ -112,5 +112,5 @@ def _draw_single_row(
     ax.set(xlim=(left, right), ylim=(-2.8, 2.6), yticks=[])
     ax.spines["left"].set_visible(False)
     output_axis.decorate(ax.xaxis)
-    caption(ax, "± gives 95% intervals" * bool(steps.margins.any()))
+    caption(ax, "± gives 95% intervals" * bool(steps.margins.any()), clipping_note(row))
     return ax

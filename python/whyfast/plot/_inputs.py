@@ -1,6 +1,7 @@
 """Validation of a plot's input, the choice of its output, and caption notes on its accuracy."""
 
 from collections.abc import Sequence
+from dataclasses import fields
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -18,6 +19,22 @@ from whyfast.plot._format import format_number
 _Result = TypeVar("_Result")
 _Sliced = TypeVar("_Sliced", bound=Sliceable)
 _Masked = TypeVar("_Masked", bound=PartAttribution)
+
+
+class Clipped(Attribution):
+    """Attributions whose infinite values, as of a count of 0 in naive Bayes, are cut to `limit`."""
+
+    @classmethod
+    def of(cls, result: Attribution) -> "Clipped":
+        sizes = np.nan_to_num(np.abs(result.values), posinf=0)
+        limit = np.ceil(2 * sizes.max()) or 1.0
+        values = result.values.clip(-limit, limit)
+        kept = {field.name: getattr(result, field.name) for field in fields(cls)}
+        return cls(**kept | {"values": values, "predictions": result.base_values + values.sum(1)})
+
+    @property
+    def limit(self) -> float:
+        return float(np.nanmax(np.abs(self.values)))
 
 
 def check_type(result: Any, kind: type[_Result], plot: str) -> _Result:
@@ -57,10 +74,11 @@ def select_top_output(result: _Masked, target: Any) -> _Masked:
 
 
 def get_attributions(result: Any, target: Any, plot: str) -> Attribution:
-    """Return the (n, p) attributions of one output."""
+    """Return the (n, p) attributions of one output, with finite values for infinite ones."""
     if isinstance(result, Interactions):
         result = result.attribution()
-    return select_output(check_type(result, Attribution, plot), target)
+    selected = select_output(check_type(result, Attribution, plot), target)
+    return Clipped.of(selected) if np.isinf(selected.values).any() else selected
 
 
 def check_single_row(result: _Sliced, plot: str) -> _Sliced:
@@ -90,10 +108,16 @@ def sampling_note(result: Attribution) -> str:
 
 
 def fit_note(result: Attribution) -> str:
-    """Report a local model's fidelity, and the number of rows that have not converged."""
-    notes = []
+    """Report a local model's fidelity, infinite values, and the rows that have not converged."""
+    notes = [clipping_note(result)]
     if isinstance(result, LocalFit) and np.isfinite(fidelity := np.median(result.fidelity)):
         notes.append(f"{'median ' * (result.fidelity.size > 1)}fidelity (R²) {fidelity:.2f}")
     if n_unconverged := int((~result.converged).sum()):
         notes.append(f"{format_count(n_unconverged, 'row')} not converged")
-    return "; ".join(notes)
+    return "; ".join(filter(None, notes))
+
+
+def clipping_note(result: Attribution) -> str:
+    if isinstance(result, Clipped):
+        return f"infinite values are drawn at ±{format_number(result.limit)}"
+    return ""

@@ -14,7 +14,13 @@ from whyfast.plot._axes import ROW_INCHES, add_text, caption, pad_limits, row_ax
 from whyfast.plot._bar import INTERVAL_NOTE, draw_intervals, label_bar_end
 from whyfast.plot._colors import MUTED, OTHER, SIGN_COLORS, Color, cycle_colors
 from whyfast.plot._format import Z_95, feature_label
-from whyfast.plot._inputs import check_single_row, fit_note, get_attributions
+from whyfast.plot._inputs import (
+    Clipped,
+    check_single_row,
+    fit_note,
+    get_attributions,
+    select_output,
+)
 from whyfast.plot._output_axis import Link, OutputAxis
 from whyfast.plot._ranking import Order, Ranking
 
@@ -122,7 +128,11 @@ def waterfall(
     ax.vlines(path, tops, bottoms, color=MUTED, linewidth=0.8)
     draw_intervals(ax, rows, path[1:], steps.margins)
     tips = path[1:] + np.where(values < 0, -1, 1) * steps.margins
-    texts = [output_axis.step_text(value) for value in values]
+    true_values, total = values, row.predictions[0]
+    if isinstance(row, Clipped):
+        true_values = np.where(np.abs(values) == row.limit, np.copysign(np.inf, values), values)
+        total = select_output(result, target).predictions[0]
+    texts = [output_axis.step_text(value) for value in true_values]
     for i, value in enumerate(values):
         label_bar_end(ax, texts[i], (tips[i], i), value < 0)
     extent = np.concatenate([path, tips, 2 * path[1:] - tips])
@@ -130,7 +140,7 @@ def waterfall(
     style = {"ha": "center", "fontsize": 9.5}
     start = "base rate" if output_axis.has_factors else "base value"
     add_text(ax, f"{start} {output_axis.text(path[0], span)}", (path[0], -0.7), (0, 7), **style)
-    prediction = f"prediction {output_axis.text(row.predictions[0], span)}"
+    prediction = f"prediction {output_axis.text(total, span)}"
     add_text(ax, prediction, (path[-1], count - 0.3), (0, -8), weight="bold", **style)
     padding = 0.035 * max(6, *map(len, texts))
     ax.set(xlim=pad_limits(extent.min(), extent.max(), padding, padding), ylim=(count + 0.5, -1.4))
