@@ -182,6 +182,35 @@ def test_effects_add_up_and_shapley_values_are_their_deviations():
     assert_allclose(wf.shapley(model, X[:3], background=X[:20]).values, centred, atol=1e-9)
 
 
+def test_a_missing_number_is_the_mean_and_an_indicator():
+    X, y = houses()
+    is_missing = np.arange(200) % 4 == 0
+    X["area"], labels = X.area.mask(is_missing), y + is_missing > 4.5
+    by_hand = X.fillna({"area": X.area.mean()})
+    by_hand.insert(1, "area is missing", 1.0 * is_missing)
+    model, plain = LogisticRegression().fit(X, labels), LogisticRegression().fit(by_hand, labels)
+    assert model.terms_ == plain.terms_
+    assert_allclose(model.summary_.statistics, plain.summary_.statistics)
+    assert_allclose(model.predict_proba(X), plain.predict_proba(by_hand))
+    with pytest.raises(InputError, match=r"'age' has missing values.*no training row"):
+        model.predict(X.assign(age=np.nan))
+
+
+@pytest.mark.parametrize(
+    "model", [LinearRegression(), LogisticRegression(), SparseLogisticRegression(alpha=0.01)]
+)
+def test_models_with_missing_numbers_and_dates_are_read(model):
+    X, y = houses()
+    X["sold"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(X.age**2 % 37, "D")
+    X.loc[::3, "area"], X.loc[::4, "sold"] = np.nan, pd.NaT
+    model.fit(X, np.digitize(y, [3.5, 4.5]))
+    call = getattr(model, "decision_function", model.predict)
+    read = wf.shapley(model, X[:8], background=X[8:20])
+    called = wf.shapley(lambda rows: call(rows), X[:8], background=X[8:20], method="exact")
+    assert read.method == "linear"
+    assert_allclose(read.values, called.values, atol=1e-9)
+
+
 def test_collinear_columns_are_named_and_leave_the_fit_unchanged():
     X, y = houses()
     with pytest.warns(UserWarning, match="'both' is collinear with 'area', 'age'"):
@@ -234,10 +263,9 @@ def test_separation_is_found_just_when_a_linear_program_finds_it(recwarn):
     ("model", "change", "message"),
     [
         (LogisticRegression, lambda X, y: (X, y * 0), "only one class"),
-        (SparseLogisticRegression, lambda X, y: (X, X.zone), "Only binary"),
         (LinearRegression, lambda X, y: (X[:4], y[:4]), "Use SparseLinearRegression"),
         (LinearRegression, lambda X, y: (X.assign(id=y.astype(str)), y), "'id' alone gives 199"),
-        (LinearRegression, lambda X, y: (X.assign(age=np.nan), y), "'age' has missing"),
+        (LinearRegression, lambda X, y: (X.assign(age=np.inf), y), "'age' holds inf"),
         (LinearRegression, lambda X, y: (X, X.zone), "y must hold numbers"),
         (LinearRegression, lambda X, y: (X, y[:5]), "y has 5"),
     ],

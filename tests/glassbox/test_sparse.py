@@ -36,6 +36,33 @@ def test_the_fit_meets_the_conditions_of_optimality(logistic, width, l1_ratio):
     assert np.abs(gradients).max() < 0.03 * l1_ratio * 1.01
 
 
+@pytest.mark.parametrize("l1_ratio", [1, 0.5])
+@pytest.mark.parametrize("classes", [3, 4])
+def test_several_classes_meet_the_conditions_of_optimality(classes, l1_ratio):
+    X, y = planted(200)
+    labels = pd.qcut(y, classes, labels=False)
+    model = SparseLogisticRegression(alpha=0.02, l1_ratio=l1_ratio).fit(X, labels)
+    residuals = np.eye(classes)[labels] - model.predict_proba(X)
+    weights, bound = model.coef_ * X.std(axis=0), 0.02 * l1_ratio
+    gradients = residuals.T @ StandardScaler().fit_transform(X) / 200 - (0.02 - bound) * weights
+    assert_allclose(residuals.mean(axis=0), 0, atol=2e-4)
+    assert_allclose(gradients[weights != 0], bound * np.sign(weights[weights != 0]), 2e-2)
+    assert np.abs(gradients).max() < bound * 1.02
+
+
+def test_several_classes_select_the_planted_terms():
+    X, y = planted(300)
+    labels = np.array(["low", "middle", "high"])[np.digitize(y, [-1.5, 1.5])]
+    model = SparseLogisticRegression(path_length=10, cv=3, max_terms=4).fit(X, labels)
+    assert model.coef_.any(axis=0).tolist() == [True, True] + [False] * 8
+    assert model.score(X, labels) > 0.75
+    assert model.path_.sizes[model.path_.chosen] == model.size_["terms"] == 4
+    assert model.summaries_["high"].values[1] > 0 > model.summaries_["low"].values[1]
+    assert str(model).count("terms selected") == 3
+    assert_allclose(model.effects(X).predictions, model.decision_function(X))
+    assert model.stability(X, labels, resamples=4).values[:2].tolist() == [1, 1]
+
+
 def test_the_cross_validated_loss_is_that_of_a_pipeline():
     (X, y), folds = planted(), KFold(3)
     path = SparseLinearRegression(cv=folds, path_length=8).fit(X, y).path_

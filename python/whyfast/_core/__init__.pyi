@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from whyfast._base.typing import Floats
 from whyfast._core import (
     anchors as anchors,
+    boosting as boosting,
     combination as combination,
     counterfactuals as counterfactuals,
     effects as effects,

@@ -45,22 +45,26 @@ def with_offset(table: Table, model: Any, X: Data, offset: Any) -> Table:
         offset = stored_offset(X) if offset is None else offset
     if offset is None:
         return table
-    names, count = offset_columns(offset), get_adapter(model)[0].n_offsets()
+    count = get_adapter(model)[0].n_offsets()
+    return replace(table, offset=read_offset(X, offset, len(table), count))
+
+
+def read_offset(X: Data, offset: Any, rows: int, count: int | None) -> Floats:
+    """Return the (rows, margins) offsets of X. `count` is the number of margins, if it is known."""
+    names = offset_columns(offset)
     values = _read_columns(X, names) if names else _read_numbers(offset)
     if values.ndim == 0:
-        values = np.full((len(table), count or 1), values)
+        values = np.full((rows, count or 1), values)
     shape, values = values.shape, values[:, None] if values.ndim == 1 else values
-    if values.ndim > 2 or values.shape != (len(table), count or max(values.shape[1], 1)):
+    if values.ndim > 2 or values.shape != (rows, count or max(values.shape[1], 1)):
         each = f"a number for each of the model's {count} margins" if (count or 1) > 1 else "one"
-        raise InputError(
-            f"offset has shape {shape}, but X has {len(table):,} rows. Give each {each}."
-        )
+        raise InputError(f"offset has shape {shape}, but X has {rows:,} rows. Give each {each}.")
     if not (is_finite := np.isfinite(values).all(axis=1)).all():
         raise InputError(
             f"offset must be finite, but is {values[is_finite.argmin()].squeeze().tolist()} in row "
             f"{is_finite.argmin()}. An exposure of 0 has no logarithm: drop such rows."
         )
-    return replace(table, offset=values)
+    return values
 
 
 def _labels(data: Data, role: str) -> list[str]:

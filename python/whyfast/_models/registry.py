@@ -14,7 +14,7 @@ from whyfast._models.adapter import (
     Output,
     as_unreadable,
 )
-from whyfast._models.glassbox import GlassBoxLinearAdapter
+from whyfast._models.glassbox import ExplainableBoostingAdapter, GlassBoxLinearAdapter
 from whyfast._models.linear import LinearAdapter, NaiveBayesAdapter, PLSAdapter, is_linear
 from whyfast._models.mean import mean_adapter, members_of
 from whyfast._models.meta import ensembles
@@ -154,6 +154,7 @@ _ADAPTERS: dict[tuple[str, str], tuple[Callable[[Any], ModelAdapter], str | None
     ("sklearn", "TransformedTargetRegressor"): (_meta(TransformedTargetAdapter), "regressor_"),
     ("whyfast", "LinearModelBase"): (GlassBoxLinearAdapter, "coef_"),
     ("whyfast", "ArrayTrees"): (ArrayTreesAdapter, None),
+    ("whyfast", "ExplainableBoostingBase"): (ExplainableBoostingAdapter, "summary_"),
     ("xgboost", "XGBModel"): (XGBoostAdapter, None),
     ("xgboost", "Booster"): (XGBoostAdapter, None),
     ("lightgbm", "LGBMModel"): (LightGBMAdapter, None),

@@ -1,4 +1,7 @@
-"""The design matrix of a linear model: numbers unchanged, dates in days, levels as indicators."""
+"""The design matrix of a linear model: numbers unchanged, dates in days, levels as indicators.
+
+A number that is missing in training gets an indicator, and the mean in its place.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from whyfast._base.typing import Floats, Integers
+from whyfast._base.typing import Booleans, Floats, Integers
 from whyfast._base.validation import format_list
 from whyfast._tables import Column, Schema, Table, find_column
 from whyfast._tables.column import is_missing
@@ -15,13 +18,24 @@ from whyfast.errors import CostError, InputError, InputTypeError
 _DAY = 86_400e6
 _MAX_ENTRIES = 2**29
 
+MISSING = -1
+"""The code of a term that indicates a missing number."""
+
 
 class DesignTerm(NamedTuple):
-    """A term's name, its column, and for an indicator the code of its level."""
+    """A column of the design matrix.
+
+    Attributes:
+        name: The term's name.
+        column: The position of its column in the table.
+        code: For an indicator, the code of its level, or `MISSING`.
+        fill: For a number that may be missing, the value that it then takes.
+    """
 
     name: str
     column: int
     code: int | None = None
+    fill: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,11 +67,12 @@ class DesignInfo:
             raise InputTypeError("reference must map a column to a level: {'season': 'winter'}.")
         schema, terms, references = table.schema, [], {}
         chosen = {find_column(schema, c, "reference"): v for c, v in (reference or {}).items()}
+        has_missing = _has_missing(table)
         for i, column in enumerate(schema.columns):
             if column.kind != "category":
                 if i in chosen:
                     raise InputError(f"reference names {column.name!r}, which is not a category.")
-                terms.append(DesignTerm(column.name + " (days)" * (column.kind == "date"), i))
+                terms += _numeric_terms(column, i, table.column(i) if has_missing[i] else None)
                 continue
             present = np.unique(level_codes(column, table, i)).tolist()
             if i in chosen or not every_level or len(present) <= 2:
@@ -92,15 +107,25 @@ class DesignInfo:
                 f"{len(table):,} rows of {len(self.terms):,} terms would take over 4 GB. "
                 f"Pass fewer rows.{self.widest}"
             )
-        columns = self.schema.columns
-        if all(column.kind not in ("category", "date") for column in columns):
+        columns, filled = self.schema.columns, {x.column for x in self.terms if x.code == MISSING}
+        for i in np.flatnonzero(_has_missing(table)):
+            if columns[i].kind != "category" and i not in filled:
+                raise InputError(
+                    f"Column {columns[i].name!r} has missing values (NaN), which no training row "
+                    "had, so they have no weight. Fill them in, or drop those rows."
+                )
+        if not filled and all(column.kind not in ("category", "date") for column in columns):
             return table.matrix()
         categorical = (i for i, column in enumerate(columns) if column.kind == "category")
         codes = {i: self._known_codes(table, i) for i in categorical}
         matrix = np.empty((len(table), len(self.terms)), order="F")
-        for j, (_, i, code) in enumerate(self.terms):
-            unit = _DAY if columns[i].kind == "date" else 1.0
-            matrix[:, j] = table.column(i) / unit if code is None else codes[i] == code
+        for term, (_, i, code, fill) in zip(matrix.T, self.terms, strict=True):
+            if code is not None:
+                term[:] = np.isnan(table.column(i)) if code == MISSING else codes[i] == code
+                continue
+            values = table.column(i)
+            values = values if fill is None else np.where(np.isnan(values), fill, values)
+            term[:] = values / (_DAY if columns[i].kind == "date" else 1.0)
         return matrix
 
     def _known_codes(self, table: Table, i: int) -> Integers:
@@ -115,6 +140,24 @@ class DesignInfo:
                     "which no training row had, so it has no weight. Replace it by a known level."
                 )
         return codes
+
+
+def _has_missing(table: Table) -> Booleans:
+    found = np.zeros(table.width, bool)
+    for _, rows in table.chunks():
+        found |= np.isnan(rows).any(axis=0)
+    return found
+
+
+def _numeric_terms(column: Column, i: int, incomplete: Floats | None) -> list[DesignTerm]:
+    """Return a number's term. If it has `incomplete` values, an indicator follows."""
+    term = DesignTerm(column.name + " (days)" * (column.kind == "date"), i)
+    if incomplete is None:
+        return [term]
+    present = incomplete[~np.isnan(incomplete)]
+    # Subtracting a value first gives a constant column exactly its constant.
+    mean = float(present[0] + np.mean(present - present[0])) if len(present) else 0.0
+    return [term._replace(fill=mean), DesignTerm(f"{column.name} is missing", i, MISSING)]
 
 
 def level_codes(known: Column, table: Table, i: int) -> Integers:

@@ -53,7 +53,12 @@ _MODULES = {
         "decision_tree_classifier": "DecisionTreeClassifier",
         "decision_tree_regressor": "DecisionTreeRegressor",
     },
+    "glassbox._boosting.estimators": {
+        "explainable_boosting_classifier": "ExplainableBoostingClassifier",
+        "explainable_boosting_regressor": "ExplainableBoostingRegressor",
+    },
     # What those have learned
+    "glassbox._boosting.shapes": {"shapes": "Shapes", "shape": "Shape", "bins": "FeatureBins"},
     "_regression.design": {"design": "DesignInfo", "design_term": "DesignTerm"},
     "_results.rules": {"condition": "Condition", "rule": "Rule"},
     "_results.surrogate_tree": {"tree_node": "TreeNode"},

@@ -1,3 +1,8 @@
+from ._boosting.estimators import (
+    ExplainableBoostingClassifier as ExplainableBoostingClassifier,
+    ExplainableBoostingRegressor as ExplainableBoostingRegressor,
+)
+from ._boosting.shapes import FeatureBins as FeatureBins, Shape as Shape, Shapes as Shapes
 from ._coefficients import Coefficients as Coefficients
 from ._likelihoods import (
     CategoricalLikelihood as CategoricalLikelihood,

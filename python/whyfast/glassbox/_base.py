@@ -40,9 +40,6 @@ class GlassBox(BaseEstimator, ABC):  # type: ignore[misc]
         feature_names_in_: Their names, if they had any.
     """
 
-    _allows_nan = False
-    """Whether numeric columns may have missing values. Categorical ones always may."""
-
     @property
     def size_(self) -> dict[str, float]:
         """The model's complexity, such as `{"terms": 4}` or `{"rules": 3, ...}`."""
@@ -85,7 +82,7 @@ class GlassBox(BaseEstimator, ABC):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
-        tags.input_tags.allow_nan = self._allows_nan
+        tags.input_tags.allow_nan = True
         return tags
 
     def _read_training(self, X: Data, y: Any, sample_weight: Any = None) -> TrainingData:
@@ -130,19 +127,10 @@ class GlassBox(BaseEstimator, ABC):  # type: ignore[misc]
     def _check_values(self, table: Table) -> Table:
         if not len(table):
             raise InputError("X has no rows.")
-        columns = table.schema.columns
         for _, rows in table.chunks():
-            if (finite := np.isfinite(rows)).all():
-                continue
-            for i in np.flatnonzero(~finite.all(axis=0)):
-                name = columns[i].name
-                if np.isinf(rows[:, i]).any():
-                    raise InputError(f"Column {name!r} holds inf. Replace it with a finite number.")
-                if not (self._allows_nan or columns[i].kind == "category"):
-                    raise InputError(
-                        f"Column {name!r} has missing values (NaN), which {type(self).__name__} "
-                        "cannot use. Fill them in, or drop those rows."
-                    )
+            if (infinite := np.isinf(rows)).any():
+                name = table.schema.names[infinite.any(axis=0).argmax()]
+                raise InputError(f"Column {name!r} holds inf. Replace it with a finite number.")
         return table
 
 
@@ -166,9 +154,6 @@ class GlassBoxClassifier(ClassifierMixin, GlassBox):  # type: ignore[misc]
         classes_: The labels, sorted.
     """
 
-    _is_binary = False
-    """Whether it supports only two classes."""
-
     @abstractmethod
     def predict_proba(self, X: Data) -> Floats:
         """Predict class probabilities, (n, classes)."""
@@ -177,11 +162,6 @@ class GlassBoxClassifier(ClassifierMixin, GlassBox):  # type: ignore[misc]
         """Predict the most probable labels, (n,)."""
         best = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[best])
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = not self._is_binary
-        return tags
 
     def _read_training(self, X: Data, y: Any, sample_weight: Any = None) -> TrainingData:
         """Read the training data, with each label encoded as its index in `classes_`."""
@@ -194,11 +174,6 @@ class GlassBoxClassifier(ClassifierMixin, GlassBox):  # type: ignore[misc]
             where = "" if sample_weight is None else " where sample_weight is above 0"
             raise InputError(
                 f"y has only one class{where}, {class_names}, so there is nothing to tell apart."
-            )
-        if self._is_binary and len(self.classes_) > 2:
-            raise InputError(
-                f"Only binary classification is supported by {type(self).__name__}, but y has "
-                f"{class_names}. Wrap it in scikit-learn's OneVsRestClassifier."
             )
         return TrainingData(table, self.classes_.searchsorted(targets), weights)
 

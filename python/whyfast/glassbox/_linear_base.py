@@ -9,6 +9,7 @@ from whyfast._base.typing import Data, Floats, Integers
 from whyfast._regression.design import DesignInfo
 from whyfast._results.attribution import Attribution
 from whyfast._tables import Table, group_features
+from whyfast._tables.features import Feature
 from whyfast._tables.table import CHUNK_CELLS
 from whyfast.glassbox._base import GlassBox, GlassBoxClassifier, GlassBoxRegressor
 from whyfast.glassbox._coefficients import LOG_ODDS, Coefficients
@@ -18,7 +19,7 @@ class LinearModelBase(GlassBox):
     """A model whose output is a weighted sum of terms.
 
     Attributes:
-        terms_: The terms' names: a column's, or `column = level`.
+        terms_: The terms' names: a column's, `column = level` or `column is missing`.
         coef_: Their weights, in the columns' own units, (p,); (k, p) for k > 2 classes.
         intercept_: The output where every term is zero; (k,) for k > 2 classes.
         summary_: The `Coefficients`: the table that `print` shows and `plot` draws.
@@ -122,7 +123,11 @@ def to_probabilities(margins: Floats) -> Floats:
 
 
 def additive_attribution(
-    table: Table, values: Floats, base_values: Floats, labels: dict[str, Any]
+    table: Table,
+    values: Floats,
+    base_values: Floats,
+    labels: dict[str, Any],
+    features: tuple[Feature, ...] | None = None,
 ) -> Attribution:
     """Wrap (n, features, k) values that add to (n, k) base values as an `Attribution`."""
     with np.errstate(invalid="ignore"):
@@ -134,6 +139,6 @@ def additive_attribution(
         predictions=predictions,
         converged=np.ones(len(table), bool),
         table=table,
-        features=group_features(table.schema, None),
+        features=features or group_features(table.schema, None),
         **labels,
     ).squeezed()

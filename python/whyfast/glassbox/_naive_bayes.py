@@ -34,8 +34,6 @@ class NaiveBayes(GlassBoxClassifier):
         summary_: The `Likelihoods`: the table that `print` shows and `plot` draws.
     """
 
-    _allows_nan = True
-
     def __init__(self, *, smoothing: float = 1.0, categorical: Sequence[str | int] = ()) -> None:
         self.smoothing = smoothing
         self.categorical = categorical

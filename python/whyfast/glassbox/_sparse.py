@@ -16,7 +16,7 @@ from whyfast._base.typing import Booleans, Data, Floats, Integers
 from whyfast._base.validation import check_choice, check_float, check_int
 from whyfast._regression.design import DesignInfo
 from whyfast.errors import InputError
-from whyfast.glassbox._lasso import ElasticNetProblem
+from whyfast.glassbox._lasso import ElasticNetProblem, MultinomialProblem
 from whyfast.glassbox._linear_base import LinearClassifierBase, LinearModelBase, LinearRegressorBase
 from whyfast.glassbox._sparse_results import PenaltyPath, Rivals, Stability
 
@@ -70,10 +70,12 @@ class _SparseRegression(LinearModelBase):
         fits = problem.path(alphas)
         chosen = self._choose_alpha(fits, losses, errors) if self.alpha is None else len(alphas) - 1
         self.alpha_ = float(alphas[chosen])
+        classes = self.classes_.tolist() if self._is_multinomial else []
+        suffixes = [f" [{label}]" for label in classes] or [""]
         self.path_ = PenaltyPath(
-            terms=design.names,
+            terms=[name + suffix for suffix in suffixes for name in design.names],
             alphas=alphas,
-            weights=fits[:, 1:],
+            weights=fits[..., 1:].reshape(len(fits), -1),
             losses=losses,
             standard_errors=errors,
             loss="log loss" if self._is_logistic else "mean squared error",
@@ -82,16 +84,19 @@ class _SparseRegression(LinearModelBase):
             seed=self.seed,
             **self._result_labels(self._name),
         )
-        sizes = np.abs(fits[chosen, 1:])
-        shown = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
-        note = f"{len(shown):,} of {len(sizes):,} terms selected at alpha {self.alpha_:.3g}"
-        if self.alpha is None:
-            note += f"; cross-validated {self.path_.loss} {losses[chosen]:.4g}"
-        best, labels = problem.unstandardise(fits[[chosen]])[0], self._result_labels(self._name)
-        self._store_weights(design, best)
-        self.summary_ = self._summary(
-            table, best, problem.scales, shown, standard_errors=None, notes=(note,), **labels
-        )
+        best, summaries = problem.unstandardise(fits[chosen]), []
+        self._store_weights(design, best if classes else best[0])
+        for i, sizes in enumerate(np.abs(fits[chosen, :, 1:])):
+            shown = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
+            note = f"{len(shown):,} of {len(sizes):,} terms selected at alpha {self.alpha_:.3g}"
+            if self.alpha is None:
+                note += f"; cross-validated {self.path_.loss} {losses[chosen]:.4g}"
+            fields = self._result_labels(self._name) | {"standard_errors": None, "notes": (note,)}
+            fields |= {"output_names": (classes[i],)} if classes else {}
+            summaries.append(self._summary(table, best[i], problem.scales, shown, **fields))
+        if classes:
+            self.summaries_ = dict(zip(classes, summaries, strict=True))
+        self.summary_ = summaries[-1]
         return self
 
     def stability(
@@ -123,11 +128,12 @@ class _SparseRegression(LinearModelBase):
             # Coordinate descent favours the first of two equal terms, which would look stable.
             rows, order = np.concatenate(drawn), rng.permutation(terms.shape[1])
             problem = self._problem(terms[np.ix_(rows, order)], targets[rows], weights[rows])
-            selection[order] = problem.path(problem.warm_start_alphas(self.alpha_))[-1, 1:] != 0
+            fit = problem.path(problem.warm_start_alphas(self.alpha_))[-1]
+            selection[order] = fit[:, 1:].any(axis=0)
         return Stability(
             terms=self.terms_,
             selections=selections,
-            selected=self.coef_ != 0,
+            selected=np.atleast_2d(self.coef_).any(axis=0),
             rivals=_find_rivals(self.terms_, terms, selections),
             container=self.summary_.container,
             seed=self.seed,
@@ -138,10 +144,23 @@ class _SparseRegression(LinearModelBase):
     def _seed(self) -> int:
         return check_int("seed", self.seed, 0, 2**32 - 1)
 
+    @property
+    def _is_multinomial(self) -> bool:
+        return len(getattr(self, "classes_", ())) > 2
+
+    def _result_labels(self, method: str) -> dict[str, Any]:
+        softmax = {"output": "raw", "scale": "softmax margin"} if self._is_multinomial else {}
+        return super()._result_labels(method) | softmax
+
+    def _text(self) -> str:
+        summaries = self.summaries_.values() if self._is_multinomial else [self.summary_]
+        return "\n\n".join(map(repr, summaries))
+
     def _problem(self, terms: Floats, targets: Any, weights: Floats) -> ElasticNetProblem:
         ratio = check_float("l1_ratio", self.l1_ratio, 0.001, 1)
         y = targets.astype(np.float64)
-        return ElasticNetProblem.from_terms(terms, y, weights, self._is_logistic, ratio)
+        problem = MultinomialProblem if self._is_multinomial else ElasticNetProblem
+        return problem.from_terms(terms, y, weights, self._is_logistic, ratio)
 
     def _cross_validate(
         self, terms: Floats, problem: ElasticNetProblem, alphas: Floats, sample_weight: Any
@@ -149,8 +168,9 @@ class _SparseRegression(LinearModelBase):
         """Return the mean held-out loss at each penalty, and its standard error."""
         y, weights, losses = problem.y, problem.row_weights, []
         for train, test in self._folds(y, sample_weight):
-            if self._is_logistic and not np.ptp(y[train]):
-                raise InputError("A fold of cv trains on one class only. Use stratified folds.")
+            if self._is_logistic and (found := len(np.unique(y[train]))) < len(self.classes_):
+                seen = "one class" if found == 1 else f"{found} classes"
+                raise InputError(f"A fold of cv trains on {seen} only. Use stratified folds.")
             problem = self._problem(terms[train], y[train], weights[train])
             losses.append(problem.losses(problem.path(alphas), terms[test], y[test], weights[test]))
         standard_error = np.std(losses, axis=0) / np.sqrt(max(len(losses) - 1, 1))
@@ -163,7 +183,7 @@ class _SparseRegression(LinearModelBase):
             positions, all_y = kept.cumsum() - 1, y[kept.cumsum() - 1]
             splits = check_cv(self.cv, y, classifier=self._is_logistic).split(all_y[:, None], all_y)
             return [(positions[a][kept[a]], positions[b][kept[b]]) for a, b in splits]
-        max_folds = int(min(y.sum(), len(y) - y.sum())) if self._is_logistic else len(y)
+        max_folds = int(np.bincount(y.astype(np.intp)).min()) if self._is_logistic else len(y)
         if max_folds < 2:
             owner = "a class" if self._is_logistic else "X"
             raise InputError(
@@ -176,7 +196,7 @@ class _SparseRegression(LinearModelBase):
 
     def _choose_alpha(self, fits: Floats, losses: Floats, errors: Floats) -> int:
         if self.max_terms is not None:
-            sizes = np.count_nonzero(fits[:, 1:], axis=1)
+            sizes = np.count_nonzero(fits[..., 1:], axis=(1, 2))
             losses = np.where(sizes <= check_int("max_terms", self.max_terms), losses, np.inf)
         best = int(losses.argmin())
         slack = errors[best] if self.choose == "simplest" else 0.0
@@ -205,13 +225,14 @@ class SparseLinearRegression(LinearRegressorBase, _SparseRegression):
 
 
 class SparseLogisticRegression(LinearClassifierBase, _SparseRegression):
-    """Lasso or elastic-net logistic regression for two classes.
+    """Lasso or elastic-net logistic regression.
 
-    The options and attributes are those of `SparseLinearRegression`.
+    The options and attributes are those of `SparseLinearRegression`. With more than two classes,
+    each has weights for its softmax margin and a table in `summaries_`, and `max_terms` counts the
+    weights of all classes.
     """
 
     _name, _is_logistic = "sparse logistic regression", True
-    _is_binary = True
 
 
 def _find_rivals(names: list[str], terms: Floats, selections: Booleans) -> tuple[Rivals, ...]:

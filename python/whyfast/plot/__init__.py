@@ -32,6 +32,7 @@ from whyfast.plot._monotonicity import monotonicity
 from whyfast.plot._penalty_path import penalty_path
 from whyfast.plot._prototypes import prototypes
 from whyfast.plot._scatter import scatter
+from whyfast.plot._shapes import shapes
 from whyfast.plot._slices import slices
 from whyfast.plot._stability import stability
 from whyfast.plot._table import table
@@ -67,6 +68,7 @@ __all__ = [
     "penalty_path",
     "prototypes",
     "scatter",
+    "shapes",
     "slices",
     "stability",
     "table",

@@ -20,6 +20,7 @@ from whyfast._results.importance import Importance
 from whyfast._results.surrogate_tree import SurrogateTree
 from whyfast._results.text_and_image import ImageAttribution, PartAttributions, TextAttribution
 from whyfast.errors import InputError, InputTypeError
+from whyfast.glassbox._boosting.shapes import Shapes
 from whyfast.glassbox._coefficients import Coefficients
 from whyfast.glassbox._likelihoods import Likelihoods
 from whyfast.glassbox._rules.results import FittedTree, RuleEnsemble
@@ -48,6 +49,7 @@ from whyfast.plot._penalty_path import penalty_path
 from whyfast.plot._prototypes import prototypes
 from whyfast.plot._rule_ensemble import rule_ensemble
 from whyfast.plot._scatter import scatter
+from whyfast.plot._shapes import shapes
 from whyfast.plot._slices import slices
 from whyfast.plot._stability import stability
 from whyfast.plot._table import table
@@ -80,6 +82,7 @@ _BY_TYPE: dict[type, _Plot] = {
     Prototypes: prototypes,
     RuleEnsemble: rule_ensemble,
     Slices: slices,
+    Shapes: shapes,
     SurrogateTree: tree,
     TextAttribution: text,
 }

@@ -4,6 +4,7 @@
 
 mod anchors;
 mod arrays;
+mod boosting;
 mod combination;
 mod counterfactuals;
 mod effects;
@@ -42,6 +43,7 @@ mod _core {
     use crate::{
         anchors::anchors,
         arrays::fingerprints,
+        boosting::boosting,
         combination::combination,
         counterfactuals::counterfactuals,
         effects::effects,

@@ -5,6 +5,7 @@
 //! interruption). Nothing here depends on Python.
 
 pub mod anchors;
+pub mod boosting;
 pub mod counterfactuals;
 pub mod data;
 pub mod effects;

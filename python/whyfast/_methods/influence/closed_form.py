@@ -167,7 +167,8 @@ def _build_regression(options: InfluenceOptions, fitted: Any) -> _Regression:
     design = DesignInfo.from_table(table, model.reference if is_glassbox else None)
     matrix = design.matrix(table)
     y = np.asarray(options.y == model.classes_[1] if logistic else options.y, np.float64)
-    if not (np.isfinite(matrix).all() and np.isfinite(y).all()):
+    is_filled = not is_glassbox and any(term.fill is not None for term in design.terms)
+    if is_filled or not (np.isfinite(matrix).all() and np.isfinite(y).all()):
         raise InputError(
             "X or y holds NaN or infinity. Pass the rows that the model was fitted on."
         )

@@ -1,13 +1,8 @@
-"""Import interpret's explainable boosting machines, with each term's table as one balanced tree.
-
-A cell's cover is the product of its bins' training frequencies. So without a background, the values
-are those of independent features, and a main effect's value is its score in `explain_local`.
-"""
+"""Import interpret's explainable boosting machines, with each term's table as one balanced tree."""
 
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -18,11 +13,9 @@ from whyfast._models.adapter import ModelAdapter, Output, Predictor, margin_scal
 from whyfast._models.column_spec import NUMBER, UNKNOWN, ColumnSpec
 from whyfast._models.pipeline import StepInput
 from whyfast._models.trees.ensemble import NativeTrees, fold_into_trees
-from whyfast._models.trees.sklearn import HISTOGRAM_FIELDS, NodeArrays, read_trees
+from whyfast._models.trees.sklearn import NodeArrays, read_trees
+from whyfast._models.trees.term_tables import TermAxis, term_tree
 from whyfast._tables.column import is_missing
-
-_NODE = np.dtype(list(zip(HISTOGRAM_FIELDS, ["i8", "i8", "i8", "f8", "i8", "f8"], strict=True)))
-_EMPTY_BIN_SHARE = 1e-12
 
 
 class EBMAdapter(ModelAdapter):
@@ -80,20 +73,13 @@ class EBMAdapter(ModelAdapter):
         }.get(self.model.link_)
 
     def _term_tree(self, features: tuple[int, ...], scores: Floats, weights: Floats) -> NodeArrays:
-        """Order each axis by value, with missing last, and merge neighbours of equal scores."""
-        scores, thresholds, shares = scores.reshape(*weights.shape, -1), [], []
+        axes = []
         for axis, feature in enumerate(features):
             order, bounds = self._ordered_bins(feature, len(features), weights.shape[axis])
-            slices = np.moveaxis(scores, axis, 0)[order].reshape(len(order), -1)
-            changes = (slices[1:] != slices[:-1]).any(axis=1)
-            firsts = np.flatnonzero([True, *changes])
             counts = np.moveaxis(weights, axis, 0).reshape(weights.shape[axis], -1).sum(axis=1)
             # Private training adds noise to the counts, which can make them negative.
-            counts = np.add.reduceat(counts[order].clip(0), firsts)
-            scores = scores.take(order[firsts], axis)
-            thresholds.append(bounds[changes])
-            shares.append(counts / (counts.sum() or 1) + _EMPTY_BIN_SHARE)
-        return _table_tree(features, thresholds, scores, reduce(np.multiply.outer, shares))
+            axes.append(TermAxis(feature, order, bounds, counts[order].clip(0)))
+        return term_tree(axes, scores.reshape(*weights.shape, -1))
 
     def _ordered_bins(self, feature: int, degree: int, count: int) -> tuple[Integers, Floats]:
         """Return the bins in the order of their values, and the greatest value of each."""
@@ -105,35 +91,6 @@ class EBMAdapter(ModelAdapter):
         order = np.zeros(max(levels[0].values(), default=0) + 2, np.intp)
         order[[*levels[0].values(), -1]] = [*(bins.get(k, count - 1) for k in levels[0]), count - 1]
         return order, np.arange(len(order) - 1) + 0.5
-
-
-def _table_tree(
-    features: tuple[int, ...], thresholds: list[Floats], values: Floats, covers: Floats
-) -> NodeArrays:
-    """Build a tree that halves the first axis of a table down to one bin, then the next axis.
-
-    A node is a range of the table's cells in C order. The nodes are built level by level.
-    """
-    shape = np.array(covers.shape)
-    strides = covers.size // shape.cumprod()
-    every_threshold, starts = np.concatenate(thresholds), np.cumsum([0, *map(len, thresholds)])
-    nodes = np.zeros(2 * covers.size - 1, _NODE)
-    cells = np.zeros(len(nodes), np.intp)
-    index, low, size, used = np.array([0]), np.array([0]), np.array([covers.size]), 1
-    while len(index):
-        cells[index] = low
-        index, low, size = index[size > 1], low[size > 1], size[size > 1]
-        axis = (strides < size[:, None]).argmax(axis=1)
-        half = size // strides[axis] // 2 * strides[axis]
-        first_right_bin = (low + half) // strides[axis] % shape[axis]
-        children = used + np.arange(2 * len(index))
-        nodes["left"][index], nodes["right"][index] = np.split(children, 2)
-        nodes["feature_idx"][index] = np.array(features)[axis]
-        nodes["num_threshold"][index] = every_threshold[starts[axis] + first_right_bin - 1]
-        index, used = children, used + len(children)
-        low, size = np.concatenate([low, low + half]), np.concatenate([half, size - half])
-    nodes["count"] = covers.ravel()[cells]
-    return NodeArrays(nodes, values.reshape(covers.size, -1)[cells].ravel())
 
 
 def _category_spec(bins: list[dict[str, int]]) -> ColumnSpec:

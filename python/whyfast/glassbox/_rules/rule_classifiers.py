@@ -29,7 +29,6 @@ _RuleCounts: TypeAlias = list[tuple[Sequence[CoreCondition], Any]]
 
 
 class _RuleClassifier(GlassBoxClassifier):
-    _allows_nan = True
     _title: str
     _note: str
     threads: int | None

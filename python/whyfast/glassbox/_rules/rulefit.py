@@ -42,8 +42,6 @@ _Solver: TypeAlias = Callable[[Floats], tuple[Any, Floats]]
 
 
 class _RuleFit(GlassBox):
-    _allows_nan = True
-
     def __init__(
         self,
         *,

@@ -17,8 +17,6 @@ from whyfast.glassbox._rules.training_data import make_dataset
 
 
 class _DecisionTree(GlassBox):
-    _allows_nan = True
-
     def __init__(
         self,
         *,

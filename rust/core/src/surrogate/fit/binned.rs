@@ -20,18 +20,24 @@ const TILE: usize = 16;
 const CHUNK_ROWS: usize = 4096;
 
 /// How one column's values become bins.
-pub(super) enum Coding {
+#[derive(Clone, Debug)]
+pub enum Coding {
     /// Ascending upper edges, padded with infinity to a power of two.
     Edges(Vec<f64>),
     /// The commonest levels have a bin each, and all others share the bin after them.
-    Levels { bin_of: Vec<u8>, level_of: Vec<u32> },
+    Levels {
+        /// The bin of each level.
+        bin_of: Vec<u8>,
+        /// The level of each bin but the shared one.
+        level_of: Vec<u32>,
+    },
 }
 
 /// Rows, with their bins. It serves any number of fits.
 pub struct Binned<'a> {
     pub(super) rows: Rows<'a>,
     pub(super) kinds: &'a [Kind],
-    pub(super) codings: Vec<Coding>,
+    pub(crate) codings: Vec<Coding>,
     /// Whether each column has a missing value.
     pub(super) has_missing: Vec<bool>,
     /// Where each column's bins start among those of all columns, and then their total.
@@ -112,10 +118,7 @@ impl Coding {
             // An odd step does not fall in with rows that alternate.
             let step = (rows.len() / (bins * SAMPLED_PER_BIN)) | 1;
             let sample = cuts::sorted(rows.column(feature).step_by(step));
-            let mut edges = cuts::quantiles(kind, &sample, bins);
-            edges.iter_mut().filter(|edge| **edge == 0.0).for_each(|edge| *edge = STORED_ZERO);
-            edges.resize((edges.len() + 1).next_power_of_two(), f64::INFINITY);
-            return Self::Edges(edges);
+            return Self::from_cuts(cuts::quantiles(kind, &sample, bins));
         };
         let mut level_of: Vec<u32> = (0..levels).collect();
         if level_of.len() >= MAX_BINS {
@@ -125,13 +128,25 @@ impl Coding {
             level_of.sort_by_key(|&level| Reverse(counts[level as usize]));
             level_of.truncate(MAX_BINS - 1);
         }
-        let mut bin_of = vec![level_of.len() as u8; levels as usize];
+        Self::from_levels(level_of, levels as usize)
+    }
+
+    /// The bins between fewer than [`MAX_BINS`] ascending cuts.
+    pub fn from_cuts(mut edges: Vec<f64>) -> Self {
+        edges.iter_mut().filter(|edge| **edge == 0.0).for_each(|edge| *edge = STORED_ZERO);
+        edges.resize((edges.len() + 1).next_power_of_two(), f64::INFINITY);
+        Self::Edges(edges)
+    }
+
+    /// A bin for each of fewer than [`MAX_BINS`] of the `levels`, and one for all others.
+    pub fn from_levels(level_of: Vec<u32>, levels: usize) -> Self {
+        let mut bin_of = vec![level_of.len() as u8; levels];
         level_of.iter().zip(0..).for_each(|(&level, bin)| bin_of[level as usize] = bin);
         Self::Levels { bin_of, level_of }
     }
 
     /// The number of bins for present values.
-    fn bins(&self) -> usize {
+    pub fn bins(&self) -> usize {
         match self {
             Self::Edges(edges) => edges.partition_point(|&edge| edge < f64::INFINITY) + 1,
             Self::Levels { level_of, .. } => level_of.len() + 1,
@@ -160,7 +175,8 @@ impl Coding {
     }
 }
 
-fn write_codes(codings: &[Coding], rows: Rows<'_>, codes: &mut [u8], has_missing: &mut [bool]) {
+/// Writes the bin of each cell, and notes the columns that have a missing value.
+pub fn write_codes(codings: &[Coding], rows: Rows<'_>, codes: &mut [u8], has_missing: &mut [bool]) {
     let width = rows.width();
     let missing: Vec<_> = codings.iter().map(Coding::bins).collect();
     for (cells, codes) in rows.cells().chunks(TILE * width).zip(codes.chunks_mut(TILE * width)) {

@@ -22,7 +22,7 @@ mod split;
 mod targets;
 mod tree;
 
-pub use binned::{Binned, MAX_BINS};
+pub use binned::{Binned, Coding, MAX_BINS, write_codes};
 pub use grow::{TreeLimits, fit};
 pub use targets::{Outcomes, Targets};
 pub use tree::{FittedTree, Node, NodeSplit, leaf_index_tree};

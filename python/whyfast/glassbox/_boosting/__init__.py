@@ -1,0 +1,1 @@
+"""Explainable boosting: the estimators, and the shapes that they learn."""
