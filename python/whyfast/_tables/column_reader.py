@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from whyfast import _core
 from whyfast._tables.column import MICROSECONDS, Column, ColumnData, Kind, ParsedColumn, is_missing
 from whyfast.errors import InputTypeError
 
@@ -71,26 +72,25 @@ def read_objects(name: str, objects: list[Any], **extra: Any) -> ParsedColumn:
     Booleans and integers with two different missing markers also become a category, to keep both.
     """
     try:
-        label_indices = {label: i for i, label in enumerate(dict.fromkeys(objects))}
+        array, labels = _core.tables.factorize(objects)
     except TypeError as error:
         raise InputTypeError(
             f"Column {name!r} holds values such as lists or dicts. Give each part a column."
         ) from error
-    array = np.fromiter(map(label_indices.__getitem__, objects), np.int32, len(objects))
-    markers = {canonical_marker(label): None for label in label_indices if is_missing(label)}
-    present = [label for label in label_indices if not is_missing(label)]
+    markers = {canonical_marker(label): None for label in labels if is_missing(label)}
+    present = [label for label in labels if not is_missing(label)]
     missing = (math.nan,) if math.nan in markers else tuple(markers)[:1]
     kind = numeric_kind(present)
     if kind and (len(markers) < 2 or not all(float(label).is_integer() for label in present)):
         missing = tuple(dict.fromkeys([*missing, *markers]))
-        lookup = [math.nan if is_missing(label) else float(label) for label in label_indices]
+        lookup = [math.nan if is_missing(label) else float(label) for label in labels]
         return ParsedColumn(
             Column(name, kind, missing=missing, **extra), ColumnData(array, np.array(lookup))
         )
     # Encoders tell None from NaN, so a second marker in one column is a level of its own.
     levels = _sorted(present) + [marker for marker in markers if marker is not missing[0]]
     codes = {level: float(code) for code, level in enumerate(levels)}
-    lookup = [codes.get(label, math.nan) for label in label_indices]
+    lookup = [codes.get(label, math.nan) for label in labels]
     column = Column(
         name, "category", tuple(levels), n_initial_levels=len(levels), missing=missing, **extra
     )

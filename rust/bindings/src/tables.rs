@@ -1,8 +1,9 @@
 //! Tables as the core's sources, without copies.
 
 use numpy::prelude::*;
-use numpy::{PyArray2, PyReadonlyArray1, PyReadwriteArray1, PyUntypedArray};
+use numpy::{PyArray1, PyArray2, PyReadonlyArray1, PyReadwriteArray1, PyUntypedArray};
 use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyList};
 use whyfast_core::data::copy;
 use whyfast_core::data::matrix::{Column, Layout, Number, Rows, Source, Sparse, ValueRange};
 
@@ -184,9 +185,32 @@ impl KeepAlive {
     }
 }
 
+/// Each object's index among the distinct ones, and those in the order of their first appearance.
+#[pyfunction]
+fn factorize<'py>(
+    objects: Bound<'py, PyList>,
+) -> PyResult<(Bound<'py, PyArray1<i32>>, Bound<'py, PyList>)> {
+    let (indices, mut codes) = (PyDict::new(objects.py()), Vec::with_capacity(objects.len()));
+    // A column of labels mostly repeats a few objects, which their addresses identify.
+    let mut recent = [(0, 0); 1024];
+    for object in &objects {
+        let address = object.as_ptr() as usize;
+        let slot = &mut recent[((address >> 4) ^ (address >> 14)) % 1024];
+        if slot.0 != address {
+            let known = indices.get_item(&object)?.map(|code| code.extract()).transpose()?;
+            *slot = (address, known.unwrap_or(indices.len() as i32));
+            if known.is_none() {
+                indices.set_item(&object, slot.1)?;
+            }
+        }
+        codes.push(slot.1);
+    }
+    Ok((PyArray1::from_vec(objects.py(), codes), indices.keys()))
+}
+
 /// Tables as the core reads them.
 #[pyo3::pymodule(submodule)]
 pub mod tables {
     #[pymodule_export]
-    use super::{PySource, copy_bytes};
+    use super::{PySource, copy_bytes, factorize};
 }
