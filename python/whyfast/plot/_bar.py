@@ -22,7 +22,13 @@ from whyfast.plot._axes import (
 )
 from whyfast.plot._colors import DARK, MUTED, OTHER, PALETTE, SIGN_COLORS, Color, cycle_colors
 from whyfast.plot._format import Z_95, describe_output, feature_label, format_number
-from whyfast.plot._inputs import check_type, fit_note, get_attributions, sampling_note
+from whyfast.plot._inputs import (
+    check_type,
+    clipping_note,
+    fit_note,
+    get_attributions,
+    sampling_note,
+)
 from whyfast.plot._ranking import Order, Ranking
 
 INTERVAL_NOTE = "lines are 95% intervals"
@@ -93,7 +99,11 @@ def bar(
     label_axis(ax.xaxis, f"{measure} to the {describe_output(labelled)}")
     rows = "" if is_row or isinstance(result, Mapping) else format_count(len(first), "row")
     notes = ranking.note * (not has_rest), INTERVAL_NOTE * bool((errors > 0).any())
-    caption(ax, rows, averaged, *notes, (fit_note if is_row else sampling_note)(labelled))
+    accuracy = (fit_note if is_row else sampling_note)(labelled)
+    clipped = sorted(
+        note for note in set(map(clipping_note, series.values())) if note not in accuracy
+    )
+    caption(ax, rows, averaged, *notes, accuracy, *clipped)
     return ax
 
 

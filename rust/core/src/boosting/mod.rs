@@ -150,7 +150,6 @@ impl Fit<'_> {
                 outputs,
             )
         };
-        let pair_axes: Vec<_>;
         let mut terms: Vec<_> = (0..features).map(main).collect();
         let mut booster = Booster::new(margins, outputs, rows, self.simd, self.watch);
         let mut rounds = vec![booster.boost(&mut terms, options.max_rounds, STAGE_PROGRESS[0])];
@@ -159,7 +158,7 @@ impl Fit<'_> {
             let scores = is_category(feature).then(|| &term.scores[0][..]);
             PairAxis::new(&rows.columns[feature], term.grid.len(), scores)
         };
-        pair_axes = terms.par_iter().enumerate().map(pair_axis).collect();
+        let pair_axes: Vec<_> = terms.par_iter().enumerate().map(pair_axis).collect();
         let grid = |pair: &[usize; 2]| {
             Grid::of_pair(pair.map(|f| &pair_axes[f].column[..]), pair.map(|f| pair_axes[f].len))
         };
