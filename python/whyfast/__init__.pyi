@@ -52,8 +52,14 @@ from ._methods.prototypes.result import Prototypes as Prototypes
 from ._methods.shapley.api import shapley as shapley, shapley_interactions as shapley_interactions
 from ._methods.shapley.explainer import ShapleyExplainer as ShapleyExplainer
 from ._methods.shapley.game import shapley_game as shapley_game
+from ._methods.shift.api import shift as shift
+from ._methods.shift.decisions import ChangedRows as ChangedRows
+from ._methods.shift.distributions import Distribution as Distribution
+from ._methods.shift.result import Shift as Shift
 from ._methods.slices.api import weak_slices as weak_slices
 from ._methods.slices.result import Slice as Slice, Slices as Slices
+from ._methods.stability.api import stability as stability
+from ._methods.stability.result import ReasonStability as ReasonStability, Swap as Swap
 from ._methods.surrogate.lore import lore as lore
 from ._methods.surrogate.lore_result import (
     CounterfactualRule as CounterfactualRule,

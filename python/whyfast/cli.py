@@ -319,5 +319,46 @@ def explore(**options: Any) -> None:
     click.echo(commands.explore(**_without_unset(options)))
 
 
+@_command
+@click.option(
+    "--reference", type=Path, metavar="FILE", help="The earlier rows, or another group's."
+)
+@click.option(
+    "--reference-model",
+    multiple=True,
+    metavar="MODEL",
+    help="The model that scored the reference. Repeat it for a mean of models.",
+)
+@click.option("--label", "y", metavar="COLUMN", help="The true outcomes, to explain the loss.")
+@click.option("--threshold", type=float, help="The output above which a decision is positive.")
+@click.option(
+    "--changed",
+    type=Path,
+    metavar="FILE",
+    help="Write the rows whose decision changed, as .parquet.",
+)
+@_columns_option("--keep", "keep", "Non-feature columns of DATA, which --changed passes through.")
+@click.option(
+    "--method",
+    type=click.Choice(["auto", "exact", "sampled"]),
+    help="All pairs of rows, or a few for each row.  [default: auto]",
+)
+@_target
+@_scale
+@_groups
+@_offset
+@_weight
+@_table_out
+@_overwrite
+def shift(**options: Any) -> None:
+    """Explain why the mean output on DATA differs from that on a reference.
+
+    Neither has to fit in memory.
+    """
+    from whyfast._batch import shift_command
+
+    click.echo(shift_command.shift(**_without_unset(options)))
+
+
 def _without_unset(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None and value != []}

@@ -24,34 +24,34 @@ def explain(model: tuple[str, ...], data: Path, trust_pickle: bool, **options: A
     loaded = load_model(model if len(model) > 1 else model[0], trust_pickle=trust_pickle)
     directions = {name: way for way in ("increase", "decrease") for name in options.pop(way, ())}
     options |= {"directions": directions} if directions else {}
-    return repr(wf.explain_files(loaded, data, **_parse_targets(loaded.model, options)))
+    return repr(wf.explain_files(loaded, data, **parse_targets(loaded.model, options)))
 
 
 def importance(out: Path | None = None, overwrite: bool = False, **options: Any) -> str:
-    _check_output(out, (".parquet", ".png"), overwrite)
+    check_output(out, (".parquet", ".png"), overwrite)
     model, X, y, options, notes = _load_inputs(**options)
-    return _save(wf.permutation_importance(model, X, y, **options), out) + notes
+    return save(wf.permutation_importance(model, X, y, **options), out) + notes
 
 
 def effects(method: str, out: Path | None = None, overwrite: bool = False, **options: Any) -> str:
-    _check_output(out, (".parquet", ".png"), overwrite)
+    check_output(out, (".parquet", ".png"), overwrite)
     model, X, _, options, notes = _load_inputs(**options)
     if "features" in options:
         positions = find_columns(options["features"], list(X), "The model")
         options["features"] = list(X.columns[positions])
     function = wf.ale if method == "ale" else wf.partial_dependence
-    return _save(function(model, X, **options), out) + notes
+    return save(function(model, X, **options), out) + notes
 
 
 def report(out: Path, overwrite: bool = False, **options: Any) -> str:
-    _check_output(out, (".html", ".htm"), overwrite)
+    check_output(out, (".html", ".htm"), overwrite)
     model, X, y, options, notes = _load_inputs(**options)
     wf.report(model, X, y, **options).save(out)
     return f"Wrote {out}.{notes}"
 
 
 def explore(out: Path, overwrite: bool = False, **options: Any) -> str:
-    _check_output(out, (".html", ".htm"), overwrite)
+    check_output(out, (".html", ".htm"), overwrite)
     model, X, y, options, notes = _load_inputs(**options)
     explorer = wf.explore(model, X, y, **options)
     return f"Wrote {explorer.save(out)}, with {len(explorer.rows):,} of {len(X):,} rows.{notes}"
@@ -74,8 +74,7 @@ def _load_inputs(
     ignore: Sequence[str] = (),
     **options: Any,
 ) -> _LoadedInputs:
-    given = [field.name for field in fields(CsvOptions) if field.name in options]
-    csv_options = CsvOptions(**{name: options.pop(name) for name in given})
+    csv_options = pop_csv_options(options)
     loaded = load_model(model if len(model) > 1 else model[0], trust_pickle=trust_pickle).model
     ids = [options["ids"]] if "ids" in options else []
     source = open_data(loaded, data, [*dict.fromkeys([*ids, *ignore])], csv_options)
@@ -88,10 +87,15 @@ def _load_inputs(
         raise source.locate(bad, 0) from None
     X, y = schema.frame(table), options.pop("y", None)
     lines = "".join(f"\n{line}" for line in notes.lines())
-    return _LoadedInputs(loaded, X, y, _parse_targets(loaded, options), lines)
+    return _LoadedInputs(loaded, X, y, parse_targets(loaded, options), lines)
 
 
-def _parse_targets(model: Any, options: dict[str, Any]) -> dict[str, Any]:
+def pop_csv_options(options: dict[str, Any]) -> CsvOptions:
+    given = [field.name for field in fields(CsvOptions) if field.name in options]
+    return CsvOptions(**{name: options.pop(name) for name in given})
+
+
+def parse_targets(model: Any, options: dict[str, Any]) -> dict[str, Any]:
     """Parse the options that name a class, an output's position or a range."""
     classes = {str(label): label for label in get_classes(model)}
 
@@ -110,17 +114,19 @@ def _parse_targets(model: Any, options: dict[str, Any]) -> dict[str, Any]:
     return options | {name: parse(options[name]) for name in given}
 
 
-def _check_output(out: Path | None, suffixes: Sequence[str], overwrite: bool) -> None:
+def check_output(
+    out: Path | None, suffixes: Sequence[str], overwrite: bool, option: str = "--out"
+) -> None:
     if out is None:
         return
     if out.suffix.lower() not in suffixes:
-        raise InputError(f"--out must end in {' or '.join(suffixes)}, not {out.name}.")
+        raise InputError(f"{option} must end in {' or '.join(suffixes)}, not {out.name}.")
     if out.exists() and not overwrite:
         raise OutputError(f"{out} exists. Choose another name, or pass --overwrite.")
     out.parent.mkdir(parents=True, exist_ok=True)
 
 
-def _save(result: Any, out: Path | None) -> str:
+def save(result: Any, out: Path | None) -> str:
     if out is None:
         return repr(result)
     if out.suffix.lower() == ".png":

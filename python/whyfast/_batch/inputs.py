@@ -40,6 +40,13 @@ class InputNotes:
     empty_lines: int = 0
     skipped_files: tuple[str, ...] = ()
 
+    @classmethod
+    def of(cls, source: Source, by_position: tuple[str, ...] = ()) -> "InputNotes":
+        """Return the notes on a source that has been scanned."""
+        counts, skipped = source.counts, tuple(source.listing.skipped)
+        levels = dict(+counts.unknown), dict(+counts.respelled)
+        return cls(by_position, *levels, source.empty_lines, skipped)
+
     def lines(self) -> list[str]:
         def by_column(counts: Mapping[str, int]) -> str:
             return ", ".join(f"{count:,} in {name!r}" for name, count in counts.items())
@@ -115,13 +122,7 @@ def read_inputs(
     elif reference is not None:
         table = convert_table(schema, reference, "background")
     is_unnamed = fitted is None and infer_column_specs(model) is not None
-    notes = InputNotes(
-        tuple(names) if is_unnamed else (),
-        dict(+source.counts.unknown),
-        dict(+source.counts.respelled),
-        source.empty_lines,
-        tuple(source.listing.skipped),
-    )
+    notes = InputNotes.of(source, tuple(names) if is_unnamed else ())
     return JobInputs(
         source, JobSchema((*schema.columns, *others.columns), row_options), table, notes
     )

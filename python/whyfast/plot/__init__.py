@@ -31,8 +31,10 @@ from whyfast.plot._likelihoods import likelihoods
 from whyfast.plot._monotonicity import monotonicity
 from whyfast.plot._penalty_path import penalty_path
 from whyfast.plot._prototypes import prototypes
+from whyfast.plot._reason_stability import reason_stability
 from whyfast.plot._scatter import scatter
 from whyfast.plot._shapes import shapes
+from whyfast.plot._shift import shift
 from whyfast.plot._slices import slices
 from whyfast.plot._stability import stability
 from whyfast.plot._table import table
@@ -67,8 +69,10 @@ __all__ = [
     "notebook_html",
     "penalty_path",
     "prototypes",
+    "reason_stability",
     "scatter",
     "shapes",
+    "shift",
     "slices",
     "stability",
     "table",

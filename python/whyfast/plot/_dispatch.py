@@ -14,7 +14,9 @@ from whyfast._methods.interactions.result import Decomposition, InteractionStren
 from whyfast._methods.lime.result import LocalFit
 from whyfast._methods.monotonicity.result import Monotonicity
 from whyfast._methods.prototypes.result import Prototypes
+from whyfast._methods.shift.result import Shift
 from whyfast._methods.slices.result import Slices
+from whyfast._methods.stability.result import ReasonStability
 from whyfast._results.attribution import Attribution, Interactions
 from whyfast._results.importance import Importance
 from whyfast._results.surrogate_tree import SurrogateTree
@@ -47,9 +49,11 @@ from whyfast.plot._likelihoods import likelihoods
 from whyfast.plot._monotonicity import monotonicity
 from whyfast.plot._penalty_path import penalty_path
 from whyfast.plot._prototypes import prototypes
+from whyfast.plot._reason_stability import reason_stability
 from whyfast.plot._rule_ensemble import rule_ensemble
 from whyfast.plot._scatter import scatter
 from whyfast.plot._shapes import shapes
+from whyfast.plot._shift import shift
 from whyfast.plot._slices import slices
 from whyfast.plot._stability import stability
 from whyfast.plot._table import table
@@ -78,6 +82,8 @@ _BY_TYPE: dict[type, _Plot] = {
     Likelihoods: likelihoods,
     Monotonicity: monotonicity,
     PenaltyPath: penalty_path,
+    ReasonStability: reason_stability,
+    Shift: shift,
     Stability: stability,
     Prototypes: prototypes,
     RuleEnsemble: rule_ensemble,

@@ -41,6 +41,10 @@ _CLOSED_FORMS: dict[frozenset[str], tuple[_Algorithm, str]] = {
 """By the kinds of a model's additive parts: the algorithm, and the reason for it."""
 
 
+class MissingBackgroundError(InputError):
+    """SHAP values of a model other than trees were asked for without a background."""
+
+
 class ShapleyEngine:
     """A model and a background, prepared in the core for rows of one schema.
 
@@ -227,7 +231,7 @@ def _choose_algorithm(model: PreparedModel, method: Method, *, has_background: b
         raise UnreadableModelError(f'method="{method}" does not apply. {reason} {advice}')
     algorithm = closed_form if method == "auto" and closed_form else method
     if algorithm != "tree" and not has_background:
-        raise InputError(
+        raise MissingBackgroundError(
             "These Shapley values need a background: pass background=, with rows that the model "
             "might see, such as its training data. Only a sum of trees can do without"
             + (', with method="tree".' if closed_form == "tree" else f". {reason}")

@@ -1,0 +1,1 @@
+"""Why the mean output differs between two tables."""

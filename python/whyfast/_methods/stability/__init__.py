@@ -1,0 +1,1 @@
+"""Whether several fitted models give the same reasons."""
