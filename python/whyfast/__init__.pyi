@@ -49,6 +49,8 @@ from ._methods.owen.api import owen as owen, owen_image as owen_image, owen_text
 from ._methods.permutation_importance.api import permutation_importance as permutation_importance
 from ._methods.prototypes.api import prototypes as prototypes
 from ._methods.prototypes.result import Prototypes as Prototypes
+from ._methods.sage.api import sage as sage
+from ._methods.sage.result import SageImportance as SageImportance
 from ._methods.shapley.api import shapley as shapley, shapley_interactions as shapley_interactions
 from ._methods.shapley.explainer import ShapleyExplainer as ShapleyExplainer
 from ._methods.shapley.game import shapley_game as shapley_game

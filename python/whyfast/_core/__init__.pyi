@@ -24,6 +24,7 @@ from whyfast._core import (
     reasons as reasons,
     review as review,
     rule as rule,
+    sage as sage,
     shapley as shapley,
     slices as slices,
     storage as storage,

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
+from whyfast._methods.sage.result import SageImportance
 from whyfast._results.attribution import Attribution
 from whyfast._results.importance import Importance, PermutationImportance, format_rows_used
 from whyfast.plot._axes import caption, label_axis
@@ -25,11 +26,13 @@ def importance(
 ) -> Axes:
     """Draw feature importance with 95% intervals; several outputs or metrics side by side.
 
-    The options are those of `bar`.
+    The intervals of SAGE values include the choice of rows. The options are those of `bar`.
     """
     scores = result.importance() if isinstance(result, Attribution) else result
     check_type(scores, Importance, "importance")
     values, errors = (a.reshape(len(a), -1) for a in (scores.values, scores.standard_errors))
+    if isinstance(scores, SageImportance):
+        errors = np.hypot(errors, scores.row_errors[:, None])
     sizes = -scores.order().argsort().astype(np.float64)
     ranking = Ranking.from_scores(scores.feature_names, sizes, max_features, order)
     labels, shown = [scores.feature_names[i] for i in ranking.shown], ranking.shown
@@ -40,5 +43,8 @@ def importance(
     if isinstance(scores, PermutationImportance):
         label_axis(ax.xaxis, scores.measure)
         rows = format_rows_used(scores.rows, scores.total_rows)
+    elif isinstance(scores, SageImportance):
+        label_axis(ax.xaxis, scores.measure)
+        rows = scores.summary()
     caption(ax, rows, ranking.note, INTERVAL_NOTE * bool((errors > 0).any()))
     return ax

@@ -24,6 +24,7 @@ mod reasons;
 mod review;
 mod row_metric;
 mod rule;
+mod sage;
 mod shapley;
 mod slices;
 mod storage;
@@ -60,6 +61,7 @@ mod _core {
         reasons::reasons,
         review::review,
         rule::rule,
+        sage::sage,
         shapley::shapley,
         slices::slices,
         storage::storage,

@@ -19,6 +19,7 @@ pub mod reasons;
 pub mod review;
 pub mod rule;
 pub mod runtime;
+pub mod sage;
 pub mod shapley;
 pub mod slices;
 pub mod storage;

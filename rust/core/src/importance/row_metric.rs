@@ -23,13 +23,18 @@ impl RowMetric {
     /// Fails unless each row has the true values for this number of outputs.
     pub fn check(self, outputs: usize, truths: Rows<'_>) -> Result<()> {
         let given = truths.width();
-        if matches!(self, Self::Loss(Loss::Deviance(_)) | Self::Absolute) {
+        if !self.takes_classes() {
             require!(given == outputs, "y has {given} columns, but the model gives {outputs}.");
         } else {
             let known = truths.cells().iter().all(|&class| (class as usize) < outputs.max(2));
             require!(given == 1 && known, "y has more classes than the model gives scores for.");
         }
         Ok(())
+    }
+
+    /// Whether a row's true value is the index of its class.
+    pub fn takes_classes(self) -> bool {
+        !matches!(self, Self::Loss(Loss::Deviance(_)) | Self::Absolute)
     }
 
     /// Whether the loss is a quadratic function of the outputs.

@@ -11,7 +11,7 @@ mod black_box;
 mod budget;
 mod estimate;
 pub(crate) mod estimator;
-mod exact;
+pub(crate) mod exact;
 mod kernel_shap;
 mod linked;
 mod marginal;

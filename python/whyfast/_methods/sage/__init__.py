@@ -1,0 +1,1 @@
+"""SAGE: Shapley additive global importance."""
