@@ -118,3 +118,32 @@ def test_a_loop_over_rows_predicts_the_sampled_background_once():
         counts.append(sum(sizes))
     assert counts[1] <= counts[0] - 1000
     assert_array_equal(pickle.loads(cloudpickle.dumps(explainer))(table[:1]).values, found.values)
+
+
+@pytest.mark.parametrize("count", [300, len(X)])
+@pytest.mark.parametrize("output", ["probability", "log_loss", "predict_proba as a function"])
+def test_a_boosters_probability_and_loss_are_sampled_from_the_whole_base_value(output, count):
+    model = xgboost.XGBClassifier(n_estimators=15, max_depth=4).fit(X, y > 0)
+    rows, background, labels = X[-8:], X[:count], np.ones(8, int)
+    function, options = np.asarray, {"output": "probability"}
+    if output == "probability":
+        found = shap.TreeExplainer(model, background, output)(rows)
+    elif output == "log_loss":
+        found = shap.TreeExplainer(model, background, output)(rows, labels)
+        function, options = (lambda p: -np.log(p)), {"output": "loss", "y": labels}
+    else:
+        found = shap.Explainer(model.predict_proba, background)(rows)[..., 1]
+    outputs, references = (function(model.predict_proba(x)[:, 1]) for x in (rows, background))
+    assert_allclose(found.base_values, references.mean(), atol=1e-5)
+    assert_allclose(found.base_values + found.values.sum(axis=1), outputs, atol=1e-5)
+    exact = wf.shapley(model, rows, background=background, method="exact", **options).values
+    error = np.linalg.norm(found.values - exact)
+    assert 0 < error < min(2 * np.linalg.norm(found.error_std), 0.1 * np.linalg.norm(exact))
+    assert not found.values[:, -1].any()
+
+
+def test_interaction_values_of_a_probability_use_the_whole_background():
+    model = xgboost.XGBClassifier(n_estimators=5, max_depth=3).fit(X[:, :4], y > 0)
+    found = shap.TreeExplainer(model, X[:, :4], "probability").shap_interaction_values(X[:2, :4])
+    exact = wf.shapley(model, X[:2, :4], background=X[:, :4], output="probability", method="exact")
+    assert_allclose(found.sum(axis=2), exact.values, atol=1e-9)

@@ -298,12 +298,15 @@ class ShapleyExplainer:
     def _quantity(self, model: PreparedModel) -> Quantity:
         return quantity_of(self._output, self._model, model)
 
-    def _build_engine(self, model: PreparedModel, rows: Rows, job: _core.Job) -> _CachedEngine:
+    def _make_engine(self, model: PreparedModel, rows: Rows, job: _core.Job) -> ShapleyEngine:
         table, *backgrounds = rows.tables()
         background = (backgrounds[0], self._weights) if backgrounds else None
-        engine = ShapleyEngine(
+        return ShapleyEngine(
             model, table.schema, background, self._method, job, self._groups, self._quantity(model)
         )
+
+    def _build_engine(self, model: PreparedModel, rows: Rows, job: _core.Job) -> _CachedEngine:
+        table, engine = rows.table, self._make_engine(model, rows, job)
         self._fingerprint = self._fingerprint or model.fingerprint
         cached = _CachedEngine(table.schema, engine, len(table))
         if rows.is_fixed and model.kind != "callback" and self._fixed_engine is None:

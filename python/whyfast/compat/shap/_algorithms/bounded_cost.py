@@ -1,14 +1,15 @@
 """SHAP values against a whole training table, for no more than shap pays for its 100 rows.
 
 Exact TreeSHAP is used wherever its estimated cost allows. Otherwise each tree gets its own sample
-of the background. The base value is always the mean over the whole background.
+of the background. A model that is no sum, such as a booster's probability, gets KernelSHAP. The
+base value is always the mean over the whole background.
 """
 
 import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -21,11 +22,16 @@ from whyfast._methods.shapley.explainer import OwnSchemaExplainer
 from whyfast._models import PreparedModel
 from whyfast._models.adapter import ModelAdapter
 from whyfast._models.registry import get_adapter
-from whyfast._models.request_reader import Request
+from whyfast._models.request_reader import Request, Rows
 from whyfast._models.trees.booster import BoosterAdapter
 from whyfast._models.trees.sklearn import HistGradientBoostingAdapter
 from whyfast._results.attribution import Attribution
 from whyfast._tables import Table, group_features
+from whyfast.compat.shap._algorithms.sampled_background import (
+    SampledBackgroundEngine,
+    make_additive,
+    predict_table,
+)
 from whyfast.errors import InputError
 
 SHAP_BACKGROUND_ROWS = 100
@@ -33,6 +39,9 @@ SHAP_BACKGROUND_ROWS = 100
 
 _WHOLE_ROWS, _PLANNED_ROWS = 128, 64
 """Traversal uses a background of up to 128 rows whole. From 64 rows on, planning pays off."""
+
+_MAX_LINKED_ROWS = 256
+"""Values through a link cost a tenth to four times what shap's do, for each background row."""
 
 _FREE_CYCLES = 1e7
 """A few milliseconds, which any call may spend on exact values."""
@@ -58,6 +67,21 @@ class BoundedExplainer(OwnSchemaExplainer):
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_trees": None}
+
+    def _make_engine(self, model: PreparedModel, rows: Rows, job: _core.Job) -> ShapleyEngine:
+        table, background = rows.tables()
+        # The engine outlives the call, so it keeps none of the rows.
+        whole = partial(super()._make_engine, model, rows._replace(table=table.take([])))
+        is_no_sum = model.native_model is not None and not model.additive_parts
+        # Without a tolerance, the program has asked for exact values or for its whole budget.
+        may_sample = self._method == "auto" and self._sampling.tolerance is not None
+        if not (is_no_sum and may_sample and len(background) > _MAX_LINKED_ROWS):
+            return whole(job)
+        log_sampling(len(background), "with the errors in error_std")
+        groups, seed = self._groups, self._sampling.seed
+        return SampledBackgroundEngine(
+            model, table.schema, background, job, groups=groups, seed=seed, whole=whole
+        )
 
     def _explain(self, title: str, request: Request, compute: Callable[..., Any]) -> Any:
         def compute_or_sample(engine: ShapleyEngine, rows: Table, job: _core.Job) -> Any:
@@ -126,9 +150,10 @@ class _SampledTrees:
         background = self._background.source()
         arrays = self._explainer.explain(table.source(), background, batches, seed, job)
         values, variances = (array.reshape(len(table), table.width, -1) for array in arrays)
-        predictions, is_sampled = self._predict(table), len(self._background) > _WHOLE_ROWS
+        predictions = predict_table(self.model, table)
+        is_sampled = len(self._background) > _WHOLE_ROWS
         if is_sampled:
-            _make_additive(values, variances, predictions - self._base_values)
+            make_additive(values, variances, predictions - self._base_values)
             self._warn_once(values, variances)
         return Attribution(
             values=values,
@@ -151,11 +176,7 @@ class _SampledTrees:
 
     @cached_property
     def _base_values(self) -> Floats:
-        return np.asarray(self._predict(self._background).mean(axis=0))
-
-    def _predict(self, table: Table) -> Floats:
-        chunks = table.chunks()
-        return np.concatenate([self.model.core.predict(rows, _core.Job()) for _, rows in chunks])
+        return np.asarray(predict_table(self.model, self._background).mean(axis=0))
 
     def _warn_once(self, values: Floats, variances: Floats) -> None:
         if not self._has_warned:
@@ -172,13 +193,3 @@ def log_sampling(count: int, how: str) -> None:
         count,
         how,
     )
-
-
-def _make_additive(values: Floats, variances: Floats, totals: Floats) -> None:
-    """Make each row add up to its known total. Each value moves in proportion to its variance."""
-    # Samples that all agree have missed a rare background row, whose effect goes by size.
-    weights = np.where(variances.any(axis=1, keepdims=True), variances, np.abs(values))
-    weights = np.where(weights.any(axis=1, keepdims=True), weights, 1.0)
-    moves = (totals - values.sum(axis=1))[:, None] * weights / weights.sum(axis=1, keepdims=True)
-    values += moves
-    np.maximum(variances, np.square(moves), out=variances)

@@ -13,6 +13,7 @@ from whyfast._tables.containers import hides_rows
 from whyfast.compat._unsupported import check_unsupported
 from whyfast.compat.shap import links
 from whyfast.compat.shap._algorithms.bounded_cost import SHAP_BACKGROUND_ROWS, BoundedExplainer
+from whyfast.compat.shap._algorithms.sampled_background import sampled_rows, with_base_values
 from whyfast.compat.shap._algorithms.value_functions import loss
 from whyfast.compat.shap._explanation import Explanation
 from whyfast.compat.shap.explainers._ensemble import (
@@ -256,18 +257,28 @@ class TreeExplainer(Explainer):
     def _explain_loss(self, rows: InputRows, y: Any) -> ShapArrays:
         predictor = self.model.predictor(rows.table, self._background)
         labels, matrix = self.model.labels(y, len(predictor.table)), predictor.table.matrix()
-        values, bases = np.empty((*matrix.shape, 1)), np.empty((len(matrix), 1))
+        values, errors = np.empty((2, *matrix.shape, 1))
+        bases, background, outputs = np.empty((len(matrix), 1)), predictor.background, None
+        kept = sampled_rows(len(background), self.seed or 0)
+        if self.masker.max_samples is None and len(kept) < len(background):
+            background, outputs = background[kept], predictor.predict(background)
         for label in np.unique(labels):
+            loss_of = partial(loss, label=label, classifies=self.model.classifies)
             result = wf.shapley(
-                lambda X, label=label: loss(
-                    predictor.predict(X), label, classifies=self.model.classifies
-                ),
-                matrix[labels == label],
-                background=predictor.background,
+                lambda X, loss_of=loss_of: loss_of(predictor.predict(X)),
+                matrix[chosen := labels == label],
+                background=background,
                 **self._sampling(),
-            ).full()
-            values[labels == label], bases[labels == label] = result.values, result.base_values
-        return rows.align(ShapArrays(values, bases), predictor.table.schema.names)
+            )
+            if outputs is not None:
+                result = with_base_values(result, loss_of(outputs).mean())
+            part = ShapArrays.from_result(result)
+            values[chosen], bases[chosen], errors[chosen] = (
+                part.values,
+                part.base_values,
+                part.errors,
+            )
+        return rows.align(ShapArrays(values, bases, errors), predictor.table.schema.names)
 
     def _expected_loss(self, y: Any) -> float:
         return float(self.model.predict(self._background, np.full(self.masker.shape[0], y)).mean())
