@@ -116,7 +116,7 @@ def test_a_loop_over_rows_predicts_the_sampled_background_once():
         sizes.clear()
         found = explainer(table[:1])
         counts.append(sum(sizes))
-    assert counts[1] <= counts[0] - 1000
+    assert counts[1] <= counts[0] - 500
     assert_array_equal(pickle.loads(cloudpickle.dumps(explainer))(table[:1]).values, found.values)
 
 
@@ -147,3 +147,13 @@ def test_interaction_values_of_a_probability_use_the_whole_background():
     found = shap.TreeExplainer(model, X[:, :4], "probability").shap_interaction_values(X[:2, :4])
     exact = wf.shapley(model, X[:2, :4], background=X[:, :4], output="probability", method="exact")
     assert_allclose(found.sum(axis=2), exact.values, atol=1e-9)
+
+
+def test_a_function_on_many_rows_has_the_whole_base_value_and_honest_errors():
+    table = np.random.default_rng(1).normal(size=(60_000, 12))
+    found = shap.Explainer(lambda rows: np.sin(rows).sum(axis=1), table)(table[:20])
+    terms = np.sin(table)
+    assert_allclose(found.base_values, terms.sum(axis=1).mean())
+    assert_allclose(found.base_values + found.values.sum(axis=1), terms[:20].sum(axis=1))
+    error = np.linalg.norm(found.values - (terms[:20] - terms.mean(axis=0)))
+    assert 0.5 < error / np.linalg.norm(found.error_std) < 1.5

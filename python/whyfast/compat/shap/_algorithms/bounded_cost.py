@@ -31,6 +31,7 @@ from whyfast.compat.shap._algorithms.sampled_background import (
     SampledBackgroundEngine,
     make_additive,
     predict_table,
+    sample_size,
 )
 from whyfast.errors import InputError
 
@@ -72,15 +73,23 @@ class BoundedExplainer(OwnSchemaExplainer):
         table, background = rows.tables()
         # The engine outlives the call, so it keeps none of the rows.
         whole = partial(super()._make_engine, model, rows._replace(table=table.take([])))
-        is_no_sum = model.native_model is not None and not model.additive_parts
+        sampling, is_called = self._sampling, model.native_model is None
         # Without a tolerance, the program has asked for exact values or for its whole budget.
-        may_sample = self._method == "auto" and self._sampling.tolerance is not None
-        if not (is_no_sum and may_sample and len(background) > _MAX_LINKED_ROWS):
+        may_sample = self._method == "auto" and sampling.tolerance is not None
+        limit = 2 * sample_size(sampling) if is_called else _MAX_LINKED_ROWS
+        is_large = len(background) > limit and not (is_called and table.schema.backend.is_sparse)
+        if model.additive_parts or not (may_sample and is_large):
             return whole(job)
-        log_sampling(len(background), "with the errors in error_std")
-        groups, seed = self._groups, self._sampling.seed
+        if not is_called:
+            log_sampling(len(background), "with the errors in error_std")
         return SampledBackgroundEngine(
-            model, table.schema, background, job, groups=groups, seed=seed, whole=whole
+            model,
+            table.schema,
+            background,
+            job,
+            groups=self._groups,
+            sampling=sampling,
+            whole=whole,
         )
 
     def _explain(self, title: str, request: Request, compute: Callable[..., Any]) -> Any:

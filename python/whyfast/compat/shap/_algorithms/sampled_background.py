@@ -1,7 +1,8 @@
 """KernelSHAP on a sample of a large background, with the whole background's base value.
 
 The cost of a row grows with the background even at a fixed budget, and more so for values through
-a link. A sample of 2,048 rows adds little to the error of the sampled coalitions.
+a link. The sample has at least as many rows as the budget can draw, so it at most doubles the
+variance.
 """
 
 from collections.abc import Callable
@@ -18,11 +19,11 @@ from whyfast._models import PreparedModel
 from whyfast._results.attribution import Attribution, Interactions
 from whyfast._tables import Groups, Schema, Table
 
-_SAMPLED_ROWS = 2048
+_MIN_SAMPLED_ROWS = 2048
 
 
 class SampledBackgroundEngine(ShapleyEngine):
-    """The engine of a native model that is no sum. `whole` makes the one for interaction values."""
+    """The engine of a model that is no sum. `whole` makes the one for interaction values."""
 
     def __init__(
         self,
@@ -32,10 +33,11 @@ class SampledBackgroundEngine(ShapleyEngine):
         job: _core.Job,
         *,
         groups: Groups | None,
-        seed: int,
+        sampling: SamplingOptions,
         whole: Callable[[_core.Job], ShapleyEngine],
     ) -> None:
-        sample = background.take(sampled_rows(len(background), seed))
+        sample = background.take(sampled_rows(len(background), sampling))
+        self._kept = len(sample) / len(background)
         super().__init__(model, schema, (sample, None), "kernel", job, groups)
         self._background, self._make_whole = background, whole
         self._whole: ShapleyEngine | None = None
@@ -45,9 +47,9 @@ class SampledBackgroundEngine(ShapleyEngine):
     ) -> Attribution:
         result = super().values(table, sampling, job, truths)
         # With offsets, each row has a base value of its own, and keeps the sample's.
-        if table.offset is not None or len(self._background) <= _SAMPLED_ROWS:
+        if table.offset is not None or self._kept == 1:
             return result
-        return with_base_values(result, self._base_values)
+        return for_whole_background(result, self._base_values, self._kept)
 
     def interactions(
         self, table: Table, budget: int | None, job: _core.Job, truths: Floats | None = None
@@ -60,19 +62,27 @@ class SampledBackgroundEngine(ShapleyEngine):
         return np.asarray(predict_table(self.model, self._background).mean(axis=0))
 
 
-def sampled_rows(count: int, seed: int) -> Integers:
-    """Choose the background rows to keep, in order: all of up to 2,048."""
-    return np.sort(np.random.default_rng(seed).choice(count, min(count, _SAMPLED_ROWS), False))
+def sample_size(sampling: SamplingOptions) -> int:
+    return max(_MIN_SAMPLED_ROWS, sampling.budget or 0)
+
+
+def sampled_rows(count: int, sampling: SamplingOptions) -> Integers:
+    """Choose the background rows to keep, in order."""
+    size = min(count, sample_size(sampling))
+    return np.sort(np.random.default_rng(sampling.seed).choice(count, size, replace=False))
 
 
 def predict_table(model: PreparedModel, table: Table) -> Floats:
     return np.concatenate([model.core.predict(rows, _core.Job()) for _, rows in table.chunks()])
 
 
-def with_base_values(result: Attribution, base_values: Any) -> Attribution:
-    """Move sampled values so that they add up from other base values, (k,)."""
+def for_whole_background(result: Attribution, base_values: Any, kept: float) -> Attribution:
+    """Make the values from a fraction of the background add up from its base values, (k,).
+
+    Their errors grow by the most that leaving out the other rows can add.
+    """
     full = result.full()
-    values, variances = np.array(full.values), np.square(full.standard_errors)
+    values, variances = np.array(full.values), (2 - kept) * np.square(full.standard_errors)
     make_additive(values, variances, full.predictions - base_values)
     return replace(
         full,

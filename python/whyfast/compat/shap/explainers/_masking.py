@@ -153,7 +153,7 @@ class MaskingExplainer(Explainer):
         if request.interactions:
             return SHAP_BACKGROUND_ROWS
         shaps_rows = n_rows * min(request.masks, 2**width) * SHAP_BACKGROUND_ROWS
-        return max(shaps_rows // 3, _MIN_CUT_ROWS // 4) if 2 * count > shaps_rows else None
+        return max(shaps_rows // 6, _MIN_CUT_ROWS // 4) if 2 * count > shaps_rows else None
 
     def _cut_game(self, kept: int, request: Request) -> TableGame:
         """Return the game on so many sampled rows. A loop of calls predicts them only once."""

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 import whyfast as wf
+from whyfast._methods.shapley.engine import SamplingOptions
 from whyfast._tables.containers import hides_rows
 from whyfast.compat._unsupported import check_unsupported
 from whyfast.compat.shap import links
 from whyfast.compat.shap._algorithms.bounded_cost import SHAP_BACKGROUND_ROWS, BoundedExplainer
-from whyfast.compat.shap._algorithms.sampled_background import sampled_rows, with_base_values
+from whyfast.compat.shap._algorithms.sampled_background import for_whole_background, sampled_rows
 from whyfast.compat.shap._algorithms.value_functions import loss
 from whyfast.compat.shap._explanation import Explanation
 from whyfast.compat.shap.explainers._ensemble import (
@@ -259,7 +260,7 @@ class TreeExplainer(Explainer):
         labels, matrix = self.model.labels(y, len(predictor.table)), predictor.table.matrix()
         values, errors = np.empty((2, *matrix.shape, 1))
         bases, background, outputs = np.empty((len(matrix), 1)), predictor.background, None
-        kept = sampled_rows(len(background), self.seed or 0)
+        kept = sampled_rows(len(background), SamplingOptions(**self._sampling()))
         if self.masker.max_samples is None and len(kept) < len(background):
             background, outputs = background[kept], predictor.predict(background)
         for label in np.unique(labels):
@@ -271,7 +272,8 @@ class TreeExplainer(Explainer):
                 **self._sampling(),
             )
             if outputs is not None:
-                result = with_base_values(result, loss_of(outputs).mean())
+                base = loss_of(outputs).mean()
+                result = for_whole_background(result, base, len(kept) / len(outputs))
             part = ShapArrays.from_result(result)
             values[chosen], bases[chosen], errors[chosen] = (
                 part.values,
