@@ -15,7 +15,12 @@ from sklearn.ensemble import (
 )
 from sklearn.linear_model import LogisticRegression, PoissonRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, SplineTransformer
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    OneHotEncoder,
+    PolynomialFeatures,
+    SplineTransformer,
+)
 from sklearn.tree import DecisionTreeClassifier
 
 import whyfast as wf
@@ -38,12 +43,18 @@ def forest():
     return RandomForestClassifier(10, random_state=0)
 
 
+def with_ratio(X):
+    return np.c_[X, X[:, 0] * X[:, 2] / (1 + X[:, 4] ** 2)]
+
+
 CLASSIFIERS = {
     "booster": booster,
     "steep sigmoid": lambda: booster(sigmoid=2.5),
     "half log-odds": lambda: GradientBoostingClassifier(loss="exponential", n_estimators=15),
     "logistic": LogisticRegression,
     "splines": lambda: make_pipeline(SplineTransformer(), LogisticRegression()),
+    "products": lambda: make_pipeline(PolynomialFeatures(2), LogisticRegression()),
+    "three-way term": lambda: make_pipeline(FunctionTransformer(with_ratio), LogisticRegression()),
     "sigmoid calibration": lambda: CalibratedClassifierCV(booster(), cv=3),
     "isotonic calibration": lambda: CalibratedClassifierCV(booster(), method="isotonic", cv=3),
     "calibrated logistic": lambda: CalibratedClassifierCV(LogisticRegression(), cv=3),
@@ -67,7 +78,7 @@ def assert_exact(a, expected):
 @pytest.mark.parametrize(
     ("name", "classes"),
     [(name, 2) for name in CLASSIFIERS]
-    + [(name, 3) for name in ("booster", "logistic", "isotonic calibration", "vote")],
+    + [(name, 3) for name in ("booster", "logistic", "products", "isotonic calibration", "vote")],
 )
 def test_probability_values_and_interactions_equal_enumeration(name, classes):
     X, score = table(6)
@@ -138,7 +149,20 @@ def test_groups_categories_and_missing_values_are_exact(encoded):
     )
 
 
-@pytest.mark.parametrize("make", [booster, LogisticRegression])
+@pytest.mark.parametrize("groups", [None, {"ac": ["a", "c"]}, {"ad": ["a", "d"]}])
+def test_a_glm_with_interactions_is_exact_through_its_link(groups):
+    sm = pytest.importorskip("statsmodels.api")
+    X, score = table(4)
+    frame = pd.DataFrame(X, columns=list("abcd")).assign(b=np.where(X[:, 1], "yes", "no"))
+    data, family = frame.assign(y=np.exp(score / 2).round()), sm.families.Poisson()
+    model = sm.formula.glm("y ~ a * b + a * c + d", data, family=family).fit()
+    rows, background = frame[:3], frame[3:143]
+    options = {"background": background, "groups": groups}
+    expected = wf.shapley(lambda X: np.asarray(model.predict(X)), rows, method="exact", **options)
+    assert_exact(wf.shapley(model, rows, output="prediction", **options), expected.values)
+
+
+@pytest.mark.parametrize("make", [booster, LogisticRegression, CLASSIFIERS["three-way term"]])
 def test_a_wide_model_is_exact_against_rows_that_differ_in_few_columns(make):
     X, score = table(40, 1500)
     model, background, changed = (

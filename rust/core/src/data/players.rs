@@ -42,6 +42,14 @@ impl Players {
         &self.of_column
     }
 
+    /// The distinct players of some columns, rising.
+    pub fn of_columns(&self, columns: &[usize]) -> Vec<usize> {
+        let mut players: Vec<_> = columns.iter().map(|&column| self.of_column[column]).collect();
+        players.sort_unstable();
+        players.dedup();
+        players
+    }
+
     /// A player's columns.
     pub fn columns(&self, player: usize) -> &[usize] {
         &self.columns[self.starts[player]..self.starts[player + 1]]

@@ -8,6 +8,7 @@ pub mod guarded;
 pub mod linear;
 pub mod link;
 pub mod loss;
+pub(crate) mod mixes;
 pub mod mlp;
 pub mod model;
 pub mod offset;

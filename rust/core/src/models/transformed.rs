@@ -34,6 +34,19 @@ pub struct Derivation {
     pub function: Arc<dyn Model + Send + Sync>,
 }
 
+impl Derivation {
+    /// The arguments of some rows, given their inputs and their features.
+    pub fn read(&self, inputs: Rows<'_>, features: Rows<'_>) -> Matrix {
+        let cells = inputs.iter().zip(features.iter()).flat_map(|(inputs, features)| {
+            self.arguments.iter().map(|argument| match *argument {
+                Argument::Input(input) => inputs[input],
+                Argument::Feature(feature) => features[feature],
+            })
+        });
+        Matrix::new(cells.collect(), self.arguments.len())
+    }
+}
+
 /// A transform followed by a model. A clone shares all its parts.
 #[derive(Clone)]
 pub struct Transformed {

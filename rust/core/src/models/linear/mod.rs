@@ -3,6 +3,7 @@
 //! A term is a weight times the column and, behind a Pipeline, a step function or any curve of it.
 
 mod as_mlp;
+mod derived;
 mod grouped_terms;
 mod shapley;
 mod transformed;
@@ -11,6 +12,7 @@ use std::sync::{Arc, OnceLock};
 
 use rayon::prelude::*;
 
+pub(crate) use self::derived::DerivedTerms;
 pub use self::shapley::LinearExplainer;
 pub use self::transformed::TransformedExplainer;
 use crate::data::matrix::{Matrix, Rows};

@@ -6,6 +6,7 @@
 //! [sampled](sampling), and so are the [references] of a large background, in [rounds] until the
 //! standard errors are small enough.
 
+mod derived;
 mod enumeration;
 mod game;
 mod pairs;
@@ -26,6 +27,7 @@ use fearless_simd::dispatch;
 use rand::Rng as _;
 use rayon::prelude::*;
 
+use self::derived::DerivedValues;
 use self::pairs::{Effort, Pairs, Task, Workspace};
 use self::parts::{PartRows, Parts, ReferenceBlock};
 use self::references::References;
@@ -374,6 +376,7 @@ impl LinkedExplainer {
                     .transpose()
             });
             let (parts, outcomes) = (&self.parts, outcomes.collect::<Result<_>>()?);
+            let derive = |part| DerivedValues::new(part, [&chunk.read, &block.rows], job);
             let pairs = Pairs {
                 parts,
                 rows: &chunk.read,
@@ -381,6 +384,7 @@ impl LinkedExplainer {
                 weights,
                 bins: self.references.bins_of(index),
                 outcomes,
+                derived: parts.derived.iter().map(derive).collect::<Result<_>>()?,
                 order: chunk.order,
             };
             for (task, sums) in tasks.iter().zip(chunk.solve(&pairs, &tasks, units, job)?) {

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
+use super::derived::{DerivedBuffers, DerivedValues};
 use super::enumeration::Enumeration;
 use super::game::{Game, Literal};
 use super::parts::{PartRows, Parts, ReferenceBlock};
@@ -37,6 +38,7 @@ pub struct Pairs<'a> {
     pub bins: Option<(&'a Bins, usize)>,
     /// For each part that is made of trees.
     pub outcomes: Vec<Option<Outcomes<'a>>>,
+    pub derived: Vec<DerivedValues<'a>>,
     pub order: Order,
 }
 
@@ -71,6 +73,7 @@ pub struct Workspace {
     scanned: Vec<ScannedRow>,
     walked: WalkedTerms,
     scan: ScanBuffers,
+    derived: DerivedBuffers,
     game: Game,
     enumeration: Enumeration,
     sampler: Sampler,
@@ -171,11 +174,14 @@ impl Workspace {
             let margins = part.sum.model.intercepts().len();
             let own = pairs.rows.terms[index].row(row).chunks_exact(margins);
             let other = pairs.block.rows.terms[index].row(reference).chunks_exact(margins);
-            for ((own, other), rank) in own.zip(other).zip(0..) {
+            for ((own, other), rank) in own.zip(other).zip(0..parts.players.len() as Literal) {
                 for k in (0..margins).filter(|&k| own[k] != other[k]) {
                     game.push(part.first_margin + k, other[k] - own[k], &[2 * rank + 1]);
                 }
             }
+        }
+        for values in &pairs.derived {
+            values.add_terms([row, reference], &parts.ranks, game, &mut self.derived);
         }
         game.find_players();
     }

@@ -8,18 +8,20 @@ use crate::Result;
 use crate::data::matrix::{Matrix, Rows};
 use crate::data::players::Players;
 use crate::models::formula::{Formula, Register};
-use crate::models::linear::LinearModel;
+use crate::models::linear::{DerivedTerms, LinearModel};
 use crate::models::link::Head;
 use crate::models::model::Model;
 use crate::models::transformed::Transformed;
 use crate::runtime::job::Job;
-use crate::trees::derived::outcomes::{BackgroundBlock, FeatureRows, Mask};
+use crate::trees::derived::outcomes::{BLOCK_ROWS, BackgroundBlock, FeatureRows, Mask};
 use crate::trees::derived::splits::FeaturePlayers;
 use crate::trees::derived::walk::WalkedTrees;
 use crate::trees::{Node, Tree, TreeModel};
 
 /// The most patterns of one row: 64 MB for a block of references. Further trees are walked.
 const MAX_PATTERNS: usize = 1 << 18;
+/// The most mixes of two rows for the derived terms of linear models. Sampling predicts as many.
+const MAX_MIXES: f64 = 256.0;
 
 /// A sum, and where it reads and writes.
 pub struct Part<T> {
@@ -39,7 +41,7 @@ pub struct TreeSum {
     pub walked: Option<WalkedTrees>,
 }
 
-/// Linear terms, with the rank of each column's player.
+/// Linear terms, with the rank of each column's player; for a derived column, the rank after all.
 pub struct LinearSum {
     pub model: LinearModel,
     ranks: Vec<usize>,
@@ -50,6 +52,8 @@ pub struct Parts {
     pub formula: Formula,
     pub trees: Vec<Part<TreeSum>>,
     pub linear: Vec<Part<LinearSum>>,
+    /// The terms of the linear parts that have several players.
+    pub derived: Vec<Part<DerivedTerms>>,
     /// The player of each rank.
     pub players: Vec<usize>,
     /// The rank of each player that has one.
@@ -107,8 +111,19 @@ impl<'a> Found<'a> {
         Some(self.formula.head(margins, head))
     }
 
-    /// How much each player is used; None if a linear term has several players.
-    fn count_uses(&self, tables: &[FeaturePlayers], players: usize) -> Option<Vec<f64>> {
+    /// The linear terms of several players; None if they are unknown or take too many mixes.
+    fn derived_terms(&self, players: &Players) -> Option<Vec<Part<DerivedTerms>>> {
+        let mut parts = Vec::new();
+        for &Part { table, first_margin, sum } in self.linear.iter().filter(|part| part.table > 0) {
+            let found = DerivedTerms::of(sum, &self.transforms[table - 1], players).ok()?;
+            parts.extend(found.into_iter().map(|sum| Part { table, first_margin, sum }));
+        }
+        let mixes = parts.iter().map(|part| (part.sum.players.len() as f64).exp2() - 2.0);
+        (mixes.sum::<f64>() <= MAX_MIXES).then_some(parts)
+    }
+
+    /// How much each player is used.
+    fn count_uses(&self, tables: &[FeaturePlayers], players: usize) -> Vec<f64> {
         let mut uses = vec![0.0; players];
         for Part { table, sum, .. } in &self.trees {
             for tree in sum.ensemble().trees() {
@@ -128,11 +143,10 @@ impl<'a> Found<'a> {
             for (column, _) in
                 sum.unused_columns().iter().enumerate().filter(|(_, unused)| !**unused)
             {
-                let &[player] = tables[*table].of(column) else { return None };
-                uses[player] += f64::MIN_POSITIVE;
+                tables[*table].of(column).iter().for_each(|&p| uses[p] += f64::MIN_POSITIVE);
             }
         }
-        Some(uses)
+        uses
     }
 }
 
@@ -145,7 +159,8 @@ impl Parts {
             found.transforms.iter().map(|t| FeaturePlayers::of_transformed(t, players));
         let tables: Vec<_> =
             [FeaturePlayers::of_columns(players)].into_iter().chain(transformed).collect();
-        let uses = found.count_uses(&tables, players.count())?;
+        let (derived, uses) =
+            (found.derived_terms(players)?, found.count_uses(&tables, players.count()));
         let mut ranked: Vec<_> =
             (0..players.count()).filter(|&player| uses[player] > 0.0).collect();
         ranked.sort_by(|&a, &b| uses[b].total_cmp(&uses[a]));
@@ -182,7 +197,10 @@ impl Parts {
             trees.push(Part { table, first_margin, sum });
         }
         let linear = found.linear.iter().map(|&Part { table, first_margin, sum }| {
-            let ranks = (0..sum.inputs()).map(|column| ranks[tables[table].of(column)[0]].into());
+            let ranks = (0..sum.inputs()).map(|column| match *tables[table].of(column) {
+                [player] => ranks[player].into(),
+                _ => ranked.len(),
+            });
             Part {
                 table,
                 first_margin,
@@ -190,7 +208,7 @@ impl Parts {
             }
         });
         let (linear, Found { formula, transforms, .. }) = (linear.collect(), found);
-        Some(Self { formula, trees, linear, players: ranked, ranks, transforms })
+        Some(Self { formula, trees, linear, derived, players: ranked, ranks, transforms })
     }
 
     /// The scanned trees of all parts, each with its table and its margin.
@@ -201,11 +219,12 @@ impl Parts {
         })
     }
 
-    /// The number of values that [`Self::read`] makes of a row with this many columns.
+    /// The number of values that are held for a row with this many columns.
     pub fn row_cells(&self, columns: usize) -> usize {
         let features: usize = self.transforms.iter().map(|t| t.dependencies().len()).sum();
         let margins: usize = self.linear.iter().map(|part| part.sum.model.head().margins()).sum();
-        columns + features + margins * self.players.len()
+        let mixes = self.derived.iter().map(|part| part.sum.outputs() << part.sum.players.len());
+        columns + features + margins * (self.players.len() + 1) + BLOCK_ROWS * mixes.sum::<usize>()
     }
 
     /// Calls the transforms and the curves, on this thread.
@@ -216,7 +235,7 @@ impl Parts {
         }
         let terms = self.linear.iter().map(|Part { table, sum, .. }| {
             let features = first_columns(&tables[*table], sum.model.inputs());
-            sum.model.grouped_terms(features.view(), &sum.ranks, self.players.len().max(1))
+            sum.model.grouped_terms(features.view(), &sum.ranks, self.players.len() + 1)
         });
         Ok(PartRows { terms: terms.collect::<Result<_>>()?, tables })
     }

@@ -1,16 +1,15 @@
 //! Which way each split sends each mix of a row and a block of background rows.
 //!
-//! A *pattern* has a bit for each player of a split, set if that player comes from the row. The
-//! outcome of a pattern is a [`Mask`] of the background rows whose mix goes left. A derivation is
-//! called once for each distinct combination of its arguments.
+//! The outcome of a [pattern](crate::models::mixes) of a split's players is a [`Mask`] of the
+//! background rows whose mix goes left.
 
 use rayon::prelude::*;
 
 use super::splits::{DerivedSplits, Splits};
 use crate::Result;
-use crate::data::matrix::{Distinct, Matrix, Rows};
-use crate::models::transformed::Argument;
-use crate::runtime::batching::predict_batched;
+use crate::data::matrix::Rows;
+use crate::models::mixes::{Arguments, Mixes};
+use crate::models::transformed::Derivation;
 use crate::runtime::job::Job;
 
 /// A bit for each row of a [`BackgroundBlock`].
@@ -31,36 +30,10 @@ pub struct FeatureRows<'a> {
     pub features: Rows<'a>,
 }
 
-/// The distinct values of a derivation's arguments in some rows.
-struct Arguments {
-    distinct: Matrix,
-    of_row: Vec<usize>,
-}
-
-impl Arguments {
-    fn read(rows: FeatureRows<'_>, derived: &DerivedSplits) -> Self {
-        let arguments = &derived.derivation.arguments;
-        let cells = rows.inputs.iter().zip(rows.features.iter()).flat_map(|(inputs, features)| {
-            arguments.iter().map(|argument| match *argument {
-                Argument::Input(input) => inputs[input],
-                Argument::Feature(feature) => features[feature],
-            })
-        });
-        Self::of(Matrix::new(cells.collect(), arguments.len()).view())
-    }
-
-    fn of(values: Rows<'_>) -> Self {
-        let Distinct { firsts, inverse } = Distinct::of(values);
-        Self { distinct: values.select(firsts), of_row: inverse }
-    }
-
-    /// The same rows with only the arguments of a pattern's players. The others are 0.
-    fn restrict(&self, pattern: usize, derived: &DerivedSplits) -> Self {
-        let mut values = self.distinct.clone();
-        let cells = values.cells_mut().iter_mut().zip(derived.argument_players.iter().cycle());
-        cells.filter(|&(_, player)| pattern >> player & 1 == 0).for_each(|(cell, _)| *cell = 0.0);
-        let Self { distinct, of_row } = Self::of(values.view());
-        Self { distinct, of_row: self.of_row.iter().map(|&i| of_row[i]).collect() }
+impl FeatureRows<'_> {
+    /// The distinct arguments of a derivation.
+    pub(crate) fn arguments(self, derivation: &Derivation) -> Arguments {
+        Arguments::of(derivation.read(self.inputs, self.features).view())
     }
 }
 
@@ -83,7 +56,7 @@ impl BackgroundBlock {
             let values = columns.row(indexed.split.feature as usize).iter().rev();
             values.fold(0, |mask, &value| mask << 1 | Mask::from(indexed.split.goes_left(value)))
         });
-        let arguments = splits.derived.iter().map(|derived| Arguments::read(rows, derived));
+        let arguments = splits.derived.iter().map(|derived| rows.arguments(&derived.derivation));
         Self { len, left: left.collect(), arguments: arguments.collect() }
     }
 }
@@ -100,27 +73,16 @@ impl PatternOutcomes {
         splits: &Splits,
         derived: &DerivedSplits,
         pattern: usize,
-        [rows, background]: [&Arguments; 2],
+        sides: [&Arguments; 2],
         job: &Job,
     ) -> Result<Self> {
-        let rows = rows.restrict(pattern, derived);
-        let background = background.restrict(!pattern, derived);
-        let (sides, function) = ([&background, &rows], &*derived.derivation.function);
-        let [width, height] = sides.map(|side| side.distinct.view().len());
-        let results = predict_batched(function, width * height, 0.0, job, |first, cells| {
-            for (mix, index) in cells.chunks_exact_mut(derived.argument_players.len()).zip(first..)
-            {
-                let pair =
-                    [sides[0].distinct.row(index % width), sides[1].distinct.row(index / width)];
-                for (i, (cell, player)) in mix.iter_mut().zip(&derived.argument_players).enumerate()
-                {
-                    *cell = pair[pattern >> player & 1][i];
-                }
-            }
-        })?;
+        let function = &*derived.derivation.function;
+        let mixes = Mixes::new((function, &derived.argument_players), pattern, sides, job)?;
+        let (outputs, count, results) =
+            (function.outputs(), derived.splits.len(), mixes.outputs.view());
+        let (width, height, results) = (results.width() / outputs, results.len(), results.cells());
         let mut copies: Vec<Mask> = vec![0; width];
-        background.of_row.iter().enumerate().for_each(|(row, &i)| copies[i] |= 1 << row);
-        let (outputs, count) = (function.outputs(), derived.splits.len());
+        mixes.of_background.iter().enumerate().for_each(|(row, &i)| copies[i] |= 1 << row);
         let compare = |(masks, results): (&mut [Mask], &[f64])| {
             for (mask, &(split, column)) in masks.iter_mut().zip(&derived.splits) {
                 let split = &splits.all[split].split;
@@ -136,7 +98,7 @@ impl PatternOutcomes {
             let tasks = masks.par_chunks_mut(count).zip(results.par_chunks(width * outputs));
             job.parallel(|| tasks.for_each(compare));
         }
-        Ok(Self { masks, of_row: rows.of_row })
+        Ok(Self { masks, of_row: mixes.of_row })
     }
 }
 
@@ -171,7 +133,7 @@ impl<'a> Outcomes<'a> {
             if derived.splits.is_empty() {
                 return Ok(Vec::new());
             }
-            let sides = [&Arguments::read(rows, derived), others];
+            let sides = [&rows.arguments(&derived.derivation), others];
             let mixed = 1..(1 << derived.players.len()) - 1;
             mixed
                 .map(|pattern| PatternOutcomes::new(splits, derived, pattern, sides, job))

@@ -39,9 +39,7 @@ impl FeaturePlayers {
     /// For trees behind a transform, with players that partition its inputs.
     pub fn of_transformed(model: &Transformed, players: &Players) -> Self {
         let players_of = |inputs: &[usize]| {
-            let mut found: Vec<_> = inputs.iter().map(|&i| players.of_column()[i]).collect();
-            found.sort_unstable();
-            found.dedup();
+            let found = players.of_columns(inputs);
             // A constant never differs between two rows, so any player can have it.
             if found.is_empty() { vec![0] } else { found }
         };
