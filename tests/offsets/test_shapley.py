@@ -48,6 +48,23 @@ def test_path_dependent_values_and_interactions_add_up_to_the_margin(library, ta
     assert_allclose(pairs.values.sum(axis=2), a.values[:3], atol=1e-9)
 
 
+def test_a_list_of_models_with_log_links_is_read_at_each_rows_offset():
+    cases = [fitted(library, "poisson") for library in ("xgboost", "lightgbm", "glm")]
+    models, offset = [case.model for case in cases], LOG_EXPOSURE[:3]
+
+    def mean(rows, at):
+        return np.mean([case.linked(rows, at) for case in cases], axis=0)
+
+    options = {"background": BACKGROUND, "offset": offset}
+    a = wf.shapley(models, ROWS, output="prediction", **options)
+    assert (a.method, a.model_rows, a.fallback_reason) == ("exact", 0, "")
+    assert_allclose(a.values, enumerated(mean, offset), atol=1e-5)
+    assert_allclose(a.predictions, mean(ROWS, offset), atol=1e-5)
+    curve = wf.partial_dependence(models, X, features=["age"], offset=LOG_EXPOSURE)["age"]
+    expected = [mean(X.assign(age=age), LOG_EXPOSURE).mean() for age in curve.grid]
+    assert_allclose(curve.values, expected, rtol=1e-5)
+
+
 def test_a_function_gets_the_offset_by_keyword():
     case, offset = fitted("lightgbm", "binary"), LOG_EXPOSURE[[0, 1, 0]]
     a = wf.shapley(with_keyword(case.linked), ROWS, background=BACKGROUND, offset=offset)

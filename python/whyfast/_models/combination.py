@@ -123,7 +123,9 @@ def weighted_sum(terms: Sequence[tuple[NativeModel, Floats]], intercepts: Any = 
 def shifted(native: NativeModel, shift: Floats | float) -> NativeModel:
     """Add a constant to each margin, before the links."""
     if "raw" not in native.output_links.links:
-        raise UnreadableModelError('With an offset, only output="raw" of a mean of models is read.')
+        raise UnreadableModelError(
+            'With an offset, a mean of models is read for output="raw", or if all have log links.'
+        )
     if not np.any(shift):
         return native
     moved = weighted_sum([(native, np.eye(native.margins))], shift)

@@ -25,7 +25,7 @@ from whyfast._models.adapter import (
 )
 from whyfast._models.callback import to_numbers
 from whyfast._models.column_spec import UNUSED, ColumnSpec, merge_specs
-from whyfast._models.combination import weighted_sum, with_output
+from whyfast._models.combination import shifted, weighted_sum, with_output, with_step
 from whyfast._models.offset_predictors import OffsetPredictor
 from whyfast._models.outputs import choose_output
 from whyfast._models.pipeline import StepInput
@@ -186,21 +186,37 @@ class MeanAdapter(ModelAdapter):
     def to_native(self, X: StepInput, output: Output) -> NativeModel:
         is_label = output == "label" and self.is_classifier()
         averaged = self.deciding_output if is_label else output
-        natives, every = [], list(range(len(X.columns)))
-        positions = self._member_positions(X.graph.schema)
+        natives = [with_output(*imported) for imported in self._import_members(X, averaged)]
+        threshold = (0.0 if averaged == "raw" else 0.5) if self.is_classifier() else None
+        links = OutputLinks.only(averaged if is_label else output, threshold)
+        return replace(_mean(natives), output_links=links)
+
+    def to_native_at_zero_offset(self, X: StepInput, output: Output) -> NativeModel:
+        """Import the mean so that offsets add to its margins.
+
+        With log links, an offset multiplies every member, so it adds to the log of their mean.
+        """
+        if output == "raw" or self.is_classifier() or set(self._scales("raw")) != {"log"}:
+            return shifted(self.to_native(X, output), -self.replaced_intercepts())
+        pairs = zip(self._import_members(X, output), self.members, strict=True)
+        natives = [
+            with_output(shifted(native, -member.replaced_intercepts()), own_output)
+            for (native, own_output), member in pairs
+        ]
+        logarithm = with_step(_mean(natives), _core.combination.Step.logarithm(0.0, 0.0, 0.0))
+        links = OutputLinks.of(_core.link.Link.exponential(1.0), classifies=False)
+        return replace(logarithm, output_links=links)
+
+    def _import_members(self, X: StepInput, output: Output) -> Iterator[tuple[NativeModel, Output]]:
+        """Yield each member's native model, and its name for the output."""
+        every, positions = list(range(len(X.columns))), self._member_positions(X.graph.schema)
         for number, (member, own) in enumerate(zip(self.members, positions, strict=True)):
             own_input = X.fork() if own == every else X.fork().select(own)
-            own_output = choose_output(member, averaged, additive=False)
+            own_output = choose_output(member, output, additive=False)
             try:
-                natives.append(with_output(member.to_native(own_input, own_output), own_output))
+                yield member.to_native(own_input, own_output), own_output
             except UnreadableModelError as error:
                 raise type(error)(f"{error} That is model {number} of the list.") from error
-        weights = np.eye(natives[0].margins) / len(natives)
-        threshold = (0.0 if averaged == "raw" else 0.5) if self.is_classifier() else None
-        return replace(
-            weighted_sum([(native, weights) for native in natives]),
-            output_links=OutputLinks.only(averaged if is_label else output, threshold),
-        )
 
     @cached_property
     def _member_names(self) -> list[list[str] | None]:
@@ -323,6 +339,11 @@ def _member_predictor(member: ModelAdapter, output: Output) -> Predictor | None:
     if predictor is None or not isinstance(member, SavedModel):
         return predictor
     return partial(_predict_from_file, member, output)
+
+
+def _mean(natives: Sequence[NativeModel]) -> NativeModel:
+    weights = np.eye(natives[0].margins) / len(natives)
+    return weighted_sum([(native, weights) for native in natives])
 
 
 def _member_offset_predictor(member: ModelAdapter, output: Output) -> OffsetPredictor:

@@ -22,6 +22,7 @@ from whyfast._models.adapter import (
 from whyfast._models.callback import Callback, LabelCallback, declared_labels, make_callback
 from whyfast._models.combination import shifted
 from whyfast._models.consistency import CONSISTENCY_ROWS, Fingerprint, check_consistent
+from whyfast._models.mean import MeanAdapter
 from whyfast._models.outputs import TargetSelection, scale_name
 from whyfast._models.pipeline import Evidence, StepInput
 from whyfast._models.prepared import Offsets, PreparedModel, invalid_row_error, invalid_row_reason
@@ -134,9 +135,13 @@ class _Preparation:
         adapter, schema = self.adapter, self.request.schema
         try:
             evidence = Evidence(self.tables, samples_background=only_predicts)
-            native = adapter.to_native(StepInput.of(schema, self.job, evidence), self.output)
-            if self.request.n_offsets:
-                native = shifted(native, -adapter.replaced_intercepts())
+            X = StepInput.of(schema, self.job, evidence)
+            if not self.request.n_offsets:
+                native = adapter.to_native(X, self.output)
+            elif isinstance(adapter, MeanAdapter):
+                native = adapter.to_native_at_zero_offset(X, self.output)
+            else:
+                native = shifted(adapter.to_native(X, self.output), -adapter.replaced_intercepts())
         except FATAL_ERRORS:
             raise
         except Exception as error:
