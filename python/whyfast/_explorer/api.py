@@ -10,8 +10,8 @@ from whyfast._explorer.content import page_content
 from whyfast._explorer.counterfactuals import find_counterfactuals
 from whyfast._explorer.document import render
 from whyfast._explorer.sample import Sample
-from whyfast._explorer.wording import Wording
 from whyfast._models.task import model_name
+from whyfast._pages.wording import Wording
 from whyfast._results.attribution import Attribution
 from whyfast._results.page import HtmlPage
 from whyfast._tables import Columns, Groups
@@ -114,7 +114,7 @@ def explore(
         max_rows=max_rows,
         options={"seed": seed, "threads": threads, "progress": progress},
     )
-    wording = Wording.of(sample, names, class_names)
+    wording = Wording.of(sample.task, [sample.table, *sample.segments], groups, names, class_names)
     counterfactuals = find_counterfactuals(sample, wording, desired, fixed, constraints or {})
     attribution = sample.shap_values(background, budget)
     content = page_content(sample, wording, attribution) | {"counterfactuals": counterfactuals}

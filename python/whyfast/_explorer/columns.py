@@ -9,7 +9,7 @@ import numpy as np
 
 from whyfast._base.typing import Floats
 from whyfast._explorer.document import pack_array, pack_json
-from whyfast._explorer.wording import Wording
+from whyfast._pages.wording import Wording
 from whyfast._tables import Column, Feature, Table
 
 

@@ -10,7 +10,7 @@ from whyfast._explorer.columns import PageColumn, feature_columns
 from whyfast._explorer.curves import compute_curves, decimals_of
 from whyfast._explorer.document import pack_array, pack_json
 from whyfast._explorer.sample import MAX_FEATURES, Sample
-from whyfast._explorer.wording import Wording
+from whyfast._pages.wording import Wording
 from whyfast._results.attribution import Attribution
 from whyfast._results.result import format_count
 from whyfast._tables import Column

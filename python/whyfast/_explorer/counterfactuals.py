@@ -13,9 +13,9 @@ import numpy as np
 from whyfast._base.typing import Integers
 from whyfast._explorer.document import pack_array, pack_json
 from whyfast._explorer.sample import Sample
-from whyfast._explorer.wording import Wording
 from whyfast._methods.counterfactuals.api import counterfactuals
 from whyfast._methods.counterfactuals.result import Change, format_range
+from whyfast._pages.wording import Wording
 from whyfast._tables import Columns, read_like
 from whyfast.errors import InputError
 

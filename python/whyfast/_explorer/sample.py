@@ -9,11 +9,11 @@ import numpy as np
 from whyfast import _core
 from whyfast._base.typing import Data, Floats, Integers
 from whyfast._base.validation import check_choice, check_int, check_seed, check_weights, format_list
-from whyfast._explorer.row_labels import read_ids, read_segments, without_labels
 from whyfast._methods.performance import Outcomes
 from whyfast._methods.shapley.api import shapley
 from whyfast._models import adapt, read_rows
 from whyfast._models.task import Task, owner_of
+from whyfast._pages.row_labels import read_ids, read_segments, without_labels
 from whyfast._results.attribution import Attribution
 from whyfast._results.result import format_count
 from whyfast._tables import Feature, Groups, Table, group_features
@@ -139,18 +139,13 @@ class Sample:
     @cached_property
     def exposure(self) -> Floats | None:
         """What a log link's offset multiplies each prediction by, (n,), if there is one."""
-        offset = self.table.offset
-        if offset is None or offset.shape[1] > 1 or self.task.classes:
-            return None
-        with np.errstate(over="ignore"):
-            is_factor = np.allclose(self.without_offset() * np.exp(offset), self.predicted, atol=0)
-        return np.exp(offset[:, 0]) if is_factor and offset.any() else None
+        return self.task.exposure(self.table, self.predicted, self.job)
 
     def without_offset(self) -> Floats:
         """Return the rows' outputs at an offset of 0."""
-        if (offset := self.table.offset) is None:
+        if self.table.offset is None:
             return self.predicted
-        return self.task.predict(replace(self.table, offset=np.zeros_like(offset)), self.job)
+        return self.task.predict_without_offset(self.table, self.job)
 
     def shap_values(self, background: Data, budget: int | None) -> Attribution:
         """Explain every row, for all outputs unless a single one is shown."""

@@ -1,7 +1,7 @@
 """What a page needs to know of any model: its name, its classes and its outputs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -75,6 +75,21 @@ class Task:
         if outputs.shape[1] == len(self.output_names):
             return outputs
         return np.hstack([(self.predictor.output == "probability") - outputs, outputs])
+
+    def predict_without_offset(self, table: Table, job: _core.Job) -> Floats:
+        """Return the outputs at an offset of 0, for rows that have offsets."""
+        assert table.offset is not None
+        return self.predict(replace(table, offset=np.zeros_like(table.offset)), job)
+
+    def exposure(self, table: Table, predicted: Floats, job: _core.Job) -> Floats | None:
+        """Return what a log link's offset multiplies each prediction by, (n,), if there is one."""
+        offset = table.offset
+        if offset is None or offset.shape[1] > 1 or self.classes or not offset.any():
+            return None
+        with np.errstate(over="ignore"):
+            factors = np.exp(offset)
+            rates = self.predict_without_offset(table, job)
+            return factors[:, 0] if np.allclose(rates * factors, predicted, atol=0) else None
 
     def predict_classes(self, table: Table, job: _core.Job) -> NDArray[np.intp]:
         """Return the index of the class that the model chooses for each row."""

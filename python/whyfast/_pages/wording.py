@@ -1,12 +1,12 @@
-"""What the page calls columns, classes and outputs."""
+"""What a page calls columns, classes and outputs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 from whyfast._base.validation import format_list
-from whyfast._explorer.sample import Sample
 from whyfast._models.task import Task
+from whyfast._tables import Groups, Table
 from whyfast.errors import InputError, InputTypeError
 
 
@@ -19,10 +19,23 @@ class Wording:
     class_names: Mapping[Any, str]
 
     @classmethod
-    def of(cls, sample: Sample, names: Any, class_names: Any) -> Self:
-        classes = sample.task.classes
+    def of(
+        cls,
+        task: Task,
+        tables: Sequence[Table],
+        groups: Groups | None,
+        names: Any,
+        class_names: Any,
+    ) -> Self:
+        """Check the names against the columns of `tables`, the groups and the classes."""
+        classes = task.classes
         if not isinstance(names := names or {}, Mapping):
             raise InputTypeError("names must map columns to text, as {'dti': 'Debt ratio'} does.")
+        schema = tables[0].schema
+        names = {
+            schema.names[schema.positions[key]] if key in schema.positions else str(key): text
+            for key, text in names.items()
+        }
         if class_names is not None and not isinstance(class_names, Mapping):
             if len(class_names) != len(classes):
                 raise InputError(
@@ -30,10 +43,8 @@ class Wording:
                     f"{len(classes)} classes."
                 )
             class_names = dict(zip(classes, class_names, strict=True))
-        columns = [
-            name for table in (sample.table, *sample.segments) for name in table.schema.names
-        ]
-        columns += [str(name) for name in sample.groups or ()]
+        columns = [name for table in tables for name in table.schema.names]
+        columns += [str(name) for name in groups or ()]
         for option, given, known in (
             ("names", names, columns),
             ("class_names", class_names, classes),
@@ -41,7 +52,7 @@ class Wording:
             if unknown := [key for key in given or () if key not in known]:
                 choices = f"it takes {format_list(known)}" if known else "the model has no classes"
                 raise InputError(f"{option} has {format_list(unknown)}, but {choices}.")
-        return cls(sample.task, names, class_names or {})
+        return cls(task, names, class_names or {})
 
     def column(self, name: str) -> str:
         return str(self.names.get(name, name))
