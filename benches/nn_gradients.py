@@ -57,7 +57,7 @@ def bench_one_pass() -> Iterator[Line]:
         yield compare(f"Saliency, {name}", ours, {"captum": peer}, _agree, 1)
     model = networks.resnet()
     for count in (1, 32):
-        x, last = networks.photograph().repeat(count, 1, 1, 1), model.layer4[1].conv2
+        x, last = networks.photograph().repeat(count, 1, 1, 1), model.layer4
         cam = attr.LayerGradCam(model, last)
 
         def theirs(cam: Any = cam, x: Any = x) -> Any:

@@ -112,4 +112,5 @@ from .errors import (
     UnreadableModelError as UnreadableModelError,
     WhyfastError as WhyfastError,
 )
-from .nn._base.result import TensorAttribution as TensorAttribution, Tokens as Tokens
+from .nn._base.result import TensorAttribution as TensorAttribution
+from .nn._base.words import Tokens as Tokens

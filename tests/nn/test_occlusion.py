@@ -49,12 +49,13 @@ def test_any_window_on_any_axes_equals_the_definition(seed):
         ((5,), {}, (1,), (1,)),
         ((3, 32, 16), {}, (3, 4, 2), (3, 2, 1)),
         ((16, 32, 3), {}, (2, 4, 3), (1, 2, 3)),
-        ((2, 40), {}, (2, 5), (2, 3)),
+        ((2, 40), {}, (1, 1), (1, 1)),
+        ((200, 3), {}, (4, 1), (2, 1)),
         ((3, 8, 8), {"window": 4, "stride": (4, 2)}, (3, 4, 4), (3, 4, 2)),
         ((3, 8, 8), {"window": (1, 4, 4)}, (1, 4, 4), (1, 2, 2)),
     ],
 )
-def test_defaults_span_the_channels_and_overlap_by_half(shape, options, window, stride):
+def test_defaults_span_the_colours_and_overlap_by_half(shape, options, window, stride):
     x = torch.randn(1, *shape, dtype=torch.float64)
     expected = by_definition(tangled, x, window, stride, torch.zeros_like(x))
     np.testing.assert_allclose(wf.nn.occlusion(tangled, x, **options).values, expected, atol=1e-12)

@@ -215,11 +215,11 @@ def test_random_sets_are_dropped_as_they_are_used(monkeypatch):
     assert max(counts) <= 3
 
 
-def test_the_plot_fills_only_significant_bars():
+def test_the_plot_shows_the_effects_and_fills_only_significant_bars():
     options = {"concepts": {"raises": shifted(0), "$x_": shifted(2)}, "random": torch.randn(90, 6)}
     found = wf.nn.tcav(planted(), torch.randn(20, 6) / 2, layer="0", alpha=1e-3, **options)
     bars = found.plot().patches
-    assert [bar.get_width() + 0.5 for bar in bars] == pytest.approx(found.scores[:, 0])
+    assert [bar.get_width() for bar in bars] == pytest.approx(found.effects[:, 0])
     assert [bar.get_facecolor()[3] for bar in bars] == [1, 0]
     assert repr(found).splitlines()[2].endswith("*")
 

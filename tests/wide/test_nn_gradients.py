@@ -33,7 +33,7 @@ def test_values_agree_with_captums():
     )
     assert_agrees(
         wf.nn.grad_cam(model, x, **asked).coarse,
-        attr.LayerGradCam(model, model[3]).attribute(x, relu_attributions=True, **asked)[:, 0],
+        attr.LayerGradCam(model, model[4]).attribute(x, relu_attributions=True, **asked)[:, 0],
     )
 
 

@@ -22,6 +22,8 @@ Link = Literal["identity", "sigmoid", "softmax", "log_sigmoid", "log_softmax"]
 _MAX_OVERSHOOT = 0.01
 """How far a sum of half-precision probabilities may exceed 1."""
 
+_OUTPUT_KEYS = ("logits", "sentence_embedding", "scores")
+
 _LOCKS: "WeakKeyDictionary[torch.nn.Module, threading.RLock]" = WeakKeyDictionary()
 
 
@@ -82,12 +84,20 @@ def extract_tensor(output: Any, source: str = "The model") -> "torch.Tensor":
     torch_module = sys.modules["torch"]
     tensor = getattr(output, "logits", output)
     if isinstance(tensor, Mapping) and tensor:
-        tensor = tensor.get("logits", next(iter(tensor.values())))
+        tensor = tensor[next((key for key in _OUTPUT_KEYS if key in tensor), next(iter(tensor)))]
     if isinstance(tensor, tuple | list) and tensor:
         tensor = tensor[0]
     if not isinstance(tensor, torch_module.Tensor):
         raise ModelError(f"{source} must return a tensor, not {type(output).__name__}.")
     return tensor
+
+
+def detached(result: Any) -> Any:
+    """Return a tensor as an array, whatever its device, type and gradient, and others unchanged."""
+    if not isinstance(result, getattr(sys.modules.get("torch"), "Tensor", ())):
+        return result
+    tensor = result.detach().cpu()
+    return (tensor.double() if tensor.is_floating_point() else tensor).numpy()
 
 
 class OutputForm(NamedTuple):
@@ -163,6 +173,13 @@ def apply_link(logits: "torch.Tensor", link: Link) -> "torch.Tensor":
     if link == "sigmoid":
         return logits.sigmoid()
     return logits.softmax(dim=-1) if link == "softmax" else logits.log_softmax(dim=-1)
+
+
+def to_log_probabilities(output: "torch.Tensor", link: Link) -> "torch.Tensor":
+    """Convert an (n, k) output to log-probabilities, keeping gradients."""
+    if link == "identity":
+        return apply_link(output, "log_softmax" if output.shape[1] > 1 else "log_sigmoid")
+    return output if link.startswith("log_") else to_probabilities(output, link).log()
 
 
 def to_probabilities(output: "torch.Tensor", link: Link) -> "torch.Tensor":

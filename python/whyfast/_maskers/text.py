@@ -12,6 +12,8 @@ import numpy as np
 from whyfast import _core
 from whyfast._base.typing import Floats
 from whyfast._maskers.masker import Masker
+from whyfast._models import PreparedModel
+from whyfast._models.hugging_face import as_text_model
 from whyfast._tables.backend import TableBuilder
 from whyfast.errors import InputError, InputTypeError
 
@@ -69,6 +71,10 @@ class TextMasker(Masker):
     @property
     def key(self) -> int:
         return zlib.crc32(_encode(self.text))
+
+    def adapt(self, model: Any, job: _core.Job, **options: Any) -> PreparedModel:
+        """Wrap a model of texts, or a network with its tokenizer, as a model of masks."""
+        return super().adapt(as_text_model(model), job, **options)
 
     def pieces(self) -> list[tuple[str, int | None]]:
         """Split the whole text into (piece, feature index) pairs, with None between tokens."""

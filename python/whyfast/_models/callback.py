@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from whyfast._base.torch import detached
 from whyfast._base.typing import Floats
 from whyfast._models.adapter import ModelAdapter, Output, Predictor
 from whyfast._tables import Schema
@@ -59,7 +60,7 @@ class Callback:
 
     def __call__(self, rows: Floats, *offsets: Floats) -> Floats:
         """Predict the rows, which the model may keep or overwrite, at their offsets if given."""
-        result = self._predictor(self._build(rows), *offsets)
+        result = detached(self._predictor(self._build(rows), *offsets))
         matrix = self._to_matrix(self._to_numbers(result), len(rows))
         if not np.isfinite(matrix).all():
             invalid = np.flatnonzero(~np.isfinite(matrix).all(axis=1))

@@ -139,6 +139,10 @@ class Attribution(Sliceable):
         if rows == outputs == 1:
             sums = f"from {full.base_values.item():.4g} to {full.predictions.item():.4g}"
             return f"{title}\n{sums}\n{self.reasons(10).describe(0)}".rstrip()
+        if rows == 1:
+            highest = int(full.predictions[0].argmax())
+            shown = repr(full[..., [highest]]).splitlines()[1:]
+            return "\n".join([title, f"the highest, {self.output_names[highest]!r}:", *shown])
         sizes = np.abs(full.values[:10_000]).mean(axis=(0, 2))
         lines = [(self.features[j].name, f"{sizes[j]:.4g}") for j in np.argsort(-sizes)[:10]]
         heading = "mean |value|" + (" of the first 10,000 rows" if rows > 10_000 else "")

@@ -15,6 +15,7 @@ from whyfast._results.arithmetic import added, scaled
 from whyfast._results.plain import to_plain
 from whyfast._results.result import Result
 from whyfast._tables import Feature, Table
+from whyfast.errors import InputError
 
 AXES = ("row", "feature", "output")
 
@@ -79,6 +80,8 @@ class Sliceable(Result):
         """Return the same result with only these axes. The others must have length one."""
         if tuple(axes) == self.axes:
             return self
+        if unknown := [axis for axis in axes if axis not in AXES]:
+            raise InputError(f"axes names {unknown[0]!r}, but the axes are {format_list(AXES)}.")
         lengths = len(self.table), len(self.features), len(self.output_names)
         sizes = dict(zip(AXES, lengths, strict=True))
         arrays: dict[str, Any] = {

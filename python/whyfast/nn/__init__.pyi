@@ -22,7 +22,8 @@ from ._backprop.deeplift import deep_shap as deep_shap, deeplift as deeplift
 from ._backprop.lrp import lrp as lrp
 from ._base.layers import Unit as Unit, layer_names as layer_names
 from ._base.network import activations as activations
-from ._base.result import TensorAttribution as TensorAttribution, Tokens as Tokens
+from ._base.result import Series as Series, TensorAttribution as TensorAttribution
+from ._base.words import Tokens as Tokens
 from ._concepts.bottleneck import ConceptBottleneck as ConceptBottleneck
 from ._concepts.bottleneck_result import Corrections as Corrections
 from ._concepts.concept_results import (

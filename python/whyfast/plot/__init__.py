@@ -33,6 +33,7 @@ from whyfast.plot._penalty_path import penalty_path
 from whyfast.plot._prototypes import prototypes
 from whyfast.plot._reason_stability import reason_stability
 from whyfast.plot._scatter import scatter
+from whyfast.plot._series import series
 from whyfast.plot._shapes import shapes
 from whyfast.plot._shift import shift
 from whyfast.plot._slices import slices
@@ -71,6 +72,7 @@ __all__ = [
     "prototypes",
     "reason_stability",
     "scatter",
+    "series",
     "shapes",
     "shift",
     "slices",

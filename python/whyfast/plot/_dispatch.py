@@ -52,6 +52,7 @@ from whyfast.plot._prototypes import prototypes
 from whyfast.plot._reason_stability import reason_stability
 from whyfast.plot._rule_ensemble import rule_ensemble
 from whyfast.plot._scatter import scatter
+from whyfast.plot._series import series
 from whyfast.plot._shapes import shapes
 from whyfast.plot._shift import shift
 from whyfast.plot._slices import slices
@@ -100,6 +101,7 @@ _BY_NAME_ONLY: tuple[_Plot, ...] = (
     force,
     heatmap,
     scatter,
+    series,
     table,
     violin,
     waterfall,
@@ -114,10 +116,8 @@ def draw(result: Any, kind: str | None = None, **options: Any) -> Any:
     """
     if isinstance(result, PartAttributions):
         return _draw_panels(result, kind, **options)
-    if isinstance(result, TensorAttribution) and kind in (None, "image", "text"):
-        kind = kind or (
-            "text" if result.tokens else "image" if len(result.input_shape) > 1 else None
-        )
+    if isinstance(result, TensorAttribution) and kind in (None, "image", "series", "text"):
+        kind = kind or _tensor_plot_name(result)
         if kind is not None and result.predictions.size > 1:
             return _draw_panels(result, kind, **options)
     if kind is not None:
@@ -133,6 +133,14 @@ def draw(result: Any, kind: str | None = None, **options: Any) -> Any:
     if to_text_table(result, 1) is None:
         raise InputTypeError(f"There is no plot of {type(result).__name__}; pass a whyfast result.")
     return table(result, **options)
+
+
+def _tensor_plot_name(result: TensorAttribution) -> str | None:
+    if result.tokens:
+        return "text"
+    if result.series is not None:
+        return "series"
+    return "image" if len(result.input_shape) > 1 else None
 
 
 def _default_attribution_plot(result: Attribution, target: Any) -> _Plot:

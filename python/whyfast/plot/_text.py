@@ -57,7 +57,8 @@ class Passage(NamedTuple):
             raise InputError("text shows the tokens of one input. Choose one with result[0].")
         pieces: list[str] = []
         values: list[float | None] = []
-        for token, space, value in zip(*result.tokens[0], result.values.ravel(), strict=True):
+        tokens = result.tokens[0]
+        for token, space, value in zip(tokens, tokens.spaces, result.values.ravel(), strict=True):
             pieces += [space, token]
             values += [None, float(value) if token else None]
         label = describe_method(result)

@@ -10,6 +10,7 @@ from whyfast._base.slow_path import expect_model_rows
 from whyfast._base.validation import check_int
 from whyfast._maskers import WORD_PATTERN, TextMasker, Tokenizer, read_texts
 from whyfast._methods.anchors.options import AnchorOptions, PredictionMatcher
+from whyfast._models.hugging_face import as_text_model
 from whyfast._results.anchors import Anchors, TextAnchor
 from whyfast._tables.arrays import DenseBackend
 
@@ -38,8 +39,8 @@ def anchors_text(  # noqa: D417
     not listed here are those of `anchors`.
 
     Args:
-        model: A fitted Pipeline on texts, or a function from a list of texts to their labels or
-            their scores for each class.
+        model: A fitted Pipeline on texts, a Hugging Face pipeline, a pair (model, tokenizer), or a
+            function from a list of texts to their labels or their scores for each class.
         texts: One text, or a list or series of them.
         tokens: A pattern that matches each word, or a function from a text to its tokens or their
             (start, end) spans.
@@ -56,6 +57,7 @@ def anchors_text(  # noqa: D417
         ('good',)
     """
     options = AnchorOptions(precision, confidence, beam, max_conditions, budget, seed)
+    model = as_text_model(model)
     matcher, size = PredictionMatcher(model, target, within), check_int("batch_size", batch_size)
     inputs = read_texts(texts)
     items, output, scale, reason = [], matcher.output or "raw", "unknown", ""

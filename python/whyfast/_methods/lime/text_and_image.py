@@ -41,7 +41,8 @@ def lime_text(  # noqa: D417
     The options that are not listed here are those of `lime`.
 
     Args:
-        model: A fitted Pipeline on texts, or a function from a list of texts to their outputs.
+        model: A fitted Pipeline on texts, a Hugging Face pipeline, a pair (model, tokenizer), or a
+            function from a list of texts to their outputs.
         texts: One text, or a list or series of them.
         tokens: A pattern that matches each word, or a function from a text to its tokens or their
             (start, end) spans. `"."` explains characters.

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from whyfast._base.typing import Booleans, Floats, Frame
 from whyfast._results.result import Result, format_count, format_table
 from whyfast._tables.arrays import DenseBackend
-from whyfast.nn._base.result import Tokens
+from whyfast.nn._base.words import Tokens
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

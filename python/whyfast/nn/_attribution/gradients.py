@@ -10,7 +10,7 @@ from torch import Tensor
 
 from whyfast._base.validation import check_choice, check_float, check_int, check_seed
 from whyfast.errors import InputError
-from whyfast.nn._base.inputs import Inputs, as_array, to_host
+from whyfast.nn._base.inputs import Inputs, as_array, to_device, to_host
 from whyfast.nn._base.layers import LayerLike
 from whyfast.nn._base.patches import channel_axis
 from whyfast.nn._base.per_channel import read_per_channel
@@ -41,23 +41,27 @@ def saliency(
     target: Any = None,
     kind: _Kind | None = None,
     layer: LayerLike | None = None,
-    output: str = "raw",
+    output: str | None = None,
     batch_size: int | None = None,
     progress: bool | None = None,
 ) -> TensorAttribution:
     """Compute a saliency map: the output's gradient at the input (Simonyan et al. 2014).
 
     Args:
-        model: A torch module, or a function of tensors.
-        x: The inputs, (n, ...): a tensor, an array, a numeric frame, a tuple or a mapping of the
-            model's arguments, or what a tokenizer returns.
-        target: An output's index or label, one for each input, or a `Unit`. By default, each
-            input's top output.
+        model: A torch module, a function of tensors, a Hugging Face pipeline, or a pair
+            (model, tokenizer).
+        x: The inputs, (n, ...): a tensor, an array, a numeric frame, a list of frames that are
+            series, a tuple or a mapping of the model's arguments, or what a tokenizer returns.
+            With a tokenizer, also strings, which get a value for each word.
+        target: An output's index or label, one for each input, a `Unit`, or a function from what
+            the model returns to a number for each input. By default, each input's top output. A
+            language model's outputs are the possible next tokens.
         kind: Whether to keep the gradient's sign, or to take its absolute value or its square.
             By default "signed", but "absolute" for tokens.
         layer: Explain in terms of this layer's output instead. For tokens it is by default the
             embedding, and a token's value is the sum over its embedding.
-        output: "raw" for the model's own output, or "probability".
+        output: "raw" for the model's own output, "probability" or "log_probability". By default
+            "raw", but "log_probability" for a language model.
         batch_size: The maximum number of inputs per batch. By default, chosen automatically.
         progress: Whether to show a progress bar. By default, for long work in a terminal.
 
@@ -82,7 +86,7 @@ def gradient_x_input(
     *,
     target: Any = None,
     layer: LayerLike | None = None,
-    output: str = "raw",
+    output: str | None = None,
     batch_size: int | None = None,
     progress: bool | None = None,
 ) -> TensorAttribution:
@@ -93,7 +97,7 @@ def gradient_x_input(
         x: The inputs, as `saliency` takes them.
         target: The output to explain, as in `saliency`.
         layer: Explain in terms of this layer's output. For tokens it is by default the embedding.
-        output: "raw" for the model's own output, or "probability".
+        output: The scale to explain, as in `saliency`.
         batch_size: The maximum number of inputs per batch. By default, chosen automatically.
         progress: Whether to show a progress bar. By default, for long work in a terminal.
 
@@ -116,7 +120,7 @@ def smoothgrad(
     noise: float = 0.15,
     sigma: Any = None,
     layer: LayerLike | None = None,
-    output: str = "raw",
+    output: str | None = None,
     seed: int = 0,
     batch_size: int | None = None,
     progress: bool | None = None,
@@ -136,7 +140,7 @@ def smoothgrad(
         sigma: That deviation itself, in place of `noise`: a number, or one for each channel or
             element.
         layer: Add the noise to this layer's output, and explain in its terms.
-        output: "raw" for the model's own output, or "probability".
+        output: The scale to explain, as in `saliency`.
         seed: The seed of the noise.
         batch_size: The maximum number of inputs per batch. By default, chosen automatically.
         progress: Whether to show a progress bar. By default, for long work in a terminal.
@@ -233,7 +237,7 @@ class _Noise:
     def __init__(self, points: Tensor, keys: NDArray[np.uint64], seed: int, copies: int) -> None:
         self._generator = torch.Generator(points.device).manual_seed(seed)
         self._points, self._copies, self._size = points, copies, points.shape[1:].numel()
-        self._offsets = torch.from_numpy((keys % _N_OFFSETS).astype(np.intp)).to(points.device)
+        self._offsets = to_device((keys % _N_OFFSETS).astype(np.intp), points.device)
         self._unused = points.new_empty(0, self._size + _N_OFFSETS)
 
     def take(self, count: int) -> Tensor:

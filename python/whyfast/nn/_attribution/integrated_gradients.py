@@ -41,7 +41,7 @@ def integrated_gradients(
     tolerance: float = 0.01,
     max_steps: int = 4096,
     steps: int | None = None,
-    output: str = "raw",
+    output: str | None = None,
     batch_size: int | None = None,
     progress: bool | None = None,
 ) -> TensorAttribution:
@@ -62,7 +62,7 @@ def integrated_gradients(
         tolerance: The allowed completeness error, as a fraction of the change in the output.
         max_steps: The maximum number of gradients for an input.
         steps: Take this many Gauss-Legendre steps instead, with no refinement.
-        output: "raw" for the model's own output, or "probability".
+        output: The scale to explain, as in `saliency`.
         batch_size: The maximum number of inputs per batch. By default, chosen automatically.
         progress: Whether to show a progress bar. By default, for long work in a terminal.
 
@@ -125,7 +125,7 @@ def expected_gradients(
     target: Any = None,
     samples: int = 200,
     layer: LayerLike | None = None,
-    output: str = "raw",
+    output: str | None = None,
     seed: int = 0,
     batch_size: int | None = None,
     progress: bool | None = None,
@@ -144,7 +144,7 @@ def expected_gradients(
         target: The output to explain, as in `saliency`.
         samples: The number of gradients for each input.
         layer: Integrate between this layer's outputs. For tokens it is by default the embedding.
-        output: "raw" for the model's own output, or "probability".
+        output: The scale to explain, as in `saliency`.
         seed: The seed of the draws.
         batch_size: The maximum number of inputs per batch. By default, chosen automatically.
         progress: Whether to show a progress bar. By default, for long work in a terminal.

@@ -21,7 +21,7 @@ from whyfast.nn._base.patches import channel_axis, is_columns_or_tokens, read_si
 from whyfast.nn._base.result import TensorAttribution
 from whyfast.nn._base.target_function import TargetFunction, attribution_context
 
-_PER_SIDE, _MAX_PASSES = 8, 10**9
+_PER_SIDE, _PER_SERIES, _MAX_PASSES = 8, 64, 10**9
 
 
 def occlusion(
@@ -32,7 +32,7 @@ def occlusion(
     window: Any = None,
     stride: Any = None,
     baseline: Any = None,
-    output: str = "raw",
+    output: str | None = None,
     batch_size: int | None = None,
     progress: bool | None = None,
 ) -> TensorAttribution:
@@ -46,14 +46,15 @@ def occlusion(
         x: The inputs, as `saliency` takes them.
         target: The output to explain, as in `saliency`.
         window: A length for all spatial axes, one for each of them, or one for every axis of
-            an input. Channels are hidden together unless it names them. By default, one column or
-            token, or an eighth of each side of an image or a series.
+            an input. Unless it names them, colours are hidden together and the features of a
+            series one by one. By default, one column or token, an eighth of each side of an image,
+            or a 64th of a series' steps.
         stride: The step between windows, in the same form. By default, 1 for columns and tokens,
             and otherwise half the window.
         baseline: What a window is filled with: a number, one input, or one for each. By default
             zeros; for tokens, the padding token or else the mean embedding. A tuple or a mapping
             of these explains several arguments, and `window` and `stride` may then be mappings.
-        output: "raw" for the model's own output, or "probability".
+        output: The scale to explain, as in `saliency`.
         batch_size: The maximum number of inputs per batch. By default, chosen automatically.
         progress: Whether to show a progress bar. By default, for long work in a terminal.
 
@@ -118,8 +119,9 @@ class _Windows:
     @classmethod
     def of(cls, inputs: Inputs, window: Any, stride: Any) -> "_Windows":
         shape, is_list = list(inputs.shape), is_columns_or_tokens(inputs)
+        parts = _PER_SIDE if inputs.time_axis is None else _PER_SERIES
         size = read_sizes(
-            "window", window, inputs, lambda axis: 1 if is_list else -(-shape[axis] // _PER_SIDE)
+            "window", window, inputs, lambda axis: 1 if is_list else -(-shape[axis] // parts)
         )
         if any(length > side for length, side in zip(size, shape, strict=True)):
             raise InputError(f"window is {tuple(size)}, but an input has shape {tuple(shape)}.")

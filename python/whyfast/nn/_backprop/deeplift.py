@@ -37,7 +37,7 @@ def deeplift(
     baseline: Any = None,
     background: Any = None,
     layer: LayerLike | None = None,
-    output: str = "raw",
+    output: str | None = None,
     batch_size: int | None = None,
     progress: bool | None = None,
 ) -> TensorAttribution:
@@ -50,7 +50,7 @@ def deeplift(
         baseline: A number, one input, or one for each, as in `integrated_gradients`.
         background: In place of a baseline, (m, ...) references, as in `deep_shap`.
         layer: Stop at this layer's output. For tokens it is by default the embedding.
-        output: "raw" for the model's own output, or "probability".
+        output: The scale to explain, as in `saliency`.
         batch_size: The maximum number of inputs per batch. By default, chosen automatically.
         progress: Whether to show a progress bar. By default, for long work in a terminal.
 
@@ -93,7 +93,7 @@ def deep_shap(
     background: Any,
     target: Any = None,
     layer: LayerLike | None = None,
-    output: str = "raw",
+    output: str | None = None,
     batch_size: int | None = None,
     progress: bool | None = None,
 ) -> TensorAttribution:
@@ -106,7 +106,7 @@ def deep_shap(
             arguments together.
         target: The output to explain, as in `saliency`.
         layer: Stop at this layer's output. For tokens it is by default the embedding.
-        output: "raw" for the model's own output, or "probability".
+        output: The scale to explain, as in `saliency`.
         batch_size: The maximum number of inputs per batch. By default, chosen automatically.
         progress: Whether to show a progress bar. By default, for long work in a terminal.
 

@@ -158,7 +158,10 @@ def _quotient_rule(saved: _Saved, other: _Saved) -> Backward:
     # gives a norm a huge r, which half and half would pass on, and each further norm multiply.
     # So each form counts by the square of its divisor.
     weight = (saved[1] / other[1]).square_().add_(1).reciprocal_().nan_to_num_(0.5)
-    left, right = saved[0].lerp(other[0], weight), other[1].lerp(saved[1], weight)
+    left, right = (
+        saved[0].lerp(other[0], weight.to(saved[0].dtype)),
+        other[1].lerp(saved[1], weight),
+    )
     return lambda grad: (grad * right, grad * left)
 
 

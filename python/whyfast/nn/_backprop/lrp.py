@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from whyfast._base.hugging_face import split_tokenizer
 from whyfast._base.validation import check_choice, check_float
 from whyfast.errors import InputError, InputTypeError
 from whyfast.nn._backprop.graph import track
@@ -42,7 +43,8 @@ def lrp(
     """Compute layer-wise relevance propagation (Bach et al. 2015; Montavon et al. 2019).
 
     Each layer distributes the relevance of its outputs to its inputs, in proportion to their
-    contributions. If the model ends in a softmax or a sigmoid, the logit is explained.
+    contributions. If the model ends in a softmax or a sigmoid, the logit is explained. Of a
+    language model, it is the token's logit less the mean of all logits.
 
     Args:
         model: A torch module, or a function of tensors.
@@ -82,14 +84,18 @@ def lrp(
         "gamma": check_float("gamma", gamma, 0),
     }
     is_bounded = bounds is not None or rule == "deep_taylor"
-    selector = _RuleSelector(rule, constants, is_bounded, _read_rules(model, rules, constants))
-    check_not_torchscript(model)
+    module = split_tokenizer(model)[0]
+    selector = _RuleSelector(rule, constants, is_bounded, _read_rules(module, rules, constants))
+    check_not_torchscript(module)
     with (
         attribution_context(
             "LRP", model, x, batch_size, progress, target, layer=layer
         ) as target_fn,
         selector.track_modules(),
     ):
+        if target_fn.output == "log_probability":
+            # A softmax has no rule. Centring also removes the shift that all logits share.
+            target_fn.output = "centred_logit"
         target_fn.network.expect_passes(2)
         predictions, values, skipped = target_fn.zeros(), [], None
         for rows in target_fn.network.batches():

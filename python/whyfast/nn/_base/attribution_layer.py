@@ -114,7 +114,8 @@ class EmbeddingLayers(AttributionLayer):
         is_mean = tokens == MEAN_TOKEN
         is_mean_column = is_mean.reshape(len(tokens), -1, 1)
         with ExitStack() as stack:
-            if is_mean.any():
+            # Asking a GPU whether any token is the mean would cost more than filling none.
+            if tokens.device.type != "cpu" or is_mean.any():
                 for lookup, mean in zip(self.lookups, self._means, strict=True):
                     fill = partial(_fill_mean, is_mean_column[:, lookup.columns], mean)
                     stack.enter_context(lookup.layer.intercept(fill))

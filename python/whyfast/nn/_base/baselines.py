@@ -4,7 +4,6 @@ A tuple or a mapping has a member for each argument to explain. Anything else ap
 argument alone. Every other argument is *held*: a reference takes it from the input.
 """
 
-import inspect
 import re
 from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias
@@ -16,6 +15,7 @@ from torch import Tensor
 from whyfast._base.validation import format_list
 from whyfast._results.result import format_count
 from whyfast.errors import InputError
+from whyfast.nn._base.arguments import parameter_names
 from whyfast.nn._base.attribution_layer import MEAN_TOKEN
 from whyfast.nn._base.inputs import Inputs, Key
 from whyfast.nn._base.joint_inputs import JointInputs, concat_arguments
@@ -32,17 +32,7 @@ _METADATA_NAME = re.compile(
 
 def argument_names(network: Network) -> dict[Key, str]:
     """Return the name of each argument in the model's signature, or else `x1` and so on."""
-    keys, names = network.inputs.arguments, []
-    if isinstance(network.inputs.key, int):
-        function = getattr(network.model, "forward", network.model)
-        try:
-            parameters = inspect.signature(function).parameters.values()
-            names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
-        except ValueError:
-            # Compiled functions have no signature.
-            pass
-    by_position = dict(enumerate(names))
-    return {key: key if isinstance(key, str) else by_position.get(key, f"x{key}") for key in keys}
+    return parameter_names(network.model, network.inputs.arguments)
 
 
 def explained_inputs(network: Network, reference: Any, role: Role, *, gradients: bool) -> Inputs:
@@ -79,7 +69,7 @@ def read_baseline(network: Network, baseline: Any) -> tuple[Tensor, str]:
     """
     inputs, tensors, descriptions = network.inputs, [], []
     for member, value, role in _match_members(network, baseline, "baseline"):
-        is_scalar = value is None or np.isscalar(value)
+        is_scalar = value is None or (np.isscalar(value) and not isinstance(value, str))
         text = f"{value}" if is_scalar else "the given values"
         if value is None:
             value, text = _default_tokens(network, member) if member.is_tokens else (0, "0")
@@ -91,6 +81,10 @@ def read_baseline(network: Network, baseline: Any) -> tuple[Tensor, str]:
             )
         if special is not None and is_scalar:
             tensor = torch.where(special, member.main.cpu(), tensor.cpu())
+        if member.is_tokens and bool((tensor == MEAN_TOKEN).any()):
+            embedding = find_embeddings(network, member.key)
+            assert embedding is not None
+            network.mean_embeddings[member.key] = embedding
         tensors.append(tensor)
         descriptions.append(text)
     if isinstance(inputs, JointInputs):
@@ -132,6 +126,8 @@ def _concatenate(inputs: Inputs, tensors: list[Tensor]) -> Tensor:
 def _members(network: Network, reference: Any, role: str) -> dict[Key, Any]:
     """Return the members of a reference under the keys of x, and in their order."""
     inputs = network.inputs
+    if inputs.nesting is not None and isinstance(reference, Mapping | tuple):
+        reference = inputs.nesting.flatten_reference(reference)
     if isinstance(reference, tuple):
         if len(reference) > len(inputs.arguments):
             raise InputError(
@@ -228,6 +224,4 @@ def _default_tokens(network: Network, member: Inputs) -> tuple[Any, str]:
         tokens[lookup.columns] = MEAN_TOKEN if padding is None else padding
         is_mean = padding is None
         descriptions["the mean embedding" if is_mean else f"the padding token ({padding})"] = None
-    if (tokens == MEAN_TOKEN).any():
-        network.mean_embeddings[member.key] = embedding
     return tokens.view(member.shape), " or ".join(reversed(descriptions))

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from whyfast.nn._base.inputs import Inputs, Key, Rows
+from whyfast.nn._base.inputs import Inputs, Key, Rows, to_device
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,14 @@ class JointInputs(Inputs):
         first = members[0]
         main = concat_arguments(members, [member.main for member in members])
         return cls(
-            main, first.arguments, first.key, first.device, first.dtype, explained=(*members,)
+            main,
+            first.arguments,
+            first.key,
+            first.device,
+            first.dtype,
+            nesting=first.nesting,
+            encoder=first.encoder,
+            explained=(*members,),
         )
 
     @property
@@ -33,7 +40,7 @@ class JointInputs(Inputs):
         return self.explained
 
     def to_model(self, tensor: Tensor) -> Tensor:
-        return tensor.to(self.device, _common_type(self.explained))
+        return to_device(tensor, self.device, _common_type(self.explained))
 
     def split(self, main: Tensor) -> list[Tensor]:
         """Split rows of `main` into one (m, ...) tensor for each argument."""

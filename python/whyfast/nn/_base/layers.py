@@ -11,12 +11,15 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
+from whyfast._base.hugging_face import split_tokenizer
 from whyfast._base.torch import extract_tensor, get_module, unwrap_module
 from whyfast._base.validation import format_list
 from whyfast.errors import InputError, InputTypeError
 
 LayerLike: TypeAlias = str | torch.nn.Module
 """A submodule, or its name in `model.named_modules()`."""
+
+CONVOLUTIONS = (torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)
 
 
 def layer_names(model: Any) -> list[str]:
@@ -25,7 +28,7 @@ def layer_names(model: Any) -> list[str]:
     Args:
         model: A torch module. If it is compiled or data-parallel, the names are the original's.
     """
-    module = get_module(unwrap_module(model))
+    module = get_module(unwrap_module(split_tokenizer(model)[0]))
     return [name for name, _ in module.named_modules() if name] if module is not None else []
 
 

@@ -3,20 +3,24 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
+from whyfast._base.hugging_face import split_tokenizer
 from whyfast._base.torch import eval_mode, extract_tensor, get_module, unwrap_module
 from whyfast._base.typing import Floats
 from whyfast.errors import InputError, InputTypeError, ModelError
 from whyfast.nn._base.attribution_layer import EmbeddingLayers
 from whyfast.nn._base.batching import Batcher
+from whyfast.nn._base.closures import expose_modules
 from whyfast.nn._base.inputs import Inputs, Key, Rows, as_array
-from whyfast.nn._base.layers import Layer, LayerLike, Unit
+from whyfast.nn._base.language_model import GenerationArguments, can_generate
+from whyfast.nn._base.layers import CONVOLUTIONS, Layer, LayerLike, Unit
 
 _MIN_ELEMENTS_FOR_CHANNELS_LAST = (2**17, 2**26)
 """On a CPU and on an accelerator, the work from which trying the channels-last layout pays."""
@@ -49,6 +53,8 @@ class Network:
         model_rows: The number of inputs that it has been run on.
         embeddings: The embedding layers of each argument traced so far; None where there are none.
         mean_embeddings: The embedding layers of the arguments whose tokens may be `MEAN_TOKEN`.
+        readout: Runs the model on a batch's arguments and returns its output, where a target
+            needs another than the model's own tensor.
     """
 
     def __init__(
@@ -60,6 +66,10 @@ class Network:
         self.model_rows = 0
         self.embeddings: dict[Key, EmbeddingLayers | None] = {}
         self.mean_embeddings: dict[Key, EmbeddingLayers] = {}
+        self.readout: Callable[[Mapping[Key, Any]], Tensor] | None = None
+        self._generation_arguments = (
+            GenerationArguments(self.model, inputs.arguments) if can_generate(self.model) else None
+        )
         # Only a whole pass shows that a layer does not run again, so the first is never cut short.
         self._run_once: set[Layer] = set()
 
@@ -73,6 +83,12 @@ class Network:
 
     def batches(self) -> Iterator[slice]:
         return self.batcher.batches(len(self.inputs))
+
+    def call(self, arguments: Mapping[Key, Any]) -> Any:
+        """Return whatever the model returns for a batch's arguments."""
+        complete = self._generation_arguments
+        added = {} if complete is None else complete(arguments, arguments[self.inputs.key])
+        return self.inputs.apply(self.model, arguments, **added)
 
     def run(
         self,
@@ -124,8 +140,8 @@ class Network:
                 stack.enter_context(layer.intercept(capture_for(layer)))
             if not stop_early:
                 stack.enter_context(self.batcher.measure(count))
-            with suppress(_StopForward):
-                output = extract_tensor(self.inputs.apply(self.model, arguments))
+            with suppress(_StopForward), _naming_missing_batch_axis(self.modules, self.inputs):
+                output = extract_tensor((self.readout or self.call)(arguments))
         if not_run := [layer.name for layer in hooked if layer not in captured]:
             raise InputError(f"The model does not run its layer {not_run[0]!r}. Choose another.")
         if output is not None:
@@ -204,6 +220,7 @@ def open_network(
 
     `role` is the name of `x` in error messages. `vectors` is as in `Inputs.read`.
     """
+    model, encoder = split_tokenizer(model)
     if not callable(model) or isinstance(model, type):
         raise InputTypeError(
             f"model must be a torch module or a function of tensors, not {type(model).__name__}."
@@ -212,7 +229,11 @@ def open_network(
         if torch.is_inference_mode_enabled() or not torch.is_grad_enabled():
             stack.enter_context(torch.inference_mode(False))
             stack.enter_context(torch.enable_grad())
-        inputs = x if isinstance(x, Inputs) else Inputs.read(model, x, role, vectors=vectors)
+        read = partial(Inputs.read, x=x, role=role, vectors=vectors, encoder=encoder)
+        inputs = x if isinstance(x, Inputs) else read(model)
+        if inputs.key == "input_ids" and len(inputs) and get_module(model) is None:
+            model = expose_modules(model, inputs)
+            inputs = replace(read(model), is_tokens=True)
         module = get_module(unwrap_module(model))
         modules = [] if module is None else stack.enter_context(eval_mode(module))
         if inputs.device.type == "cuda" and any(
@@ -265,6 +286,22 @@ def _may_be_compiled(modules: list[torch.nn.Module]) -> bool:
     return not modules or any(_COMPILE_ATTRIBUTES & vars(module).keys() for module in modules)
 
 
+@contextmanager
+def _naming_missing_batch_axis(modules: list[torch.nn.Module], inputs: Inputs) -> Iterator[None]:
+    """Explain an error in the block if `x` is one image, whose channels were taken for inputs."""
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        first: Any = next((module for module in modules if isinstance(module, CONVOLUTIONS)), None)
+        axes = len(getattr(first, "kernel_size", ())) + 1
+        if inputs.main.ndim != axes or len(inputs) != getattr(first, "in_channels", None):
+            raise
+        raise InputError(
+            f"x has shape {tuple(inputs.main.shape)}, as one input without an axis of inputs. "
+            f"Pass x[None]. The model raised: {error}"
+        ) from error
+
+
 def _check_captured(layer: Layer, output: Tensor, count: int, *, is_repeated: bool) -> None:
     if is_repeated:
         raise InputError(
@@ -274,7 +311,7 @@ def _check_captured(layer: Layer, output: Tensor, count: int, *, is_repeated: bo
     if output.shape[:1] != (count,):
         raise InputError(
             f"Layer {layer.name!r} gave shape {tuple(output.shape)} for {count} inputs. Choose a "
-            "layer whose first axis is that of the inputs."
+            "layer whose first axis is that of the inputs. If x is a single input, pass x[None]."
         )
 
 
@@ -285,6 +322,6 @@ def _with_batch_axis(output: Tensor, count: int) -> Tensor:
     if output.shape[:1] != (count,):
         raise ModelError(
             f"The model returned shape {tuple(output.shape)} for {count} inputs; its first axis "
-            "must be that of the inputs."
+            "must be that of the inputs. If x is a single input, pass x[None]."
         )
     return output[:, None] if output.ndim == 1 else output

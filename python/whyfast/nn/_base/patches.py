@@ -16,9 +16,11 @@ from whyfast.nn._base.inputs import Inputs
 
 
 def channel_axis(shape: Sequence[int], inputs: Inputs) -> int | None:
-    """Return the axis of one input's `shape` that holds colours or an embedding, if any."""
+    """Return the axis of one input's `shape` that holds colours, features or an embedding."""
     if len(shape) < 2:
         return None
+    if inputs.time_axis is not None and tuple(shape) == inputs.shape:
+        return 1 - inputs.time_axis
     if inputs.is_tokens or inputs.key == "inputs_embeds" or shape[-1] <= 4 < shape[0]:
         return len(shape) - 1
     return 0 if len(shape) > 2 or shape[0] <= 4 < shape[1] else None
@@ -30,7 +32,7 @@ def read_sizes(name: str, option: Any, inputs: Inputs, default: Callable[[int], 
     Args:
         name: The option's name.
         option: One length for all spatial axes, one for each of them, or one for every axis. Unless
-            it includes the channel axis, it spans all channels.
+            it includes the channel axis, it spans all colours, or one feature of a series.
         inputs: The inputs.
         default: Maps the index of a spatial axis to its default length.
     """
@@ -45,6 +47,8 @@ def read_sizes(name: str, option: Any, inputs: Inputs, default: Callable[[int], 
     lengths = dict(
         zip(axes if len(option) == len(axes) else range(len(shape)), option, strict=True)
     )
+    if inputs.time_axis is not None:
+        lengths.setdefault(1 - inputs.time_axis, 1)
     return [check_int(name, lengths.get(axis, side)) for axis, side in enumerate(shape)]
 
 

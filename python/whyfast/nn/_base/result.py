@@ -1,54 +1,41 @@
 """The attribution of one network output to each element of the input."""
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from whyfast._base.typing import Floats, Frame, Integers
 from whyfast._results.attribution import Attribution
+from whyfast._results.reasons import Reasons
 from whyfast._results.result import format_count, format_table
 from whyfast._results.sliceable import array_field
 from whyfast._tables import Feature, Table, group_features, read_table
 from whyfast._tables.arrays import DenseBackend
+from whyfast.errors import InputError
+from whyfast.nn._base.words import Tokens
 
 
-class Tokens(NamedTuple):
-    """The tokens of one text.
+class Series(NamedTuple):
+    """The axes of inputs that are series.
 
     Attributes:
-        texts: Each token without subword markers; "" for padding.
-        spaces: The whitespace before each.
+        time_axis: The axis of one input that is time, 0 or 1. The other is its features.
+        feature_names: Their names, if the inputs were frames.
+        times: Each input's times, if the inputs were frames.
     """
 
-    texts: tuple[str, ...]
-    spaces: tuple[str, ...]
+    time_axis: int
+    feature_names: tuple[str, ...] | None = None
+    times: tuple[NDArray[Any], ...] | None = None
 
-    @classmethod
-    def of(
-        cls,
-        tokens: Sequence[str],
-        words: Sequence[int | None],
-        spans: Sequence[tuple[int, int]],
-        attended: Sequence[int],
-    ) -> Self:
-        """Build from a tokenizer's tokens, word ids, offsets and attention mask."""
-        texts, spaces = [], []
-        for i, token in enumerate(tokens):
-            is_joined = i > 0 and None not in words[i - 1 : i + 1]
-            is_joined = is_joined and spans[i][0] == spans[i - 1][1] and token[0] not in "Ġ▁"
-            texts.append(re.sub("^(##|Ġ|▁)(?=.)", "", token) * attended[i])
-            spaces.append(" " * (bool(i and attended[i]) and not is_joined))
-        return cls(tuple(texts), tuple(spaces))
-
-    @classmethod
-    def from_ids(cls, ids: Sequence[int]) -> Self:
-        return cls(tuple(map(str, ids)), ("", *[" "] * (len(ids) - 1)))
+    def take(self, rows: Integers) -> "Series":
+        return self._replace(times=self.times and tuple(self.times[i] for i in rows))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -62,7 +49,12 @@ class TensorAttribution(Attribution):
         inputs: The inputs; None if the values are those of a hidden layer.
         targets: The index of the output that is explained for each input, (n,).
         target_names: Its label, where the model has labels.
-        tokens: Each input's tokens, if it is a text.
+        tokens: Each input's tokens if it is a text, or its words if it was given as a string.
+        subwords: For words, the attribution of their tokens.
+        series: The axes of time and features, if the inputs are series.
+        layer: The name of the layer that was explained in or mapped; None for the input.
+        unit_names: The names of that layer's units, if it has any.
+        position: For a language model, the position whose next token is explained.
         source: The frame that the inputs came from, if any.
         coarse: For Grad-CAM, the map at the resolution of its layer.
         baseline: What the inputs were compared with, in words; None for a method without one.
@@ -74,6 +66,11 @@ class TensorAttribution(Attribution):
     target_names: NDArray[Any] = array_field("row")
     coarse: Floats | None = array_field("row", default=None)
     tokens: tuple[Tokens, ...] | None = None
+    subwords: "TensorAttribution | None" = None
+    series: Series | None = None
+    layer: str | None = None
+    unit_names: tuple[str, ...] | None = None
+    position: int | None = None
     source: Table | None = None
     baseline: str | None = None
     held: tuple[str, ...] = ()
@@ -109,6 +106,38 @@ class TensorAttribution(Attribution):
         is_mixed = len(np.unique(self.targets)) > 1
         return super().output_label + " of each input's own target" * is_mixed
 
+    def by_word(self) -> "TensorAttribution":
+        """Sum the values of each word's tokens. Shorter texts are padded with "" and 0."""
+        if not self.tokens or len(self.input_shape) != 1:
+            raise InputError("by_word needs values for the tokens of texts.")
+        if self.subwords is not None:
+            return self
+        length = max(len(tokens.words) for tokens in self.tokens)
+        indices = np.array([tokens.word_indices for tokens in self.tokens])
+
+        def total(by_token: Floats) -> Floats:
+            sums = np.zeros((len(indices), length))
+            np.add.at(sums, (np.arange(len(indices))[:, None], indices), by_token)
+            return sums.reshape(*self.predictions.shape, length)
+
+        return replace(
+            self,
+            values=total(self.values),
+            # The errors' correlation is unknown, and their sum bounds the error of a sum.
+            standard_errors=total(self.standard_errors),
+            inputs=None,
+            tokens=tuple(tokens.by_word(length) for tokens in self.tokens),
+            subwords=self,
+        )
+
+    def reasons(self, k: int = 4, **options: Any) -> Reasons:
+        """Return each input's `k` strongest features or tokens. See `Attribution.reasons`."""
+        reasons = super().reasons(k, **options)
+        if not self.tokens or len(self.input_shape) != 1:
+            return reasons
+        texts = np.array([tokens.texts for tokens in self.tokens], object)
+        return replace(reasons, table=read_table(texts))
+
     def keeping(self, axes: Sequence[str]) -> Any:
         """Return a plain `Attribution` of rows and features, with only these `axes`."""
         return self if tuple(axes) == self.axes else self._flat.keeping(axes)
@@ -124,6 +153,8 @@ class TensorAttribution(Attribution):
             self,
             axes=self.axes[1 - np.ndim(rows) :],
             tokens=self.tokens and tuple(self.tokens[i] for i in indices),
+            subwords=None if self.subwords is None else self.subwords[key],
+            series=self.series and self.series.take(indices),
             source=self.source and self.source.take(indices),
             **changes,
         )
@@ -138,6 +169,11 @@ class TensorAttribution(Attribution):
         columns: dict[str, Any] = dict(zip(["input", *names], indices, strict=False))
         if self.tokens and len(self.input_shape) == 1:
             columns["token"] = [text for tokens in self.tokens for text in tokens.texts]
+        if (series := self.series) is not None:
+            steps, features = indices[1 + series.time_axis], indices[2 - series.time_axis]
+            columns["time"] = np.array(series.times)[indices[0], steps] if series.times else steps
+            labels = series.feature_names
+            columns["feature"] = np.array(labels, object)[features] if labels else features
         columns |= {"value": values.ravel(), "standard_error": self.standard_errors.ravel()}
         return DenseBackend().frame(columns)
 
@@ -154,8 +190,9 @@ class TensorAttribution(Attribution):
         else:
             inputs = f"{format_count(count, 'input')} of shape {self.input_shape}"
             if is_flat:
+                part = "token" if self.subwords is None else "word"
                 inputs = (
-                    f"{format_count(count, 'text')} of {format_count(self.input_shape[0], 'token')}"
+                    f"{format_count(count, 'text')} of {format_count(self.input_shape[0], part)}"
                 )
             lines = [
                 f"{type(self).__name__}: {inputs}, {self.output_label}, method {self.method!r}"
@@ -168,6 +205,8 @@ class TensorAttribution(Attribution):
 
     def _footnotes(self) -> list[str]:
         lines = [] if self.baseline is None else [f"baseline: {self.baseline}"]
+        if self.layer is not None:
+            lines.append(f"layer: {self.layer}")
         if self.held:
             lines.append(f"held as in each input: {', '.join(self.held)}")
         if self.predictions.size and np.isfinite(self.base_values).all():
@@ -190,11 +229,20 @@ class TensorAttribution(Attribution):
         is_known = self.inputs is not None and not self.tokens
         matrix: Any = self.inputs if is_known else np.full((count, width), np.nan)
         table = self.source if self.inputs is not None else None
-        table = read_table(matrix.reshape(count, width)) if table is None else table
+        table = (
+            read_table(matrix.reshape(count, width), names=self.unit_names)
+            if table is None
+            else table
+        )
         features = group_features(table.schema, None)
         if self.tokens and count == len(self.input_shape) == 1:
             names = self.tokens[0].texts
             features = tuple(Feature(f"{name} ({i})", (i,)) for i, name in enumerate(names))
+        elif self.tokens and len(self.input_shape) == 1:
+            features = tuple(Feature(f"position {i}", (i,)) for i in range(width))
+        elif self.series is not None and self.series.feature_names:
+            cells = enumerate(product(range(self.input_shape[0]), self.series.feature_names))
+            features = tuple(Feature(f"{name}[{step}]", (i,)) for i, (step, name) in cells)
         elif len(self.input_shape) > 1:
             indices = enumerate(np.ndindex(self.input_shape))
             features = tuple(Feature(f"x{list(index)}", (i,)) for i, index in indices)

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from whyfast._base.job import open_job
-from whyfast._base.torch import to_probabilities
+from whyfast._base.torch import Link, to_log_probabilities, to_probabilities
 from whyfast._base.validation import check_choice
 from whyfast.errors import InputError, ModelError
 from whyfast.nn._attribution.joint_result import Arguments, JointAttribution
@@ -28,13 +28,14 @@ from whyfast.nn._base.baselines import (
     read_baseline,
 )
 from whyfast.nn._base.batching import Batcher
-from whyfast.nn._base.inputs import Inputs, Rows, as_array, take_rows, to_host
+from whyfast.nn._base.inputs import Inputs, Rows, as_array, take_rows, to_device, to_host
 from whyfast.nn._base.joint_inputs import JointInputs
-from whyfast.nn._base.layers import Layer, LayerLike, Unit
+from whyfast.nn._base.language_model import can_generate
+from whyfast.nn._base.layers import Layer, LayerLike
 from whyfast.nn._base.network import Network, open_network
 from whyfast.nn._base.output_activation import OutputActivation
 from whyfast.nn._base.result import TensorAttribution
-from whyfast.nn._base.targets import output_labels, read_targets
+from whyfast.nn._base.targets import read_target
 from whyfast.nn._base.tokens import embedding_layer
 
 _MAX_CHECKED_ROWS = 8
@@ -46,32 +47,38 @@ class TargetFunction:
     Attributes:
         network: The network, with its inputs.
         point_layer: The layer whose output is the point; None for the input.
-        output: "raw" or "probability".
+        layer_name: Its name, if the user chose it.
+        output: The name of what is explained: "raw", "probability", "log_probability",
+            "centred_logit", or the quantity of a target that is not one of the model's outputs.
         targets: The index of each input's explained output, (n,) on the model's device.
         advance: Advances the progress bar by a number of inputs.
     """
 
-    def __init__(
-        self, network: Network, target: Any, output: str, point_layer: AttributionLayer | None
-    ) -> None:
-        check_choice("output", output, ("raw", "probability"))
+    def __init__(self, network: Network, target: Any, output: str | None) -> None:
+        if output is not None:
+            check_choice("output", output, ("raw", "probability", "log_probability"))
         self.network = network
         self.inputs = network.inputs
-        self.point_layer = point_layer
-        self.output = output
+        self.point_layer: AttributionLayer | None = None
+        self.layer_name: str | None = None
         self.advance: Any = None
-        self._labels = output_labels(network)
-        self._unit = target if isinstance(target, Unit) else None
+        self._target = read_target(network, target)
+        self._unit, quantity = self._target.unit, self._target.quantity
         self._n_outputs = 1
         self._baseline_description: str | None = None
-        if self._unit is not None and output != "raw":
-            raise InputError(f"{self._unit} has no probability. Drop `output`.")
-        needs_link = output == "probability" and len(self.inputs)
-        self._link = OutputActivation.detect(network).link if needs_link else None
-        self._targets_top_output = target is None
-        requested = 0 if target is None or self._unit is not None else target
-        indices = read_targets(requested, len(self.inputs), self._labels)
-        self.targets = torch.from_numpy(indices).to(self.inputs.device)
+        if quantity is not None and output not in (None, "raw"):
+            name = self._unit or f"The {quantity.replace('_', ' ')}"
+            raise InputError(f"{name} has no probability. Drop `output`.")
+        # All logits of a language model shift with the context, which says nothing about a token.
+        default = "raw" if self._target.position is None else "log_probability"
+        self.output = quantity or output or default
+        self._link: Link = "identity"
+        if "probability" in self.output and len(self.inputs) and not can_generate(network.model):
+            self._link = OutputActivation.detect(network).link
+        self._targets_top_output = self._target.indices is None and quantity is None
+        indices = self._target.indices
+        indices = np.zeros(len(self.inputs), np.intp) if indices is None else indices
+        self.targets = to_device(indices, self.inputs.device)
         self._max_target = int(indices.max(initial=0))
 
     def points(self, rows: Rows, x: Tensor | None = None) -> Tensor:
@@ -162,7 +169,7 @@ class TargetFunction:
 
     def label(self, output: int) -> Any:
         """Return the model's label for an output index, or else the index."""
-        return self._labels.get(output, output)
+        return output if self._target.label is None else self._target.label(output)
 
     @torch.no_grad()
     def mean_scores(self, background: Tensor) -> Tensor:
@@ -178,7 +185,7 @@ class TargetFunction:
             items = torch.arange(batch.start, batch.stop)
             rows = items // count
             scores = self.scores(self.points(rows, take_rows(background, items % count)), rows)
-            means.index_add_(0, rows.to(means.device), scores.to(means))
+            means.index_add_(0, to_device(rows, means.device), scores.to(means))
         return means / count
 
     def _select_targets(self, outputs: Tensor, rows: Rows, set_targets: bool) -> Tensor:
@@ -191,7 +198,7 @@ class TargetFunction:
         if output.shape[1:].numel() != output.shape[1]:
             raise InputError(
                 f"The model gives shape {tuple(output.shape[1:])} for an input. Choose one number "
-                "of that, such as target=whyfast.nn.Unit(index=(-1, 0))."
+                "of that, such as target=whyfast.nn.Unit(index=(-1, 0)), or a function as target."
             )
         output, self._n_outputs = output.flatten(1), output.shape[1]
         if self._max_target >= self._n_outputs:
@@ -202,7 +209,12 @@ class TargetFunction:
         return self.convert_output(output)
 
     def convert_output(self, output: Tensor) -> Tensor:
-        return output if self._link is None else to_probabilities(output, self._link)
+        if self.output == "log_probability":
+            precise = output.to(torch.promote_types(output.dtype, torch.float32))
+            return to_log_probabilities(precise, self._link)
+        if self.output == "centred_logit":
+            return output - output.mean(dim=1, keepdim=True)
+        return to_probabilities(output, self._link) if self.output == "probability" else output
 
     def gradients(
         self, points: Tensor, rows: Rows, *, set_targets: bool = False
@@ -260,10 +272,13 @@ class TargetFunction:
         fields.setdefault("converged", np.ones(count, bool))
         is_joint = isinstance(self.inputs, JointInputs)
         is_at_layer = is_joint and type(self.point_layer) is AttributionLayer
-        is_at_input = array.shape == self.inputs.main.shape and not is_at_layer
+        unit_names = self._unit_names(array.shape[1:])
+        is_at_input = array.shape == self.inputs.main.shape and not is_at_layer and not unit_names
         is_table = isinstance(self.point_layer, EmbeddingLayers) and self.point_layer.is_table
         names = argument_names(self.network) if is_joint or self.inputs.held_keys else {}
         fields.setdefault("tokens", self.inputs.tokens() if is_at_input and not is_table else None)
+        fields.setdefault("layer", self.layer_name)
+        is_series = is_at_input and self.inputs.time_axis is not None
         result = dict(
             values=array,
             standard_errors=errors
@@ -275,7 +290,10 @@ class TargetFunction:
             source=self.inputs.table,
             targets=targets,
             method=method,
-            output=self.output if self._unit is None else "activation",
+            output=self.output,
+            series=self.inputs.series[self.inputs.key] if is_series else None,
+            unit_names=unit_names,
+            position=self._target.position,
             target_names=self.target_names(targets),
             model_rows=self.network.model_rows,
             baseline=self._baseline_description,
@@ -283,6 +301,8 @@ class TargetFunction:
             **fields,
         )
         combined = TensorAttribution(**result)
+        if self.inputs.texts and combined.tokens:
+            return combined.by_word()
         if not (is_joint and is_at_input):
             return combined
         keys = [member.key for member in self.inputs.members]
@@ -293,6 +313,12 @@ class TargetFunction:
         )
         return JointAttribution(**result, arguments=arguments)
 
+    def _unit_names(self, shape: tuple[int, ...]) -> tuple[str, ...] | None:
+        """Return the names that the explained layer has for its units, such as its concepts."""
+        module = None if self.point_layer is None else self.point_layer.layers[0].module
+        names = getattr(module, "unit_names", None)
+        return names if names and shape == (len(names),) else None
+
     def _concatenate(self, values: list[Tensor] | Tensor) -> np.ndarray[Any, Any]:
         arrays = [to_host(b).numpy() for b in ([values] if isinstance(values, Tensor) else values)]
         if len(arrays) == 1:
@@ -302,7 +328,7 @@ class TargetFunction:
     def target_names(self, targets: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
         if self._unit is not None or self._n_outputs == 1:
             return np.full(len(targets), self._unit and str(self._unit), object)
-        if not self._labels:
+        if self._target.label is None:
             return targets
         return np.array([self.label(target) for target in targets.tolist()], object)
 
@@ -319,7 +345,8 @@ def _split_by_argument(combined: TensorAttribution, inputs: Inputs) -> Iterator[
             base_values=np.full(len(combined), np.nan),
             inputs=member.to_array(),
             source=member.table,
-            tokens=member.tokens() if member.encodings else None,
+            tokens=member.tokens() if member.key in member.encodings else None,
+            series=None if member.time_axis is None else member.series[member.key],
         )
 
 
@@ -331,7 +358,7 @@ def attribution_context(
     batch_size: int | None = None,
     progress: bool | None = None,
     target: Any = None,
-    output: str = "raw",
+    output: str | None = None,
     layer: LayerLike | None = None,
     reference: tuple[Role, Any] | None = None,
     embed: bool = True,
@@ -347,11 +374,12 @@ def attribution_context(
         if reference is not None:
             inputs = explained_inputs(network, reference[1], reference[0], gradients=embed)
             network.inputs, network.batcher = inputs, Batcher(inputs, batch_size)
-        point_layer = None if layer is None else AttributionLayer(network.layer(layer))
-        has_tokens = any(member.is_tokens for member in network.inputs.members)
-        if embed and has_tokens and len(network.inputs):
-            point_layer = embedding_layer(network)
-        target_fn = TargetFunction(network, target, output, point_layer)
+        target_fn = TargetFunction(network, target, output)
+        if layer is not None:
+            target_fn.point_layer = AttributionLayer(found := network.layer(layer))
+            target_fn.layer_name = found.name
+        elif embed and len(network.inputs) and any(m.is_tokens for m in network.inputs.members):
+            target_fn.point_layer = embedding_layer(network)
         with open_job(title, len(network.inputs), threads=None, progress=progress) as job:
             target_fn.advance = job.advance
             yield target_fn

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from whyfast.nn._base.attribution_layer import (
 )
 from whyfast.nn._base.inputs import Inputs, Key
 from whyfast.nn._base.joint_inputs import JointInputs
+from whyfast.nn._base.language_model import is_encoder_decoder
 from whyfast.nn._base.layers import Layer
 from whyfast.nn._base.network import Network
 
@@ -28,7 +30,9 @@ def embedding_layer(network: Network) -> AttributionLayer:
         and inputs.key in (0, "input_ids")
         and (declared := _input_embeddings(module))
     ):
-        return AttributionLayer(network.layer(declared))
+        # An encoder runs before its decoder, with which it may share the embedding.
+        call = 0 if is_encoder_decoder(module) else None
+        return AttributionLayer(replace(network.layer(declared), call=call))
     embeddings = {}
     for member in (member for member in inputs.members if member.is_tokens):
         embedding = find_embeddings(network, member.key)
@@ -48,6 +52,8 @@ def embedding_layer(network: Network) -> AttributionLayer:
 
 
 def _input_embeddings(module: Any) -> torch.nn.Module | None:
+    if is_encoder_decoder(module):
+        module = module.get_encoder()
     return module.get_input_embeddings() if hasattr(module, "get_input_embeddings") else None
 
 
@@ -115,7 +121,7 @@ def _record_calls(
     with ExitStack() as stack, torch.no_grad():
         for module in embeddings:
             stack.enter_context(module.register_forward_hook(record))
-        network.inputs.apply(network.model, arguments)
+        (network.readout or network.call)(arguments)
     network.model_rows += 1
     return calls
 

@@ -35,6 +35,14 @@ _HEAD_STEPS, _HEAD_ROWS, _HEAD_RATE = 300, 512, 0.03
 """A head alone is cheap, so it trains to convergence, however few epochs the encoder gets."""
 
 
+class _Bottleneck(nn.Identity):
+    """The layer of concepts. Attributions at this layer take their names."""
+
+    def __init__(self, concepts: Sequence[Any]) -> None:
+        super().__init__()
+        self.unit_names = tuple(map(str, concepts))
+
+
 class ConceptBottleneck(nn.Module):
     """A concept bottleneck model: it predicts named concepts, and the label from those alone.
 
@@ -83,7 +91,7 @@ class ConceptBottleneck(nn.Module):
         self.encoder = copy.deepcopy(encoder)
         # Lazy layers take their sizes and their random weights in `fit`, or from a state dict.
         self.scorer = nn.LazyLinear(len(self.concepts))
-        self.bottleneck = nn.Identity()
+        self.bottleneck = _Bottleneck(self.concepts)
         self.head = nn.LazyLinear(self._n_outputs) if head is None else copy.deepcopy(head)
         is_binary = [i not in numeric for i in range(len(self.concepts))]
         self.register_buffer("is_binary", torch.tensor(is_binary))
@@ -129,8 +137,7 @@ class ConceptBottleneck(nn.Module):
                 and its outputs are held in memory.
             epochs: The passes over the inputs. By default 30, or as many as make 500 steps.
             batch_size: The maximum number of inputs in a step.
-            learning_rate: Adam's learning rate learning rate learning rate learning rate, at the
-                start. It falls to zero along a cosine.
+            learning_rate: Adam's learning rate at the start. It falls to zero along a cosine.
             seed: The seed of the new layers' weights and of the order of the inputs.
             progress: Whether to show a progress bar. By default, for long work in a terminal.
         """

@@ -74,7 +74,8 @@ def pool(
 
 def read_more_inputs(network: Network, other: Any, role: str) -> Inputs:
     """Read more inputs for a network. If they and x are frames, columns are matched by name."""
-    inputs, original = Inputs.read(network.model, other, role), network.inputs
+    original = network.inputs
+    inputs = Inputs.read(network.model, other, role, encoder=original.encoder)
     if inputs.main.ndim != original.main.ndim or not len(inputs):
         raise InputError(
             f"{role} has shape {tuple(inputs.main.shape)}. Pass inputs like those of x, with a "

@@ -17,7 +17,7 @@ from whyfast._base.job import open_job
 from whyfast._base.validation import check_float, check_int, check_seed
 from whyfast.errors import CostError, InputError, InputTypeError
 from whyfast.nn._base.inputs import Inputs, as_array
-from whyfast.nn._base.layers import LayerLike, Unit
+from whyfast.nn._base.layers import LayerLike
 from whyfast.nn._base.network import Network
 from whyfast.nn._base.target_function import TargetFunction, attribution_context
 from whyfast.nn._concepts.cav import (
@@ -51,7 +51,7 @@ def tcav(
     classifier: Any = None,
     channel_axis: int | None = None,
     alpha: float = 0.05,
-    output: str = "raw",
+    output: str | None = None,
     seed: int = 0,
     batch_size: int | None = None,
     progress: bool | None = None,
@@ -76,7 +76,7 @@ def tcav(
         channel_axis: Keep this axis of the layers and average over the others, as in `embeddings`.
             The sets may then differ in size or length.
         alpha: The significance level: the probability of any false positive among all concepts.
-        output: "raw" for the model's own output, or "probability".
+        output: The scale to explain, as in `saliency`.
         seed: The seed of the split and of the classifier.
         batch_size: The maximum number of inputs per batch. By default, chosen automatically.
         progress: Whether to show a progress bar. By default, for long work in a terminal.
@@ -141,7 +141,7 @@ def tcav(
             p_values=holm_correction(fields["uncorrected"]),
             alpha=alpha,
             method="tcav",
-            output="activation" if isinstance(target, Unit) else output,
+            output=target_fn.output,
             output_names=tuple(names) if len(names) == 1 else (None,),
             seed=seed,
             model_rows=network.model_rows,

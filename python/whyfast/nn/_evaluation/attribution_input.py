@@ -15,7 +15,10 @@ from whyfast.errors import InputError
 from whyfast.nn._base.inputs import as_array, as_tensor
 from whyfast.nn._base.result import TensorAttribution
 
-_SCALES = ("raw", "probability", "prediction", "path_length", "activation")
+_SCALES = ("raw", "probability", "log_probability", "prediction", "path_length")
+
+_OWN_TARGETS = ("activation", "target_function", "cosine_similarity")
+"""The quantities that only their own `target` gives again."""
 
 
 @dataclass(frozen=True)
@@ -48,11 +51,12 @@ class AttributionInput:
             items = result.items if isinstance(result, PartAttributions) else (result,)
             return cls._from_segments(items, role)
         if isinstance(result, TensorAttribution):
-            values = result.values.reshape(-1, *result.input_shape)
-            if result.output not in _SCALES:
-                return cls(role, values)
-            has_target = result.output != "activation" and None not in result.target_names.flat
-            return cls(role, values, result.output, result.targets.ravel() if has_target else None)
+            tensors = result if result.subwords is None else result.subwords
+            values = tensors.values.reshape(-1, *tensors.input_shape)
+            if result.output in _OWN_TARGETS or result.position not in (None, -1):
+                return cls(role, values, "activation")
+            targets = None if None in result.target_names.flat else result.targets.ravel()
+            return cls(role, values, result.output if result.output in _SCALES else None, targets)
         if not isinstance(result, Attribution):
             return cls(role, as_array(as_tensor(result, role)).astype(np.float64, copy=False))
         full = result.full()

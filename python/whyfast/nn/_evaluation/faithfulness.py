@@ -87,10 +87,15 @@ def faithfulness(
     if not by_name or len(set(names)) < len(names):
         raise InputError(f"Pass at least one attribution, under distinct names but {RANDOM!r}.")
     entries = [AttributionInput.of(a, f"The attribution {name!r}") for name, a in by_name.items()]
-    if output is None and not isinstance(target, Unit):
+    if output is None and not isinstance(target, Unit) and not callable(target):
         output = next((entry.output for entry in entries if entry.output), None)
     if output == "activation":
-        raise InputError("The attribution explains a Unit. Pass the same one as target.")
+        if not isinstance(target, str):
+            raise InputError(
+                "The attribution explains a Unit, a function or a similarity. Pass the same one "
+                "as target."
+            )
+        output = None
     with ExitStack() as stack:
         remover: Remover
         if all(entry.maskers for entry in entries):
@@ -136,7 +141,7 @@ def faithfulness(
                 x,
                 batch_size,
                 target=_targets_of(entries) if target is None else target,
-                output=output or "raw",
+                output=output,
                 embed=False,
                 reference=reference,
                 progress=False,
@@ -157,7 +162,7 @@ def faithfulness(
                 curves, tracer.fractions, ties, uses_all_refs=remover.n_refs <= samples
             ),
             method="faithfulness",
-            output="activation" if isinstance(target, Unit) else remover.output,
+            output=remover.output,
             output_names=(shared.pop() if len(shared) == 1 else None,),
             seed=seed,
             model_rows=remover.model_rows,

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from whyfast._base.hugging_face import split_tokenizer
 from whyfast._base.job import open_job
 from whyfast._base.torch import eval_mode, get_module, unwrap_module
 from whyfast._base.typing import Booleans, Floats
@@ -23,7 +24,7 @@ from whyfast._maskers import TextMasker
 from whyfast._results.text_and_image import PartAttributions
 from whyfast.errors import InputError, InputTypeError, ModelError
 from whyfast.nn._attribution.gradients import gradient_x_input
-from whyfast.nn._base.inputs import Inputs, as_array
+from whyfast.nn._base.inputs import Inputs, as_array, as_texts
 from whyfast.nn._base.layers import LayerLike, Unit
 from whyfast.nn._base.network import Network
 from whyfast.nn._base.patches import channel_axis
@@ -85,6 +86,9 @@ def sanity_check(
     """
     repeats, seed = check_int("repeats", repeats, 1, 1000), check_seed(seed)
     threshold = check_float("threshold", threshold, 0, 1)
+    model, encoder = split_tokenizer(model)
+    if encoder is not None and (texts := as_texts(x)) is not None:
+        x = encoder.encode(texts)
     if (original := get_module(unwrap_module(model))) is None or not callable(method):
         raise InputTypeError("model must be a torch module, and method a function of it and x.")
     if (train is None) != (y is None) or (train is not None and shuffled is not None):
@@ -194,6 +198,7 @@ class _Explainer:
         values = attribution.values_for(self._targets)
         channels = channel_axis(values.shape[1:], self.inputs)
         has_channels = channels is not None and values.ndim >= self.inputs.main.ndim
+        has_channels &= self.inputs.time_axis is None
         return values.sum(axis=(channels or 0) + 1) if has_channels else values
 
 

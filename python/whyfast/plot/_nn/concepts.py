@@ -8,40 +8,41 @@ from whyfast._results.result import format_count
 from whyfast.nn._concepts.concept_results import ConceptScores, Dissection
 from whyfast.plot._axes import add_text, caption, label_axis, legend, row_axes, zero_line
 from whyfast.plot._colors import DARK, MUTED, OTHER, PALETTE, cycle_colors
+from whyfast.plot._format import Z_95
 from whyfast.plot._inputs import check_type
 
 
 def concept_scores(result: ConceptScores, *, ax: Axes | None = None) -> Axes:
-    """Plot a bar from 0.5 to each TCAV score, hollow unless significant, and a dot for each run.
+    """Plot each concept's effect as a bar, hollow unless significant, beside its TCAV score.
+
+    The score counts only signs, so a negligible effect can have a score of 1.
 
     Args:
         result: The TCAV scores.
         ax: The axes to draw on; by default those of a new figure.
     """
     layers = check_type(result, ConceptScores, "concept_scores").layers
-    names = [*map(str, result.concepts), "random concepts"]
-    ax = row_axes(ax, names, row=0.2 + 0.22 * len(layers))
+    ax = row_axes(ax, [*map(str, result.concepts)], width=8.5, row=0.2 + 0.22 * len(layers))
     colors, height = cycle_colors(None, len(layers)), 0.76 / len(layers)
+    margins = Z_95 * np.nan_to_num(result.standard_errors)
+    reach = 1.05 * float((np.abs(result.effects) + margins).max()) or 1
     for i, color in enumerate(colors):
-        positions = np.arange(len(names)) + (i - (len(layers) - 1) / 2) * height
+        positions = np.arange(len(result.concepts)) + (i - (len(layers) - 1) / 2) * height
         fills = [color if is_significant else "none" for is_significant in result.significant[:, i]]
-        widths = result.scores[:, i] - 0.5
-        ax.barh(positions[:-1], widths, 0.85 * height, 0.5, color=fills, edgecolor=color)
-        run_scores = [*result.run_scores[:, i], result.random_scores[i]]
-        for position, scores in zip(positions, run_scores, strict=True):
-            spread = position + height * np.linspace(-0.28, 0.28, len(scores))
-            ax.scatter(scores, spread, s=7, color=DARK, alpha=0.5, linewidths=0, zorder=3)
-        for position, p, accuracy in zip(
-            positions, result.p_values[:, i], result.accuracies[:, i], strict=False
-        ):
-            text = f"{'p < 0.001' if p < 0.001 else f'p = {p:.2g}'}, accuracy {accuracy:.0%}"
-            add_text(ax, text, (1.02, position), (4, 0), color=MUTED, fontsize=8)
-    zero_line(ax, 0.5)
-    ax.set_xlim(-0.02, 1.02)
+        effects = result.effects[:, i]
+        ax.barh(positions, effects, 0.85 * height, color=fills, edgecolor=color)
+        ax.hlines(positions, effects - margins[:, i], effects + margins[:, i], DARK, linewidth=1)
+        columns = (result.scores[:, i], result.p_values[:, i], result.accuracies[:, i])
+        for position, score, p, accuracy in zip(positions, *columns, strict=True):
+            test = "p < 0.001" if p < 0.001 else f"p = {p:.2g}"
+            text = f"score {score:.2f}, {test}, accuracy {accuracy:.0%}"
+            add_text(ax, text, (reach, position), (4, 0), color=MUTED, fontsize=8)
+    zero_line(ax)
+    ax.set_xlim(-reach, reach)
     entries = [(color, f"layer {name!r}") for color, name in zip(colors, layers, strict=True)]
     legend(ax, entries, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4)
-    label_axis(ax.xaxis, f"share of inputs whose {result.output_label} rises towards the concept")
-    caption(ax, f"filled bars are significant at {result.alpha:g}", "a dot for each random set")
+    label_axis(ax.xaxis, f"effect of the concept on the {result.output_label}")
+    caption(ax, f"filled bars are significant at {result.alpha:g}", "lines are 95% intervals")
     return ax
 
 
