@@ -67,3 +67,13 @@ def tokenizer() -> Any:
     from transformers import AutoTokenizer
 
     return AutoTokenizer.from_pretrained(SENTIMENT)
+
+
+@cache
+def language_model(name: str = "distilbert/distilgpt2") -> tuple[nn.Module, Any]:
+    """A model that generates text, and its tokenizer."""
+    import transformers as hf
+
+    has_decoder = hf.AutoConfig.from_pretrained(name).is_encoder_decoder
+    kind = hf.AutoModelForSeq2SeqLM if has_decoder else hf.AutoModelForCausalLM
+    return kind.from_pretrained(name).float().eval(), hf.AutoTokenizer.from_pretrained(name)

@@ -9,7 +9,7 @@ import whyfast as wf
 from tests.oracles.owen import owen_values
 from tests.oracles.shapley import interventional_game
 from whyfast._methods.owen.clustering import cluster_by_redundancy
-from whyfast._methods.owen.hierarchies import image_hierarchy, text_hierarchy
+from whyfast._owen.hierarchies import image_hierarchy, text_hierarchy
 
 TREE = [[0, [3, 5]], [1, 2, 6], 4]
 

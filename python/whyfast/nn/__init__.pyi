@@ -59,3 +59,5 @@ from ._evaluation.faithfulness import faithfulness as faithfulness
 from ._evaluation.faithfulness_result import Faithfulness as Faithfulness
 from ._evaluation.sanity_check import sanity_check as sanity_check
 from ._evaluation.sanity_result import SanityCheck as SanityCheck
+from ._generation.api import generation as generation
+from ._generation.result import Generation as Generation

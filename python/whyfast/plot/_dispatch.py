@@ -28,6 +28,7 @@ from whyfast.glassbox._likelihoods import Likelihoods
 from whyfast.glassbox._rules.results import FittedTree, RuleEnsemble
 from whyfast.glassbox._sparse_results import PenaltyPath, Stability
 from whyfast.nn._base.result import TensorAttribution
+from whyfast.nn._generation.result import Generation
 from whyfast.plot import _nn
 from whyfast.plot._axes import panels
 from whyfast.plot._bar import bar
@@ -120,7 +121,7 @@ def draw(result: Any, kind: str | None = None, **options: Any) -> Any:
         kind = kind or _tensor_plot_name(result)
         if kind is not None and result.predictions.size > 1:
             return _draw_panels(result, kind, **options)
-    if kind is not None:
+    if kind is not None and not (kind == "heatmap" and isinstance(result, Generation)):
         check_choice("kind", kind, sorted(_BY_NAME))
         return _BY_NAME[kind](result, **options)
     for ancestor in type(result).__mro__:

@@ -14,6 +14,7 @@ from markupsafe import Markup
 from whyfast._base.validation import check_int
 from whyfast._results.text_and_image import PartAttributions, TextAttribution
 from whyfast.nn._base.result import TensorAttribution
+from whyfast.nn._generation.result import Generation
 from whyfast.plot._axes import offscreen
 from whyfast.plot._colors import CmapLike, text_color_on
 from whyfast.plot._dispatch import draw
@@ -105,7 +106,7 @@ def _is_text(result: Any) -> bool:
     if isinstance(result, TensorAttribution):
         return bool(result.tokens) and len(result.input_shape) == 1
     first = result.items[0] if isinstance(result, PartAttributions) and len(result) else result
-    return isinstance(first, TextAttribution | Passage)
+    return isinstance(first, TextAttribution | Generation | Passage)
 
 
 def _result_table_html(result: Any, *, max_rows: int = 100) -> Html:

@@ -13,6 +13,7 @@ from matplotlib.patches import Rectangle
 from whyfast._results.text_and_image import TextAttribution
 from whyfast.errors import InputError
 from whyfast.nn._base.result import TensorAttribution
+from whyfast.nn._generation.result import Generation
 from whyfast.plot._axes import add_text, caption, colorbar, get_axes, size_inches, text_width
 from whyfast.plot._colors import DARK, DIVERGING, CmapLike, get_cmap, text_color_on
 from whyfast.plot._format import describe_method, describe_output, truncate
@@ -41,10 +42,12 @@ class Passage(NamedTuple):
     limit: float | None = None
 
     @classmethod
-    def of(cls, result: TextAttribution | TensorAttribution, target: Any) -> "Passage":
+    def of(cls, result: TextAttribution | TensorAttribution | Generation, target: Any) -> "Passage":
         """Convert a text's attributions for one output, by default the highest."""
         if isinstance(result, TensorAttribution):
             return cls._from_tokens(result)
+        if isinstance(result, Generation):
+            return cls._from_prompt(result if target is None else result[:, target])
         selected = select_top_output(check_type(result, TextAttribution, "text"), target)
         pairs = selected.highlights()
         values = [None if value is None else float(value) for _, value in pairs]
@@ -64,6 +67,12 @@ class Passage(NamedTuple):
         label = describe_method(result)
         return cls(pieces, values, label, sampling_note(result))
 
+    @classmethod
+    def _from_prompt(cls, result: Generation) -> "Passage":
+        pieces, values = zip(*result.highlights(), strict=True)
+        label = f"{result.method.replace('_', ' ')} for the {result.output_label}"
+        return cls(pieces, values, label, f"answer: {truncate(result.continuation.strip(), 200)}")
+
     def shades(self, cmap: CmapLike) -> ScalarMappable:
         """Return the colour scale, with the strongest value at an end and zero in the middle."""
         if len(self.pieces) != len(self.values):
@@ -73,7 +82,7 @@ class Passage(NamedTuple):
 
 
 def text(
-    result: TextAttribution | TensorAttribution | Passage,
+    result: TextAttribution | TensorAttribution | Generation | Passage,
     *,
     target: Any = None,
     cmap: CmapLike = None,
@@ -86,7 +95,8 @@ def text(
 
     Args:
         result: The attributions of one text.
-        target: The output to show; by default the highest.
+        target: The output to show; by default the highest. For generated text, a part of the
+            answer; by default all of it.
         cmap: The colours from negative through zero to positive.
         key: Whether to show the scale of colours.
         ax: The axes to draw on; by default a new figure's.

@@ -1,9 +1,7 @@
 """Owen values of tables, texts and images."""
 
-import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -16,9 +14,9 @@ from whyfast._maskers.masker import Masker
 from whyfast._maskers.text import WORD_PATTERN, TextMasker, Tokenizer, read_texts
 from whyfast._methods.offsets import explain_at_offsets
 from whyfast._methods.owen.clustering import cluster_by_distance
-from whyfast._methods.owen.engine import OwenOptions
-from whyfast._methods.owen.hierarchies import image_hierarchy, read_hierarchy, text_hierarchy
 from whyfast._models import PreparedModel, adapt, read_inputs
+from whyfast._owen.engine import OwenOptions
+from whyfast._owen.hierarchies import image_hierarchy, phrase_hierarchy, read_hierarchy
 from whyfast._results.attribution import Attribution
 from whyfast._results.text_and_image import ImageAttribution, PartAttributions, TextAttribution
 from whyfast._tables import Feature, Groups, Table, group_features
@@ -26,13 +24,6 @@ from whyfast.errors import InputError
 
 Method = Literal["sampled", "refined", "exact"]
 Siblings = Literal["present", "absent"] | None
-
-# Separators between two words, and how many extra words each counts as when phrases are merged.
-_GAPS = (
-    (re.compile(r"[.!?\n\u3002]"), 20),
-    (re.compile(r"[,;:()\u2014]"), 10),
-    (re.compile(r"^$"), -20),
-)
 
 
 def owen(  # noqa: D417
@@ -124,7 +115,7 @@ def owen_text(
     explainer = _Explainer(model, options, output, target, batch_size)
     items = read_texts(texts)
     maskers = (TextMasker.from_text(text, tokens, mask=mask, by_position=True) for text in items)
-    inputs = ((masker, text_hierarchy(_gaps(masker))) for masker in maskers)
+    inputs = ((masker, phrase_hierarchy(masker)) for masker in maskers)
     result = explainer.explain(TextAttribution, inputs, len(items), threads, progress)
     return result.items[0] if isinstance(texts, str) else result
 
@@ -174,11 +165,6 @@ def owen_image(  # noqa: D417
 
     result = explainer.explain(ImageAttribution, map(tiled, items), len(items), threads, progress)
     return result.items[0] if is_single else result
-
-
-def _gaps(masker: TextMasker) -> list[int]:
-    separators = (masker.text[end:start] for (_, end), (start, _) in pairwise(masker.spans))
-    return [next((gap for mark, gap in _GAPS if mark.search(text)), 0) for text in separators]
 
 
 @dataclass(frozen=True)

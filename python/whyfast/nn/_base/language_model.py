@@ -33,6 +33,11 @@ def accepts(model: Any, name: str) -> bool:
     return any(parameter.name == name for parameter in parameters(inner))
 
 
+def cache_name(model: Any) -> str:
+    """Return the name of a model's cached keys and values, which transformers 5 changed."""
+    return "cache" if accepts(model, "cache") else "past_key_values"
+
+
 def decoder_start(model: Any) -> int:
     """Return the token from which an encoder-decoder model generates."""
     module: Any = get_module(model)
@@ -56,7 +61,7 @@ class GenerationArguments:
             and accepts(model, "position_ids")
             and not bool(mask.all())
         )
-        is_cached = {"use_cache", "past_key_values"} & set(arguments)
+        is_cached = {"use_cache", cache_name(model)} & set(arguments)
         self._constants = (
             {} if is_cached or not accepts(model, "use_cache") else {"use_cache": False}
         )

@@ -28,7 +28,7 @@ def embedding_layer(network: Network) -> AttributionLayer:
     if (
         inputs.is_tokens
         and inputs.key in (0, "input_ids")
-        and (declared := _input_embeddings(module))
+        and (declared := input_embeddings(module))
     ):
         # An encoder runs before its decoder, with which it may share the embedding.
         call = 0 if is_encoder_decoder(module) else None
@@ -51,7 +51,8 @@ def embedding_layer(network: Network) -> AttributionLayer:
     )
 
 
-def _input_embeddings(module: Any) -> torch.nn.Module | None:
+def input_embeddings(module: Any) -> torch.nn.Module | None:
+    """Return the embedding that a Hugging Face model declares for its input's tokens."""
     if is_encoder_decoder(module):
         module = module.get_encoder()
     return module.get_input_embeddings() if hasattr(module, "get_input_embeddings") else None

@@ -15,12 +15,14 @@ from whyfast.nn._distillation.soft_tree_result import SoftPath, SoftTree
 from whyfast.nn._evaluation.adversarial_result import Adversarial
 from whyfast.nn._evaluation.faithfulness_result import Faithfulness
 from whyfast.nn._evaluation.sanity_result import SanityCheck
+from whyfast.nn._generation.result import Generation
 from whyfast.plot._nn.attention import attention_maps, selector_fidelity
 from whyfast.plot._nn.concept_bottleneck import corrections
 from whyfast.plot._nn.concepts import concept_scores, dissection
 from whyfast.plot._nn.embedding import embedding, interpolation
 from whyfast.plot._nn.evaluation import adversarial_examples, faithfulness_curves, sanity_stages
 from whyfast.plot._nn.feature_visualization import top_examples, visualization
+from whyfast.plot._nn.generation import generation_heatmap
 from whyfast.plot._nn.markov_chain import markov_chain
 from whyfast.plot._nn.regularizers import path_lengths, rule_agreement
 from whyfast.plot._nn.soft_tree import soft_path, soft_tree
@@ -29,6 +31,7 @@ PLOTS: dict[type, Callable[..., Any]] = {
     Adversarial: adversarial_examples,
     AttentionMaps: attention_maps,
     Faithfulness: faithfulness_curves,
+    Generation: generation_heatmap,
     SanityCheck: sanity_stages,
     Selector: selector_fidelity,
     ConceptScores: concept_scores,

@@ -10,7 +10,7 @@ import numpy as np
 
 from whyfast._base.typing import Floats
 from whyfast._maskers import ImageMasker
-from whyfast._methods.owen.hierarchies import image_hierarchy
+from whyfast._owen.hierarchies import image_hierarchy
 from whyfast.compat.shap.maskers._masker import Masker
 from whyfast.compat.shap.utils._exceptions import DimensionError
 from whyfast.errors import InputError, InputTypeError

@@ -9,7 +9,7 @@ import numpy as np
 
 from whyfast._base.typing import Floats
 from whyfast._base.validation import check_choice
-from whyfast._methods.owen.hierarchies import text_hierarchy
+from whyfast._owen.hierarchies import text_hierarchy
 from whyfast.compat.shap.maskers._masker import Masker
 
 # The extra distance, in tokens, between two phrases that meet after such a token, or before one.

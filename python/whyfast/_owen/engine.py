@@ -7,8 +7,8 @@ import numpy as np
 from whyfast import _core
 from whyfast._base.typing import Floats
 from whyfast._base.validation import check_choice, check_int, check_seed
-from whyfast._methods.owen.hierarchies import Members
 from whyfast._models import PreparedModel
+from whyfast._owen.hierarchies import Members
 from whyfast._tables import Feature, Table, column_to_feature
 
 _TOLERANCE = 0.01

@@ -4,7 +4,9 @@ A member is a feature's position, or an earlier group, numbered after the featur
 """
 
 import heapq
+import re
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from numbers import Integral
 from typing import Any, TypeAlias
 
@@ -13,9 +15,17 @@ from numpy.typing import NDArray
 
 from whyfast._base.typing import Floats
 from whyfast._base.validation import format_list
+from whyfast._maskers import TextMasker
 from whyfast.errors import InputError, InputTypeError
 
 Members: TypeAlias = list[list[int]]
+
+# Separators between two words, and how many extra words each counts as when phrases are merged.
+_GAPS = (
+    (re.compile(r"[.!?\n\u3002]"), 20),
+    (re.compile(r"[,;:()\u2014]"), 10),
+    (re.compile(r"^$"), -20),
+)
 
 
 def read_hierarchy(hierarchy: Any, names: Sequence[str]) -> Members:
@@ -50,6 +60,14 @@ def read_hierarchy(hierarchy: Any, names: Sequence[str]) -> Members:
     node_id(hierarchy)
     groups[-1] += sorted(unused)
     return groups
+
+
+def phrase_hierarchy(masker: TextMasker) -> Floats:
+    """Return a linkage matrix that merges a text's tokens into phrases and then sentences."""
+    separators = (masker.text[end:start] for (_, end), (start, _) in pairwise(masker.spans))
+    return text_hierarchy(
+        [next((gap for mark, gap in _GAPS if mark.search(text)), 0) for text in separators]
+    )
 
 
 def text_hierarchy(gaps: Sequence[float]) -> Floats:

@@ -1,0 +1,1 @@
+"""Hierarchies and the computation of Owen values, for tables, texts, images and prompts."""
