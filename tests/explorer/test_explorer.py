@@ -19,6 +19,7 @@ from sklearn.tree import DecisionTreeRegressor
 import whyfast as wf
 from tests.explorer.content import N, classifier, column_of, content_of, curves_of, poisson
 from tests.report.models import HOSTILE, pipeline
+from whyfast._explorer import counterfactuals
 from whyfast.cli import main
 
 RNG = np.random.default_rng(0)
@@ -74,6 +75,13 @@ def test_a_counterfactual_as_written_gives_the_runner_up_class(borders):
     assert rows.has_car.equals(X.has_car)
     assert_array_equal(model.predict(rows)[found], model.classes_[runner_up][found])
     assert content["counterfactuals"]["goals"] == [f"“{c}”" for c in model.classes_[runner_up]]
+
+
+def test_every_row_that_a_short_search_fails_on_gets_a_full_one(monkeypatch):
+    monkeypatch.setattr(counterfactuals, "_TOTAL_BUDGET", 1)
+    monkeypatch.setattr(counterfactuals, "_MIN_BUDGET", 1)
+    model, X, _ = classifier()
+    assert (model.predict(changed_rows(X, explored(model, X))) != model.predict(X)).all()
 
 
 def test_counterfactuals_follow_a_desired_range_and_constraints():
@@ -167,6 +175,7 @@ def test_a_wide_sparse_table_keeps_its_most_important_features():
     assert content["features"][0] == "x299"
 
 
+@pytest.mark.filterwarnings("ignore:X has feature names")
 def test_several_targets_on_polars_with_dates_in_their_own_time_zone():
     X = pl.DataFrame({"a": RNG.normal(size=30), "b": RNG.normal(size=30)})
     model = DecisionTreeRegressor().fit(X.to_numpy(), y := X.to_numpy() * [1, 100])

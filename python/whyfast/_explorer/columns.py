@@ -52,7 +52,10 @@ class PageColumn:
 
     def content(self) -> dict[str, Any]:
         kind = "date" if self.column.kind == "date" else "number"
-        levels = None
+        levels, values = None, self.for_page(self.values)
+        with np.errstate(over="ignore"):
+            if kind == "number" and np.array_equal(values.astype(np.float32), values, True):
+                values = values.astype(np.float32)
         if self.column.is_categorical:
             kind, levels = "category", pack_json([*map(self.column.text, self._codes.tolist())])
         return {
@@ -60,7 +63,7 @@ class PageColumn:
             "kind": kind,
             "isOrdered": self.column.ordered,
             "levels": levels,
-            "values": pack_array(self.for_page(self.values)),
+            "values": pack_array(values),
             "feature": self.feature,
         }
 

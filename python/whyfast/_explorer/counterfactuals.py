@@ -1,7 +1,8 @@
 """A counterfactual for every row of the page.
 
-A short search of trees finds changes that cost a few per cent more than those of the default
-search, in a fifth of the time. So many rows get a short one, and those where it fails a second.
+A short search of trees finds changes that cost a few per cent more than those of a full one, in a
+third of the time. So many rows get a short one, and those where it fails a full one, unless that
+seldom helps a trial of them.
 """
 
 from collections.abc import Mapping
@@ -19,8 +20,8 @@ from whyfast._pages.wording import Wording
 from whyfast._tables import Columns, read_like
 from whyfast.errors import InputError
 
-_TOTAL_BUDGET, _MIN_BUDGET, _FULL_BUDGET = 600_000, 60, 2000
-_RETRIED_ROWS = 300
+_TOTAL_BUDGET, _MIN_BUDGET, _FULL_BUDGET = 1_500_000, 150, 2000
+_TRIAL_ROWS, _MAX_FAILED_SHARE = 300, 0.9
 _BACKGROUND_ROWS = 1000
 _MAX_LEVELS = 100
 _CONSTRAINTS = (
@@ -30,11 +31,11 @@ _CONSTRAINTS = (
 
 
 class _Goal(NamedTuple):
-    """What some rows aim at: the arguments of `counterfactuals`, and a text for all or for each."""
+    """What some rows aim at: the arguments of `counterfactuals`, and a range's text."""
 
     rows: Integers
     options: dict[str, Any]
-    texts: str | list[str]
+    text: str = ""
 
 
 def find_counterfactuals(
@@ -61,6 +62,8 @@ def find_counterfactuals(
         result = counterfactuals(
             sample.task.model, part.to_original(), **settings | {**constraints}
         )
+        classes = result.desired_classes
+        texts[rows] = goal.text if classes is None else [*map(wording.quoted_class, classes)]
         cells[rows] = read_like(table.schema, result.rows).matrix()
         for row, is_found, edits in zip(rows, result.found, result.change_texts(), strict=True):
             if is_found:
@@ -71,10 +74,12 @@ def find_counterfactuals(
     if sample.task.kind == "tree" and not sample.task.additive.has_derived:
         budget = int(np.clip(_TOTAL_BUDGET // len(table), _MIN_BUDGET, _FULL_BUDGET))
     for goal in goals:
-        texts[goal.rows] = goal.texts
         failed = search(goal, goal.rows, budget)
-        if len(failed) and budget < _FULL_BUDGET:
-            search(goal, failed[: _RETRIED_ROWS // len(goals) + 1], _FULL_BUDGET)
+        for rows in np.split(failed, [_TRIAL_ROWS]):
+            if not len(rows) or budget == _FULL_BUDGET:
+                break
+            if len(search(goal, rows, _FULL_BUDGET)) > _MAX_FAILED_SHARE * len(rows):
+                break
     after = sample.task.predict(replace(table, cells=cells), sample.job)
     return {
         "goals": pack_json(texts.tolist()),
@@ -112,16 +117,14 @@ def _goals(sample: Sample, wording: Wording, desired: Any) -> list[_Goal]:
 
     if isinstance(desired, tuple | list) and len(desired) == 2:
         return [_Goal(everyone, {"desired": desired, **of_range}, range_text(*desired))]
-    if desired is not None:
-        return [_Goal(everyone, {"desired": desired}, wording.quoted_class(desired))]
+    if desired is not None or len(task.classes) == 2:
+        return [_Goal(everyone, {"desired": desired})]
     if task.classes:
         scores = sample.predicted.copy()
         scores[everyone, task.predict_classes(sample.table, sample.job)] = -np.inf
-        runner_up, names = scores.argmax(axis=1), [*map(wording.quoted_class, task.classes)]
-        if len(names) == 2:
-            return [_Goal(everyone, {}, [names[k] for k in runner_up])]
+        runner_up = scores.argmax(axis=1)
         return [
-            _Goal(np.flatnonzero(runner_up == k), {"desired": label}, names[k])
+            _Goal(np.flatnonzero(runner_up == k), {"desired": label})
             for k, label in enumerate(task.classes)
             if (runner_up == k).any()
         ]

@@ -121,14 +121,11 @@ function showDependence(column, openRow) {
   });
   const lines = labels.map((label, i) => [label, ...sets.map(({ y }) => formatSigned(y[i]))]);
   fillTable("dependence-table", ["value", ...sets.map(({ name }) => name)], lines);
+  const share = (count < segment.length ? `${count} of ` : "") + formatCount(segment.length, "row");
   const group = page.features[column.feature];
   byId("dependence-note").textContent = [
     group === column.name ? "" : `It counts for all of ${group}.`,
-    `Dots are ${count < segment.length ? `${count} of ` : ""}${
-      formatCount(segment.length, "row")
-    };`,
-    "click one to open it. Dark marks are means.",
-
+    `Dots are ${share}; click one to open it. Dark marks are means.`,
     isClamped ? "Extreme values are drawn at the edge." : "",
   ].join(" ");
   const description = `Contribution of ${column.name} against its value`;

@@ -31,7 +31,9 @@ function rangeControls(column) {
   const labels = [element("label", {}, "From", from), element("label", {}, "To", to)];
   const test = () => {
     // A blank end is NaN, and so excludes nothing. The last day counts to its end.
-    const [low, high] = [from.valueAsNumber, to.valueAsNumber + (isDate ? DAY - 0.001 : 0)];
+    const ends = [from.valueAsNumber, to.valueAsNumber + (isDate ? DAY - 0.001 : 0)];
+    // In the column's precision, so that 0.1 includes a float32 of 0.1.
+    const [low, high] = column.values.constructor.from(ends);
     if (Number.isNaN(low) && Number.isNaN(high)) return null;
     return (value) => !(Number.isNaN(value) || value < low || value > high);
   };

@@ -46,10 +46,10 @@ function openRow(row) {
 
 function describePage() {
   const held = allRows.length < page.totalRows
-    ? `a random ${formatNumber(allRows.length)}`
-    : `all ${formatNumber(allRows.length)}`;
+    ? `a random ${formatNumber(allRows.length)} of`
+    : "all";
   const kept = page.features.length < page.totalFeatures ? `${page.features.length} of ` : "";
-  const rows = `${held} of ${formatCount(page.totalRows, "row")}`;
+  const rows = `${held} ${formatCount(page.totalRows, "row")}`;
   const features = kept + formatCount(page.totalFeatures, "feature");
   const weighted = page.weights ? " Means and measures are weighted." : "";
   const explains = page.outputs.length === 1 ? ` It explains the ${state.output.label}.` : "";

@@ -15,7 +15,7 @@ import { byId, page, state } from "./data.js";
 import { binsOf, meanRate, measures, splitByBin } from "./statistics.js";
 import { chosenColumn, fillTable, formatNumber, formatOutput, offerColumns } from "./text.js";
 
-const TENTHS = 10;
+const MAX_GROUPS = 10, MIN_GROUP_ROWS = 20;
 const perExposure = page.exposure ? " per exposure" : "";
 /** A classifier's scores are in other units than the share of a class. */
 const isScore = page.isClassifier && !page.isProbability;
@@ -31,27 +31,28 @@ function showMeasures() {
   fillTable("measures", ["measure", ...sets.map(({ name }) => name)], [counts, ...lines]);
 }
 
-/** Cut rows into tenths by their prediction. Equal predictions stay together. */
-function tenthsOf(rows) {
+/** Cut rows into equal groups by their prediction. Equal predictions stay together. */
+function groupsOf(rows) {
   const rates = state.output.predicted.map((value, row) => value / (page.exposure?.[row] ?? 1));
   const ascending = rows.toSorted((a, b) => rates[a] - rates[b]);
-  const tenths = [];
+  const count = Math.min(Math.floor(rows.length / MIN_GROUP_ROWS), MAX_GROUPS) || 1;
+  const groups = [];
   ascending.forEach((row, i) => {
-    const isFull = i >= tenths.length * rows.length / TENTHS;
-    if (isFull && rates[row] !== rates[ascending[i - 1]]) tenths.push([]);
-    tenths.at(-1).push(row);
+    const isFull = i >= groups.length * rows.length / count;
+    if (isFull && rates[row] !== rates[ascending[i - 1]]) groups.push([]);
+    groups.at(-1).push(row);
   });
-  return tenths;
+  return groups;
 }
 
 function showCalibration() {
   const { actual, predicted, label } = state.output;
   const lines = [];
   const traces = series().map(({ name, color, rows }) => {
-    const tenths = tenthsOf(rows);
-    const [x, y] = [predicted, actual].map((values) => tenths.map((bin) => meanRate(values, bin)));
-    const texts = tenths.map((_, i) => [formatOutput(x[i]), formatOutput(y[i])]);
-    lines.push(...tenths.map((bin, i) => [name, formatNumber(bin.length), ...texts[i]]));
+    const groups = groupsOf(rows);
+    const [x, y] = [predicted, actual].map((values) => groups.map((bin) => meanRate(values, bin)));
+    const texts = groups.map((_, i) => [formatOutput(x[i]), formatOutput(y[i])]);
+    lines.push(...groups.map((bin, i) => [name, formatNumber(bin.length), ...texts[i]]));
     const text = texts.map(([expected, found]) => `predicted ${expected}, actual ${found}`);
     return { ...curveStyle(null, name, color), x, y, text };
   });
@@ -60,7 +61,7 @@ function showCalibration() {
   const ends = [Math.min(...xs), Math.max(...xs)];
   const line = { color: COLORS.dark, width: 1, dash: "dot" };
   if (!isScore) traces.push({ mode: "lines", x: ends, y: ends, line, hoverinfo: "skip" });
-  byId("calibration-note").textContent = `Each mark is a tenth of the rows, by their ${label}.` +
+  byId("calibration-note").textContent = `Each mark is a group of rows with a similar ${label}.` +
     (isScore ? "" : " On the dotted line, the model is right on average.");
   return draw("calibration", "Actual against predicted", traces.reverse(), {
     xaxis: outputAxis(`predicted${perExposure}`),

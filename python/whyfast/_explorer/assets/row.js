@@ -16,7 +16,6 @@ import { showWaterfall } from "./waterfall.js";
 import { showWhatIf } from "./what_if.js";
 
 const LISTED_ROWS = 8;
-
 const REASONS = 4;
 
 /** The rows whose id has the search text, equal ones first; or else the top of the segment. */
@@ -78,24 +77,22 @@ function showReasons(row, features) {
     sentences.push(` The actual class is ${formatValue(outcome, outcome.values[row])}.`);
   } else if (actual) sentences.push(` The actual value is ${formatOutput(actual[row])}.`);
   byId("row-summary").replaceChildren(...sentences);
+  const inUnit = ["identity", "log"].includes(link) ? "" : ` in ${unit}`;
   const reason = (feature) => {
-    const effect = ` ${feature.value > 0 ? "raises" : "lowers"} it (${
-      formatContribution(feature)
-    })`;
+    const verb = feature.value > 0 ? "raises" : "lowers";
+    const effect = ` ${verb} it (${formatContribution(feature)}${inUnit})`;
     return element("li", {}, element("b", {}, feature.label.join(" ")), effect);
   };
   byId("reasons").replaceChildren(...features.slice(0, REASONS).filter((x) => x.value).map(reason));
-  const lines = features.map((
-    feature,
-  ) => [feature.name, feature.text, formatContribution(feature)]);
+  const lines = features.map((each) => [each.name, each.text, formatContribution(each)]);
   fillTable("row-table", ["feature", "value", "contribution"], lines);
 }
 
 function showCounterfactual(row) {
   const { goals, changes, after } = page.counterfactuals;
   const [goal, edits] = [goals[row], changes[row]];
-  const result = `the ${state.output.label} becomes ${formatOutput(after[state.outputIndex][row])}`;
-  let text = `The model gives ${goal} after these changes, and ${result}.`;
+  const result = formatOutput(after[state.outputIndex][row]);
+  let text = `These changes give ${goal}. The ${state.output.label} is then ${result}.`;
   if (!edits?.length) {
     text = edits ? `The row already has ${goal}.` : `No change was found that gives ${goal}.`;
   }

@@ -1,6 +1,6 @@
 // Numbers as text, and text as elements. Nothing here parses markup.
 
-import { byId, page, state } from "./data.js";
+import { byId, cached, page, state } from "./data.js";
 
 export function element(tag, properties = {}, ...children) {
   const node = Object.assign(globalThis.document.createElement(tag), properties);
@@ -37,9 +37,10 @@ const formatters = new Map();
 function withDecimals(value, decimals) {
   const digits = Math.min(Math.max(decimals, 0), 20);
   if (!formatters.has(digits)) {
-    formatters.set(digits, new Intl.NumberFormat("en-US", { maximumFractionDigits: digits }));
+    const options = { maximumFractionDigits: digits, signDisplay: "negative" };
+    formatters.set(digits, new Intl.NumberFormat("en-US", options));
   }
-  return formatters.get(digits).format(value + 0).replace("-", "−");
+  return formatters.get(digits).format(value).replace("-", "−");
 }
 
 const magnitude = (value) => Math.floor(Math.log10(Math.abs(value) || 1));
@@ -85,12 +86,15 @@ export function formatOutput(value, decimals) {
   return withDecimals(value, decimals ?? finest);
 }
 
+const holdsYears = cached(({ values }) =>
+  values.every((x) => Number.isNaN(x) || (Number.isInteger(x) && x >= 1500 && x < 2200))
+);
+
 export function formatValue(column, value) {
   if (Number.isNaN(value)) return "missing";
   if (column.kind === "category") return column.levels[value];
   if (column.kind === "date") {
     return new Date(value).toISOString().slice(0, 19).replace("T", " ").replace(" 00:00:00", "");
   }
-  const mayBeYear = Number.isInteger(value) && value >= 1500 && value < 2200;
-  return mayBeYear ? String(value) : formatNumber(value, 6);
+  return holdsYears(column) ? String(value) : formatNumber(value, 6);
 }

@@ -1,7 +1,7 @@
 // One row's waterfall: from the base value, by each contribution, to the row's output.
 
 import { axis, COLORS, contributionAxis, draw, labelledRows, plain } from "./charts.js";
-import { page, state } from "./data.js";
+import { byId, page, state } from "./data.js";
 import { formatContribution, formatCount, formatNumber, formatOutput } from "./text.js";
 
 const MAX_STEPS = 10;
@@ -19,7 +19,8 @@ const LINKS = {
 /** Ticks for a range of margins, at round values of the output. */
 function linkedTicks({ toOutput, toMargin }, low, high) {
   const round = (value) => Number(value.toPrecision(high - low > 2 ? 1 : high - low > 0.3 ? 2 : 4));
-  const outputs = [0.12, 0.5, 0.88].map((share) => {
+  const shares = byId("waterfall").clientWidth < 400 ? [0.15, 0.85] : [0.12, 0.5, 0.88];
+  const outputs = shares.map((share) => {
     const value = toOutput(low + share * (high - low));
     return page.isProbability && value > 0.5 ? 1 - round(1 - value) : round(value);
   });
