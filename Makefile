@@ -44,6 +44,7 @@ docs: $(VENV)/has-test
 
 # The newest peers need Python 3.12+: make bench PYTHON=python3.13 VENV=.venv-bench FILTER=trees
 bench: $(VENV)/has-bench develop-release
+	$(BIN)/pip install --no-deps pysubgroup  # It runs on NumPy 2, but asks for NumPy 1.
 	$(BIN)/python -m benches '$(FILTER)'
 
 wheel: $(VENV)/ready
