@@ -248,6 +248,29 @@ def test_the_tolerance_and_the_budget_hold():
     assert_within_errors(cut, exact.values)
 
 
+def test_by_default_a_useless_model_is_sampled_no_finer_than_its_rows_can_tell():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(200, 4)), rng.random(200) < 0.5
+    model, options = lambda X: expit(margins(X) / 10), {"background": X[:50], "method": "sampled"}
+    found, fine = (wf.sage(model, X, y, tolerance=each, **options) for each in (None, 0.01))
+    assert found.converged
+    assert np.linalg.norm(found.standard_errors) <= 0.1 * np.linalg.norm(found.row_errors)
+    assert found.model_rows < fine.model_rows / 2
+    assert_within_errors(found, wf.sage(model, X, y, background=X[:50], method="exact").values)
+
+
+def test_values_are_enumerated_where_sampling_would_cost_more():
+    model, X, y, _, _ = problem("log")
+    options = {"background": np.random.default_rng(1).normal(size=(400, 4))}
+    exact = wf.sage(model, X, y, method="exact", **options)
+    assert wf.sage(model, X, y, tolerance=0.1, **options).method == "sampled"
+    assert wf.sage(model, X, y, tolerance=0, budget=500_000, **options).method == "sampled"
+    found = wf.sage(model, X, y, tolerance=0.002, **options)
+    assert (found.method, found.converged) == ("exact", True)
+    assert_array_equal(found.values, exact.values)
+    assert found.model_rows < 1.2 * exact.model_rows
+
+
 def test_an_error_of_zero_is_claimed_only_for_a_feature_that_is_proved_unused():
     X = np.random.default_rng(0).normal(size=(500, 5))
     X[:, 4], y = 0, margins(X)
@@ -282,6 +305,16 @@ def test_one_feature_gets_the_whole_decrease():
     X, y = table(50, 0)
     found = wf.sage(score, X, y, groups={"all": list(X)}, method="sampled")
     assert_allclose(found.values, [np.mean((y - score(X).mean()) ** 2 - (y - score(X)) ** 2)])
+
+
+@pytest.mark.parametrize("kind", ["linear", "booster"])
+def test_the_row_errors_of_one_row_are_unknown(kind):
+    X, y = table(50, 0)
+    found = wf.sage(REGRESSORS[kind]().fit(X, y), X[:1], y[:1], background=X)
+    assert np.isfinite(found.values).all()
+    assert np.isnan(found.row_errors).all()
+    with wf.plot._axes.offscreen():
+        assert len(found.plot().patches) == 4
 
 
 def test_a_result_prints_draws_and_converts():

@@ -12,6 +12,6 @@ def values(
     metric: RowMetric,
     players: Sequence[int],
     background: tuple[Floats, Floats | None],
-    options: tuple[bool | None, int | None, float, int],
+    options: tuple[bool | None, int | None, float | None, int],
     job: Job,
 ) -> tuple[list[list[float]], float, bool, bool]: ...

@@ -22,7 +22,7 @@ pub mod sage {
         metric: &PyRowMetric,
         players: Vec<usize>,
         background: (Table<'_>, Option<Vector<'_>>),
-        options: (Option<bool>, Option<u64>, f64, u64),
+        options: (Option<bool>, Option<u64>, Option<f64>, u64),
         job: &PyJob,
     ) -> PyResult<Found> {
         let (table, weights, truths, predictions, baselines) = &data;

@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+import numpy as np
+
 from whyfast._base.job import open_job
 from whyfast._base.slow_path import expect_model_rows
 from whyfast._base.typing import Data
@@ -34,7 +36,7 @@ def sage(
     offset: Any = None,
     method: Literal["auto", "exact", "sampled"] = "auto",
     budget: int | None = None,
-    tolerance: float = 0.01,
+    tolerance: float | None = None,
     seed: int = 0,
     threads: int | None = None,
     progress: bool | None = None,
@@ -59,6 +61,7 @@ def sage(
         method: "exact", "sampled", or "auto" for exact values where they are cheap.
         budget: The maximum number of model rows, besides one for each row and background row.
         tolerance: Sampling stops when the standard errors' norm is this fraction of the values'.
+            By default at 1% of that, or at a tenth of the `row_errors`' norm if that is more.
         seed: The same seed gives the same bits, on any number of threads.
         threads: The number of threads for whyfast's own work; all cores by default.
         progress: Whether to show a progress bar; by default, after 2 s in a terminal or notebook.
@@ -74,7 +77,7 @@ def sage(
     """
     check_choice("method", method, _IS_EXACT)
     budget = None if budget is None else check_int("budget", budget)
-    tolerance = check_float("tolerance", tolerance, 0)
+    tolerance = None if tolerance is None else check_float("tolerance", tolerance, 0)
     if background is not None:
         table, reference = read_inputs(model, X, background, offset)
         reference_weights = check_weights("background_weights", background_weights, len(reference))
@@ -97,6 +100,8 @@ def sage(
         else:
             options = Options(_IS_EXACT[method], budget, tolerance, sample.seed)
             found = problem.solve_by_predicting(options, job)
+        if np.count_nonzero(weights) == 1:
+            found = found._replace(row_errors=np.full(len(features), np.nan))
         metadata = model_metadata(loss.model, job) | found._asdict()
     return SageImportance(
         feature_names=[feature.name for feature in features],

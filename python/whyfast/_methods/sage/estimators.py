@@ -25,7 +25,7 @@ class Options(NamedTuple):
 
     exact: bool | None
     budget: int | None
-    tolerance: float
+    tolerance: float | None
     seed: int
 
 

@@ -21,7 +21,7 @@ class SageImportance(Importance):
         values: The values, (p,). They sum to `baseline_loss` less `loss`.
         standard_errors: Their errors against the exact values of these rows; 0 if they are exact.
         row_errors: The standard errors from the choice of rows, if X is a sample of a population.
-            Unless the values are exact, these are somewhat too large.
+            Unless the values are exact, these are somewhat too large. NaN for one row.
         metric: The loss, in words.
         loss: The model's mean loss.
         baseline_loss: The mean loss of the background's mean output.

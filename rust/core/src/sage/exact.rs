@@ -10,8 +10,17 @@ use crate::runtime::masked::Coalitions;
 use crate::shapley::exact;
 use crate::shapley::sampler::add_scaled;
 
-/// The exact values of the used players.
-pub fn enumerate(games: &Games, model: &dyn Model, job: &Job) -> Result<SageValues> {
+/// The players up to which a table of all coalitions is held.
+pub const MAX_PLAYERS: usize = 20;
+
+/// The most model rows that enumeration takes.
+pub fn model_rows(games: &Games) -> f64 {
+    let pairs = games.rows().count() as f64 * games.references() as f64;
+    pairs * (2f64.powi(games.used.len().min(1000) as i32) - 2.0).max(0.0)
+}
+
+/// The exact values of the used players. Reports `units` of progress.
+pub fn enumerate(games: &Games, model: &dyn Model, units: f64, job: &Job) -> Result<SageValues> {
     let (players, width, references) = (games.used.len(), games.outputs(), games.references());
     let rows: Vec<_> = games.rows().collect();
     let (mut values, mut spread) = (vec![0.0; players], RowSpread::new(players));
@@ -21,7 +30,7 @@ pub fn enumerate(games: &Games, model: &dyn Model, job: &Job) -> Result<SageValu
     for first in (0..count).step_by(size) {
         let pair = |i: usize| games.pair(rows[i / references], i % references, &games.used);
         let pairs: Vec<_> = (first..count.min(first + size)).map(pair).collect();
-        let (listed, units) = (Vec::from_iter(&pairs), pairs.len() as f64 / count as f64);
+        let (listed, units) = (Vec::from_iter(&pairs), units * pairs.len() as f64 / count as f64);
         let outputs = games.predict(model, &listed, Coalitions::All, units, job)?;
         for (i, pair) in pairs.iter().enumerate() {
             let (empty, between) = outputs.of(i);

@@ -16,6 +16,7 @@ mod moments;
 mod sampling;
 mod strata;
 
+use self::exact::MAX_PLAYERS;
 use self::games::Games;
 use crate::data::background::Background;
 use crate::data::matrix::Rows;
@@ -29,8 +30,6 @@ use crate::{Error, Result};
 const ENUMERATED_ROWS: [f64; 2] = [(1 << 21) as f64, (1 << 19) as f64];
 /// The model rows up to which enumeration can be asked for: an hour of a fast model.
 const MAX_ENUMERATED_ROWS: f64 = (1u64 << 32) as f64;
-/// The players up to which a table of all coalitions is held.
-const MAX_ENUMERATED_PLAYERS: usize = 20;
 
 /// The rows whose loss is explained.
 #[derive(Clone, Copy)]
@@ -52,12 +51,13 @@ pub struct SageData<'a> {
 /// How the values are found.
 #[derive(Clone, Copy)]
 pub struct SageOptions {
-    /// Whether to enumerate; by default if that is cheap.
+    /// Whether to enumerate; by default if that is cheap, or cheaper than sampling.
     pub exact: Option<bool>,
     /// The most model rows, besides one for each row and reference.
     pub budget: Option<u64>,
-    /// Sampling stops when the standard errors' norm is this fraction of the values'.
-    pub tolerance: f64,
+    /// Sampling stops when the standard errors' norm is this fraction of the values'. By default
+    /// it also stops when they are negligible beside the errors from the choice of rows.
+    pub tolerance: Option<f64>,
     /// The seed of the draws.
     pub seed: u64,
 }
@@ -91,7 +91,7 @@ pub fn sage(
 ) -> Result<SageValues> {
     let games = Games::new(model, data, players, background, job)?;
     let found = match enumerates(&games, options, model.is_costly())? {
-        true => exact::enumerate(&games, model, job)?,
+        true => exact::enumerate(&games, model, 1.0, job)?,
         false => sampling::estimate(&games, model, options, job)?,
     };
     let of_all_players = |of_used: Vec<f64>| {
@@ -109,15 +109,13 @@ pub fn sage(
 
 /// Whether all coalitions are to be predicted. Fails if that was asked for and would not finish.
 fn enumerates(games: &Games, options: SageOptions, is_costly: bool) -> Result<bool> {
-    let players = games.used.len();
-    let pairs = games.rows().count() as f64 * games.references() as f64;
-    let cost = pairs * (2f64.powi(players.min(1000) as i32) - 2.0).max(0.0);
+    let (players, cost) = (games.used.len(), exact::model_rows(games));
     let limit = options.budget.map_or(MAX_ENUMERATED_ROWS, |budget| budget as f64);
-    let is_possible = players <= MAX_ENUMERATED_PLAYERS && cost <= limit;
+    let is_possible = players <= MAX_PLAYERS && cost <= limit;
     match options.exact {
         Some(true) if !is_possible => Err(Error::Cost(format!(
             "Exact values of {players} features would take {cost:.1e} model rows; the limits are \
-             {limit:.1e} rows and {MAX_ENUMERATED_PLAYERS} features. Use method=\"auto\", or make \
+             {limit:.1e} rows and {MAX_PLAYERS} features. Use method=\"auto\", or make \
              fewer features with groups."
         ))),
         Some(exact) => Ok(exact || players < 2),

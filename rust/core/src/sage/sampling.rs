@@ -10,13 +10,19 @@ use super::games::{CHUNK_CELLS, Games};
 use super::level::{GROWTH, Level};
 use super::moments::{Constrained, Moments, RowSpread};
 use super::strata::SortedRows;
-use super::{SageOptions, SageValues};
+use super::{SageOptions, SageValues, exact};
 use crate::models::model::Model;
 use crate::runtime::job::Job;
 use crate::runtime::masked::Coalitions;
 use crate::runtime::rng::stream;
 use crate::{Result, require};
 
+/// By default, the standard errors' norm is this fraction of the values', or of the row errors'.
+/// The second adds 0.5% to the whole error, and spares a weak model a precision that means nothing.
+const TOLERANCE: f64 = 0.01;
+const ROW_TOLERANCE: f64 = 0.1;
+/// Exact values are worth this many times the model rows that sampling would still take.
+const WORTH_OF_EXACT: f64 = 2.0;
 /// The default limit on pairs of a row and a reference, for a native model and for a costly one.
 const MAX_PAIRS: [usize; 2] = [1 << 21, 1 << 19];
 /// The levels that are always sampled, if the background has that many.
@@ -53,6 +59,7 @@ struct Tally {
 struct Estimate {
     values: Vec<f64>,
     variances: Vec<f64>,
+    row_errors: Vec<f64>,
     /// The sum of variances that the tolerance allows.
     allowed: f64,
     /// Whether a further level would change the values by a notable part of that.
@@ -71,6 +78,8 @@ struct Sampler<'a> {
 }
 
 /// The sampled values of the used players, of which there are at least two.
+///
+/// Unless sampling was asked for, they are enumerated after all if that proves to be cheaper.
 pub fn estimate(
     games: &Games,
     model: &dyn Model,
@@ -99,6 +108,9 @@ pub fn estimate(
         let cheapest;
         (base, cheapest) = sampler.cheapest_base();
         let needed = sampler.pairs(|i, _| cheapest.needed[i]);
+        if sampler.can_enumerate_within((WORTH_OF_EXACT * needed).min(budget - spent)) {
+            return exact::enumerate(games, model, progress_left, job);
+        }
         round = sampler.next_round(&cheapest, spent, budget - spent);
         if round.iter().all(|&strata| strata == 0) {
             break (cheapest, false);
@@ -106,12 +118,9 @@ pub fn estimate(
         share = 0.9 * (sampler.pairs(|i, _| round[i] as f64) / needed.min(budget - spent)).min(1.0);
     };
     job.advance(progress_left)?;
-    // Larger samples of references add less of their own noise to the rows' spread.
-    let tallies = &sampler.tallies;
-    let tally = tallies.iter().rfind(|tally| tally.strata >= SPREAD_STRATA).unwrap_or(&tallies[0]);
     Ok(SageValues {
         standard_errors: estimate.variances.iter().map(|variance| variance.sqrt()).collect(),
-        row_errors: tally.spread.errors(&estimate.values, tally.strata as f64),
+        row_errors: estimate.row_errors,
         values: estimate.values,
         baseline_loss,
         is_exact: false,
@@ -133,10 +142,21 @@ impl Sampler<'_> {
         let Some(budget) = self.options.budget else {
             return Ok(MAX_PAIRS[usize::from(is_costly)] as f64);
         };
-        let rows_per_pair = 2.0 * self.games.used.len() as f64;
-        let least = rows_per_pair * self.pairs(|_, _| MIN_STRATA as f64);
+        let least = self.rows_per_pair() * self.pairs(|_, _| MIN_STRATA as f64);
         require!(budget as f64 >= least, "budget must be at least {least} model rows here.");
-        Ok(budget as f64 / rows_per_pair)
+        Ok(budget as f64 / self.rows_per_pair())
+    }
+
+    /// The most model rows that a sampled pair takes.
+    fn rows_per_pair(&self) -> f64 {
+        2.0 * self.games.used.len() as f64
+    }
+
+    /// Whether enumeration is allowed, and costs no more than sampling this many pairs.
+    fn can_enumerate_within(&self, pairs: f64) -> bool {
+        self.options.exact.is_none()
+            && self.games.used.len() <= exact::MAX_PLAYERS
+            && exact::model_rows(self.games) <= pairs * self.rows_per_pair()
     }
 
     /// The pairs in some number of strata of each level.
@@ -231,6 +251,14 @@ impl Sampler<'_> {
         estimates.min_by(|a, b| cost(&a.1).total_cmp(&cost(&b.1))).expect("there is a level")
     }
 
+    /// The standard errors of `values` that come from the choice of rows.
+    fn row_errors(&self, values: &[f64]) -> Vec<f64> {
+        // Larger samples of references add less of their own noise to the rows' spread.
+        let largest = self.tallies.iter().rfind(|tally| tally.strata >= SPREAD_STRATA);
+        let tally = largest.unwrap_or(&self.tallies[0]);
+        tally.spread.errors(values, tally.strata as f64)
+    }
+
     fn estimate(&self, base: usize) -> Estimate {
         let (players, last) = (self.games.used.len(), self.tallies.len() - 1);
         let term = |i: usize| {
@@ -244,7 +272,12 @@ impl Sampler<'_> {
             sum.constrained(self.total);
         let sampled: f64 = variances.iter().sum();
         let squared_norm: f64 = values.iter().map(|value| value * value).sum();
-        let allowed = self.options.tolerance.powi(2) * squared_norm;
+        let row_errors = self.row_errors(&values);
+        let of_rows: f64 = row_errors.iter().map(|error| error * error).sum();
+        let allowed = match self.options.tolerance {
+            Some(tolerance) => tolerance.powi(2) * squared_norm,
+            None => (TOLERANCE.powi(2) * squared_norm).max(ROW_TOLERANCE.powi(2) * of_rows),
+        };
 
         // The extrapolation of the bias is trusted no further than its own size.
         let mut bias = unexplained;
@@ -280,6 +313,6 @@ impl Sampler<'_> {
             (strata.max(least as f64) - tally.strata as f64).max(0.0)
         };
         let needed = self.tallies.iter().enumerate().map(needed).collect();
-        Estimate { values, variances, allowed, is_biased: bias > allowed / 8.0, needed }
+        Estimate { values, variances, row_errors, allowed, is_biased: bias > allowed / 8.0, needed }
     }
 }
