@@ -101,7 +101,6 @@ def test_the_default_answer_is_the_one_that_the_model_generates(kind):
     model, tokenizer = MODELS[kind]()
     x = tokenizer(PROMPT, return_tensors="pt")
     ids = model.generate(**x, max_new_tokens=4, pad_token_id=END)[0]
-    ids = ids if kind == "t5" else ids[x["input_ids"].shape[1] :]
     found = wf.nn.generation(model.train(), tokenizer, PROMPT, max_new_tokens=4)
     assert model.training
     assert_allclose(found.values, wf.nn.generation(model, tokenizer, PROMPT, ids).values)
@@ -170,6 +169,10 @@ def test_any_script_keeps_its_text_and_its_probability(by):
     expected = log_probabilities(model, tokenizer, prompt, answer).sum()
     assert found.predictions.sum() == pytest.approx(expected)
     assert "<b>" not in found._repr_html_()
+
+
+def test_an_answer_that_only_ends_is_one_part():
+    assert wf.nn.generation(*text_models.gpt2(), PROMPT, [END]).generated == ("<end>",)
 
 
 def test_the_result_is_sliced_drawn_and_stored():

@@ -120,6 +120,20 @@ def test_a_transformer_is_mapped_where_its_patches_still_reach_the_class_token()
         wf.nn.grad_cam(model, x, layer="3")
 
 
+def test_the_keys_of_an_attention_pool_are_no_feature_map():
+    class Pool(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.key_norm = nn.LayerNorm(2)
+
+        def forward(self, maps):
+            keys, values = maps.flatten(2).unflatten(1, (2, 2, 2)).mT.unbind(1)
+            return (self.key_norm(keys).softmax(dim=2) * values).sum(dim=(1, 2))
+
+    found = wf.nn.grad_cam(nn.Sequential(nn.Conv2d(3, 8, 2, 2), Pool()), torch.randn(1, 3, 8, 8))
+    assert (found.layer, found.coarse.shape) == ("0", (1, 4, 4))
+
+
 def test_an_image_without_its_batch_axis_is_named():
     model = nn.Sequential(
         nn.Conv2d(3, 4, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 2)

@@ -69,6 +69,12 @@ def test_a_target_is_a_token_or_a_position_with_one():
         explain(target=wf.nn.Unit(index=(5, mat)))
 
 
+def test_relevance_of_strings_is_judged_on_the_log_probability():
+    model = text_models.gpt2()
+    judged = wf.nn.faithfulness(model, PROMPTS, wf.nn.lrp(model, PROMPTS))
+    assert judged.output == "log_probability"
+
+
 def test_a_hand_written_language_model_is_recognised():
     model = nn.Sequential(nn.Embedding(11, 4), nn.Tanh(), nn.Linear(4, 11))
     x = torch.tensor([[1, 2, 3]])

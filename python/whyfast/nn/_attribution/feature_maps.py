@@ -158,11 +158,13 @@ def reaches_only_class_tokens(gradients: Tensor, layouts: Layouts) -> bool:
 
 def _is_bypassed(edge: GradientEdge, scores: Tensor, x: Tensor) -> bool:
     """Return whether the graph has a path from `x` to the scores that avoids an output."""
-    pending, seen = [scores.grad_fn], {edge.node, None}
+    pending: list[Any] = [(scores.grad_fn, scores.output_nr)]
+    seen: set[Any] = {None}
     while pending:
-        if (node := pending.pop()) not in seen:
+        node, output = pending.pop()
+        if node not in seen and (node, output) != (edge.node, edge.output_nr):
             seen.add(node)
-            pending += [earlier for earlier, _ in getattr(node, "next_functions", ())]
+            pending += node.next_functions
     return any(getattr(node, "variable", None) is x for node in seen)
 
 

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from whyfast import _core
+from whyfast._base.hugging_face import split_tokenizer
 from whyfast._base.torch import get_module
 from whyfast._base.typing import Booleans, Floats, Integers
 from whyfast._models import adapt, is_module
@@ -65,6 +66,7 @@ def is_tabular(model: Any, x: Any, attributions: Sequence[AttributionInput]) -> 
     """Return whether the model takes tables, as far as it and its attributions show."""
     if any(attribution.tabular is not None for attribution in attributions):
         return True
+    model = split_tokenizer(model)[0]
     if get_module(model) is not None:
         return get_module(model) is model and not is_module(model)
     has_tensors = isinstance(x, torch.Tensor | Mapping | tuple) or np.ndim(x) > 2

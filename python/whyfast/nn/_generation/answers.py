@@ -38,9 +38,9 @@ def encode_answer(model: Any, tokenizer: Any, prompt: Parts, answer: Any, role: 
         ids = given.ravel().tolist()
         if not all(0 <= token < len(tokenizer) for token in ids):
             raise InputError(f"{role} has tokens outside 0 to {len(tokenizer) - 1:,}.")
-        # `generate` returns the decoder's start with the answer.
-        is_started = is_encoder_decoder(model) and ids[:1] == [decoder_start(model)]
-        ids = ids[is_started:]
+        # `generate` returns the decoder's start, or the prompt, before the answer.
+        start = [decoder_start(model)] if is_encoder_decoder(model) else prompt.ids.tolist()
+        ids = ids[len(start) :] if ids[: len(start)] == start and ids != start else ids
     if not ids:
         raise InputError(f"{role} is empty. Pass the text to explain.")
     _check_length(model, prompt, len(ids))

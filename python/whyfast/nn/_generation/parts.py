@@ -80,7 +80,8 @@ class Parts:
     def of_answer(cls, tokenizer: Any, ids: Sequence[int], by: str) -> Self:
         """Split generated tokens. Each belongs to a part, except special ones beside others."""
         is_special = np.isin(ids, list(set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}))
-        is_special &= not is_special.all()
+        if is_special.all():
+            is_special, by = ~is_special, "all"
         shown = np.array(ids)[~is_special].tolist()
         prefixes = [
             tokenizer.decode(shown[:end], clean_up_tokenization_spaces=False)
