@@ -33,7 +33,7 @@ def _against_sage(work: str, model: Any, name: str, target: float) -> Line:
     samples = _PEER_SAMPLES // (1 + X.shape[1] // 30)
     theirs = measure(lambda: estimator(X, y, samples, False, n_permutations=samples, bar=False))
     values, errors = theirs.result.values, theirs.result.std
-    close = wf.sage(model, X, y, background=background, tolerance=0.03).values
+    close = wf.sage(model, X, y, background=background, tolerance=0.05).values
     shrinkage = _PEER_THRESHOLD * np.ptp(close) / errors.max()
     tolerance = shrinkage * np.linalg.norm(errors) / np.linalg.norm(close)
 
@@ -42,7 +42,8 @@ def _against_sage(work: str, model: Any, name: str, target: float) -> Line:
         assert ours.converged
         assert np.square(ours.values - values).sum() <= 5 * noise
 
-    ours = measure(lambda: wf.sage(model, X, y, background=background, tolerance=tolerance), agree)
+    options = {"background": background, "tolerance": tolerance, "budget": 10**9}
+    ours = measure(lambda: wf.sage(model, X, y, **options), agree)
     seconds = theirs.seconds * np.square(errors).sum() / (tolerance**2 * np.square(close).sum())
     if data.is_classification(name):
         # It checks the labels by one further batch of predictions, however many samples follow.

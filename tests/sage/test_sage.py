@@ -317,6 +317,20 @@ def test_the_row_errors_of_one_row_are_unknown(kind):
         assert len(found.plot().patches) == 4
 
 
+def test_features_are_selected_by_name_or_position():
+    found = wf.sage(score, *table(50, 0), method="sampled")
+    some, frame = found[["c", "a"]], found.to_frame().set_index("feature")
+    assert some.feature_names == ["c", "a"]
+    assert some.to_frame().set_index("feature").sort_index().equals(frame.loc[["a", "c"]])
+    assert_array_equal(found["b"].values, found[1:2].values)
+
+
+def test_a_function_of_whole_numbers_is_asked_for_its_metric():
+    X = np.array([[0.0, 0], [0, 2], [2, 0], [2, 2]])
+    with pytest.raises(wf.InputError, match='metric="mse"'):
+        wf.sage(lambda X: X @ [3, 1], X, X @ [3, 1])
+
+
 def test_a_result_prints_draws_and_converts():
     found = wf.sage(score, *table(50, 0), method="sampled")
     frame = found.to_frame()

@@ -84,7 +84,10 @@ class RowLoss:
         elif metric in _ERROR_RATE and not (targets.is_function or _has_probabilities(targets)):
             output = "raw"
         elif targets.function_kind is FunctionKind.LABELS and not _holds_bits(targets.classes):
-            raise InputError("The function gives labels. Pass one that gives their probabilities.")
+            raise InputError(
+                "The function seems to give labels. Pass one that gives their probabilities, or "
+                'metric="mse" if they are quantities.'
+            )
         model = adapt(targets.model, tables, job, output=output)
         name, core = {
             "log_loss": ("log loss", metrics.log(VOTE_ROUNDING)),

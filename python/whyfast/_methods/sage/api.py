@@ -72,7 +72,7 @@ def sage(
     Example:
         >>> import numpy as np, whyfast as wf
         >>> X = np.array([[0.0, 0], [0, 2], [2, 0], [2, 2]])
-        >>> wf.sage(lambda X: 3 * X[:, 0] + X[:, 1], X, 3 * X[:, 0] + X[:, 1]).values
+        >>> wf.sage(lambda X: X @ [3, 1], X, X @ [3, 1], metric="mse").values
         array([9., 1.])
     """
     check_choice("method", method, _IS_EXACT)

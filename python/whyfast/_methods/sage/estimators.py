@@ -14,7 +14,8 @@ from whyfast._methods.row_sample import normalize_weights
 from whyfast._methods.shapley.strategies import ClosedForm, Games, Work
 from whyfast._tables import Table
 
-_TYPICAL_PAIRS = 20_000
+_TYPICAL_PAIRS = 300_000
+_TYPICAL_QUADRATIC_PAIRS = 20_000
 """About how many pairs of a row and a background row the default tolerance takes."""
 
 _CHUNK_VALUES = 2**20
@@ -80,7 +81,9 @@ class Problem:
     def solve_by_predicting(self, options: Options, job: _core.Job) -> Found:
         """Enumerate the coalitions, or sample them."""
         model, table, references = self.loss.model, self.table, self.background.matrix()
-        typical = 2 * (max(self.players) + 1) * _TYPICAL_PAIRS
+        is_quadratic = self.loss.name in ("squared error", "Brier score")
+        pairs = _TYPICAL_QUADRATIC_PAIRS if is_quadratic else _TYPICAL_PAIRS
+        typical = 2 * (max(self.players) + 1) * pairs
         expect_model_rows(len(references) + min(typical, options.budget or typical))
         baselines = None
         if (mean_offset := table.mean_offset(self.weights)) is not None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from whyfast._base.typing import Floats, Frame
+from whyfast._results.by_feature import ByFeature, feature_field
 from whyfast._results.importance import Importance
 from whyfast._results.plain import to_plain
 from whyfast._results.result import format_count, format_error, format_table
@@ -14,8 +15,8 @@ _SHOWN_FEATURES = 20
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class SageImportance(Importance):
-    """SAGE values: how much each feature lowers the model's mean loss.
+class SageImportance(Importance, ByFeature):
+    """SAGE values: how much each feature lowers the mean loss. `result["age"]` selects one.
 
     Attributes:
         values: The values, (p,). They sum to `baseline_loss` less `loss`.
@@ -29,7 +30,10 @@ class SageImportance(Importance):
         converged: Whether the tolerance was met within the budget.
     """
 
-    row_errors: Floats
+    values: Floats = feature_field()
+    standard_errors: Floats = feature_field()
+    row_errors: Floats = feature_field()
+    feature_names: list[str] = feature_field()
     metric: str
     loss: float
     baseline_loss: float
