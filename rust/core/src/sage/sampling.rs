@@ -94,7 +94,8 @@ pub fn estimate(
     let budget = sampler.budget(model.is_costly())?;
     let (mut base, mut progress_left) = (0, 1.0);
     let mut round = sampler.first_round(budget);
-    let mut share = 0.1;
+    // The first round's usual share of the work, from which the time is forecast.
+    let mut share = if games.data.metric.is_quadratic() { 0.1 } else { 0.02 };
     let (estimate, converged) = loop {
         sampler.sample(&round, model, share * progress_left, job)?;
         progress_left *= 1.0 - share;
