@@ -65,6 +65,14 @@ def test_a_list_of_models_with_log_links_is_read_at_each_rows_offset():
     assert_allclose(curve.values, expected, rtol=1e-5)
 
 
+def test_a_saved_list_with_log_links_takes_offsets(tmp_path):
+    cases = [fitted(library, "poisson") for library in ("xgboost", "lightgbm")]
+    models, offset, path = [case.model for case in cases], LOG_EXPOSURE[:3], tmp_path / "m.whyfast"
+    wf.ShapleyExplainer(models, BACKGROUND, output="prediction", offset=0).save(path)
+    expected = np.mean([enumerated(case.linked, offset) for case in cases], axis=0)
+    assert_allclose(wf.load(path)(ROWS, offset=offset).values, expected, atol=1e-5)
+
+
 def test_a_function_gets_the_offset_by_keyword():
     case, offset = fitted("lightgbm", "binary"), LOG_EXPOSURE[[0, 1, 0]]
     a = wf.shapley(with_keyword(case.linked), ROWS, background=BACKGROUND, offset=offset)

@@ -65,7 +65,7 @@ class StoredModel(ModelAdapter):
 
     @property
     def title(self) -> str:
-        return f"The saved {self.model.title}"
+        return f"The saved {self.model.title.removeprefix('The ')}"
 
     @property
     def has_link(self) -> bool:
@@ -98,8 +98,11 @@ class StoredModel(ModelAdapter):
     def offset_predictor(self, output: Output) -> OffsetPredictor:
         link = self.model.native.output_links.links.get(output)
         if not self.model.n_offsets or link is None:
-            raise InputError(f"{self.title} takes no offset. Save an explainer that has one.")
-        return adding_offset(partial(self._predict, "raw"), link)
+            raise InputError(
+                f"{self.title} takes no offset. Make the explainer with offset=, and save it again."
+            )
+        self._check_output(output)
+        return adding_offset(self._predict_margins, link)
 
     def input_schema(self, schema: Schema) -> Schema:
         return replace(schema, backend=_EncodedBackend())
@@ -110,15 +113,24 @@ class StoredModel(ModelAdapter):
         return self.model.native
 
     def _predict(self, output: Output, rows: "_EncodedRows") -> Any:
-        description = self.model
-        if output not in description.scales:
-            raise UnreadableModelError(f"{self.title} has no {output} output.")
-        table = description.fixed.encode(rows.table, is_exact=False)
-        refuse_invalid_values(description.native, table)
-        outputs = self.predict_rows(table.matrix(), output)
-        if output != "label" or description.classes is None:
+        self._check_output(output)
+        outputs = self.predict_rows(self._encode(rows), output)
+        if output != "label" or self.model.classes is None:
             return outputs
-        return np.array(description.classes)[outputs[:, 0].astype(np.intp)]
+        return np.array(self.model.classes)[outputs[:, 0].astype(np.intp)]
+
+    def _predict_margins(self, rows: "_EncodedRows") -> Floats:
+        """Those of a mean with log links are the log of that mean, and not its raw output."""
+        return self.predict_rows(self._encode(rows), "raw")
+
+    def _check_output(self, output: Output) -> None:
+        if output not in self.model.scales:
+            raise UnreadableModelError(f"{self.title} has no {output} output.")
+
+    def _encode(self, rows: "_EncodedRows") -> Floats:
+        table = self.model.fixed.encode(rows.table, is_exact=False)
+        refuse_invalid_values(self.model.native, table)
+        return table.matrix()
 
     def predict_rows(self, rows: Floats, output: Output) -> Floats:
         """Predict valid rows of the fixed schema. A label is the index of its class."""
