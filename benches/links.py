@@ -1,7 +1,8 @@
 """Probabilities and losses: SHAP values through a link, with 100 background rows.
 
 The true values are set against whyfast's own KernelSHAP on the imported model, which no other tool
-beats at this job, both to the default tolerance of 1%. Rescaled values are set against shap.
+beats at this job, both to the default tolerance of 1%. Rescaled values, and the drop-in's
+logit link, are set against shap.
 """
 
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from sklearn.calibration import CalibratedClassifierCV
 import whyfast as wf
 from benches import data
 from benches.harness import Line, Scaled, close, compare
+from whyfast.compat import shap as drop_in
 
 _BACKGROUND = 100
 
@@ -118,4 +120,22 @@ def bench_rescaled() -> Iterator[Line]:
         {"shap": Scaled(lambda: explainer.shap_values(rows[:200]), 0.01)},
         close(1e-5),
         50,
+    )
+
+
+def bench_logit_link() -> Iterator[Line]:
+    import shap
+
+    model, X = _classifier("credit_data")
+
+    def explain(library: Any, count: int) -> Any:
+        explainer = library.KernelExplainer(model.predict_proba, X[:_BACKGROUND], link="logit")
+        return explainer.shap_values(X[_BACKGROUND:][:count], l1_reg=False, silent=True)
+
+    yield compare(
+        'KernelExplainer(link="logit") of XGBoost on credit_data, drop-in, 20 rows',
+        lambda: explain(drop_in, 20),
+        {"shap": Scaled(lambda: explain(shap, 4), 0.2)},
+        close(0.05),
+        2,
     )

@@ -164,7 +164,7 @@ def bench_derived() -> Iterator[Line]:
 
 def bench_wide() -> Iterator[Line]:
     yield against_called("PCA", 2, 3)
-    yield against_called("kernel PCA", 2, 1)
+    yield against_called("kernel PCA", 2, 3)
 
 
 def bench_methods() -> Iterator[Line]:
