@@ -157,3 +157,23 @@ def test_a_function_on_many_rows_has_the_whole_base_value_and_honest_errors():
     assert_allclose(found.base_values + found.values.sum(axis=1), terms[:20].sum(axis=1))
     error = np.linalg.norm(found.values - (terms[:20] - terms.mean(axis=0)))
     assert 0.5 < error / np.linalg.norm(found.error_std) < 1.5
+
+
+@pytest.mark.parametrize("count", [100, len(X)])
+def test_an_additive_function_costs_one_model_row_for_each_cell(count):
+    sizes = []
+
+    def function(rows):
+        sizes.append(len(rows))
+        return np.sin(rows).sum(axis=1)
+
+    found, terms = shap.AdditiveExplainer(function, X[:count])(X[-600:]), np.sin(X)
+    assert sum(sizes) < 3 * X[-600:].size
+    errors = 0 if count == 100 else 3 * found.error_std
+    assert (np.abs(found.values - terms[-600:] + terms[:count].mean(axis=0)) <= errors + 1e-9).all()
+    assert_allclose(found.base_values + found.values.sum(axis=1), terms[-600:].sum(axis=1))
+
+
+def test_a_product_given_as_additive_still_gets_its_shapley_values():
+    found = shap.AdditiveExplainer(lambda x: x.prod(axis=1), np.zeros((1, 2)))(np.full((1, 2), 3.0))
+    assert_allclose(found.values, [[4.5, 4.5]])

@@ -19,7 +19,7 @@ Link = Callable[[Floats], Floats]
 ABSENT = -1.2345678e-301
 """Stands for a cell that comes from the background. No table holds this number."""
 
-_BLOCK_CELLS = 2**21
+BLOCK_CELLS = 2**21
 _SLOPE_STEP = 1e-4
 
 
@@ -84,7 +84,7 @@ class MaskedPredictor:
         self, row: int, aggregate: Callable[[Floats], Floats]
     ) -> Callable[[Any], Floats]:
         """Return a row's value function. `aggregate` reduces (masks, background rows, k)."""
-        x, size = self.table.matrix([row]), max(_BLOCK_CELLS // self.background.size, 1)
+        x, size = self.table.matrix([row]), max(BLOCK_CELLS // self.background.size, 1)
 
         def block(masks: Any) -> Floats:
             rows = np.where(masks[:, None] != 0, x, self.background)

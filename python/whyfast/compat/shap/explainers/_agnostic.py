@@ -148,7 +148,7 @@ class CoalitionExplainer(PartitionExplainer):
 
 
 class AdditiveExplainer(MaskingExplainer):
-    """SHAP values of an additive model, which one permutation gives exactly."""
+    """SHAP values of an additive model. They are sampled if its terms do not add up."""
 
     def _request(self, masks: int | None, **options: Any) -> Request:
-        return Request(masks or 4 * self.masker.shape[1], chosen=True)
+        return Request(masks or 4 * self.masker.shape[1], chosen=True, additive=True)

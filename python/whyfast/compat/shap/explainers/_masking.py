@@ -152,6 +152,8 @@ class MaskingExplainer(Explainer):
             return None
         if request.interactions:
             return SHAP_BACKGROUND_ROWS
+        if request.additive:  # A background row costs as much as an explained one.
+            return max(n_rows, _MIN_CUT_ROWS // 4) if count > n_rows else None
         shaps_rows = n_rows * min(request.masks, 2**width) * SHAP_BACKGROUND_ROWS
         return max(shaps_rows // 6, _MIN_CUT_ROWS // 4) if 2 * count > shaps_rows else None
 

@@ -29,6 +29,7 @@ class Request:
         chosen: Whether the program chose that number, which is then used in full.
         exact: Whether to refuse what that number cannot make exact.
         sampled: Whether the background is too large for exact values, however few the features.
+        additive: Whether the program says that the model is a sum of one term for each feature.
         hierarchy: The groups, for Owen values.
         refined: Whether Owen values beyond the budget are refined rather than sampled.
         fixed_context: 1 or 0 to evaluate each group with its siblings present or absent.
@@ -42,6 +43,7 @@ class Request:
     exact: bool = False
     sampled: bool = False
     interactions: bool = False
+    additive: bool = False
     hierarchy: Any = None
     refined: bool = False
     fixed_context: int | None = None

@@ -14,6 +14,7 @@ from whyfast._models.consistency import Fingerprint, allowing_random_models
 from whyfast._models.prepared import compute_fingerprint
 from whyfast._models.registry import get_adapter
 from whyfast.compat.shap import links
+from whyfast.compat.shap._algorithms.additive import additive_terms
 from whyfast.compat.shap._algorithms.value_functions import (
     ABSENT,
     MaskedPredictor,
@@ -125,6 +126,8 @@ class TableGame:
     def explain(self, rows: InputRows, request: Request) -> ShapArrays:
         if self._link is not links.identity:
             return self._explain_with_link(rows, request)
+        if request.additive and self.is_black_box and (found := self._explain_additive(rows)):
+            return found
         latest = self._latest
         is_plain = request.hierarchy is None
         if (
@@ -152,6 +155,24 @@ class TableGame:
         values = np.array([predictor.value_function(i, aggregate)(masks) for i in range(n_rows)])
         effects = ShapArrays(values[:, 1:] - values[:, :1], values[:, 0])
         return rows.align(effects, predictor.table.schema.names).values
+
+    def _explain_additive(self, rows: InputRows) -> ShapArrays | None:
+        """Take the values from the function's terms, unless those do not add up."""
+        predictor = self._predictor(rows.table)
+        if not len(predictor.table) or (means := self._mean_terms) is None:
+            return None
+        if (found := additive_terms(predictor, predictor.table.matrix())) is None:
+            return None
+        values = found[0] - means[0]
+        arrays = ShapArrays(values, np.tile(means[1], (len(values), 1)), np.zeros_like(values))
+        return rows.align(arrays, predictor.table.schema.names)
+
+    @cached_property
+    def _mean_terms(self) -> list[Floats] | None:
+        """The means of an additive function's terms and outputs over the background."""
+        predictor = self._predictor(self.background)
+        found = additive_terms(predictor, predictor.background)
+        return None if found is None else [np.average(x, 0, self._weights) for x in found]
 
     def _explain_with_link(self, rows: InputRows, request: Request) -> ShapArrays:
         predictor = self._predictor(rows.table)
