@@ -80,3 +80,24 @@ def test_private_modules_give_the_drop_ins_classes_and_else_those_of_shap(tmp_pa
         *("True", "True", "whyfast.compat.shap.models", "shap.explainers._coalition"),
         *("shap.explainers.other._maple", "shap.models._text_generation"),
     ]
+
+
+SERVED_EXPLAINER = """
+import pickle, threading, numpy as np, shap
+from sklearn.ensemble import RandomForestClassifier
+from whyfast.compat.shap._original import OriginalExplainer
+
+X = np.random.default_rng(0).normal(size=(60, 3))
+model = RandomForestClassifier(3, random_state=0).fit(X, X[:, 0] > 0)
+explainer = OriginalExplainer("TreeExplainer", (model,), {})
+# As for a Spark model: shap lets go of it, since it cannot be pickled.
+model.lock, explainer.model.original_model = threading.RLock(), None
+found = pickle.loads(pickle.dumps(explainer))(X)
+np.testing.assert_allclose(found.values.sum(1) + found.base_values, model.predict_proba(X), 0, 1e-9)
+print(type(found) is shap.Explanation)
+"""
+
+
+def test_an_explainer_that_shap_serves_is_pickled_without_the_programs_model(tmp_path):
+    (program := tmp_path / "program.py").write_text(SERVED_EXPLAINER)
+    assert run("-m", "whyfast.compat", program).strip() == b"True"

@@ -2,8 +2,11 @@
 
 import importlib
 import inspect
+import pickle
 from functools import partial
 from typing import Any
+
+import cloudpickle
 
 from whyfast.compat._fallback import import_original, original_source, warn_once
 from whyfast.compat._redirection import suspended
@@ -27,7 +30,6 @@ class OriginalExplainer:
     """One of shap's own explainers, whose results are the drop-in's explanations."""
 
     def __init__(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._given = name, args, kwargs
         self._explainer = _call(getattr(import_original("shap"), name), *args, **kwargs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -37,8 +39,14 @@ class OriginalExplainer:
         value = getattr(self._explainer, name)
         return partial(_call, value) if inspect.ismethod(value) else value
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return OriginalExplainer, self._given
+    def __getstate__(self) -> bytes:
+        # shap's explainer can be pickled even where its model cannot, as in Spark.
+        with suspended("shap"):
+            return bytes(cloudpickle.dumps(self._explainer))
+
+    def __setstate__(self, state: bytes) -> None:
+        with suspended("shap"):
+            self._explainer = pickle.loads(state)
 
 
 def original_explainer(kind: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
