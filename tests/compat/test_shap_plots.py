@@ -207,3 +207,9 @@ def test_a_dependence_plot_has_ticks_within_narrow_limits():
     shown = {x: float(text) for x, text in shown.items() if 0.2 <= x <= 0.3}
     assert len(shown) >= 3
     assert_allclose(list(shown), list(shown.values()))
+
+
+def test_a_dependence_plot_leaves_whole_numbers_where_they_are():
+    data = np.column_stack([np.arange(60) % 3, np.arange(60)])
+    shap.dependence_plot(0, data / 10, data, interaction_index=None, show=False)
+    assert set(pyplot.gca().collections[0].get_offsets()[:, 0]) == {0, 1, 2}

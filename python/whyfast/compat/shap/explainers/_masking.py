@@ -183,7 +183,7 @@ class MaskingExplainer(Explainer):
         result = game.explain(rows, request)
         if kept and result.errors is not None:
             # The error of the sample's mean output bounds what the cut adds to a value's error.
-            added = (result.values != 0) * game.output_spread() / np.sqrt(kept)
+            added = (result.values != 0) * game.output_spread / np.sqrt(kept)
             result = replace(result, errors=np.hypot(result.errors, added))
         arrays = {"values": result.values, "base_values": result.base_values}
         if extras.main_effects:

@@ -108,9 +108,15 @@ class TableGame:
     def is_black_box(self) -> bool:
         return type(get_adapter(self.model)[0]) in (FunctionAdapter, ModelAdapter, BlackBoxAdapter)
 
+    @cached_property
     @allowing_random_models()
     def output_spread(self) -> Floats:
-        """Estimate the standard deviation of the linked output over the background, (k,)."""
+        """An estimate of the standard deviation of the linked output over the background, (k,)."""
+        if self.output is None:
+            background = read_background(self.model, self.background)
+            first = background.take(np.arange(min(len(background), _SPREAD_ROWS)))
+            outputs = Model(self.model)(first.to_original()).astype(float).reshape(len(first), -1)
+            return np.asarray(self._link(outputs).std(axis=0))
         predictor = self._predictor(self.background)
         rows = predictor.background[:_SPREAD_ROWS]
         return np.asarray(self._link(predictor.predict(rows)).std(axis=0))

@@ -117,7 +117,7 @@ def dependence_legacy(
     axis_color: Any = None,
     cmap: Any = None,
     dot_size: float | None = None,
-    x_jitter: Any = "auto",
+    x_jitter: Any = 0,
     alpha: float = 1,
     title: str | None = None,
     xmin: Any = None,
