@@ -103,3 +103,12 @@ def test_containers_without_their_rows_are_refused_with_a_remedy():
         wf.shapley(model, dataset)
     with pytest.raises(wf.InputTypeError, match="Pass the table that it was made from"):
         wf.shapley(model, catboost.Pool(X.assign(c="Ayr"), cat_features=["c"]))
+
+
+@pytest.mark.parametrize("is_subset", [False, True])
+def test_a_dataset_that_was_never_constructed_is_explained(is_subset):
+    rows = np.random.default_rng(0).normal(size=(100, 3))
+    model = lightgbm.train({"verbose": -1}, lightgbm.Dataset(rows, rows[:, 0]), 3)
+    dataset = lightgbm.Dataset(rows, params={"verbose": -1}, free_raw_data=False)
+    found = wf.shapley(model, dataset.subset(list(range(40))) if is_subset else dataset)
+    assert_allclose(found.predictions, model.predict(rows[:40] if is_subset else rows))

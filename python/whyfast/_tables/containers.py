@@ -46,7 +46,9 @@ def stored_offset(data: Data) -> Floats | None:
             stored, count, order = data.get_baseline(), data.num_row(), "C"
         case "lightgbm":
             # A flat `init_score` lists all rows of one class before those of the next.
-            stored, count, order = data.get_init_score(), _raw_rows(data, "X").shape[0], "F"
+            count, order = _raw_rows(data, "X").shape[0], "F"
+            # The getter fails until the Dataset is constructed, which may free its rows.
+            stored = data.init_score if data._handle is None else data.get_init_score()
         case _:
             return None
     if stored is None or not np.size(stored):
