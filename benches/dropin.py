@@ -181,10 +181,11 @@ def bench_whole_backgrounds() -> Iterator[Line]:
 
 def bench_containers() -> Iterator[Line]:
     table, model = data.array("credit_data")[0], data.model("xgboost", "credit_data")
+    # shap's check takes the first row's base margin for all rows, and so would fail.
     yield from lines(
         "TreeExplainer, a DMatrix with a base margin, 20,000 rows",
         lambda shap, X: shap.TreeExplainer(model).shap_values(
-            xgboost.DMatrix(X, base_margin=X[:, 0])
+            xgboost.DMatrix(X, base_margin=X[:, 0]), check_additivity=False
         ),
         data.resampled(table, 20_000),
         peer_rows=2000,
