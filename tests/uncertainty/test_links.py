@@ -69,6 +69,18 @@ def test_a_black_box_converges_on_a_large_background(rows):
     assert (np.abs(a.values - expected) <= 4 * a.standard_errors + 1e-9).all()
 
 
+def test_the_default_budget_grows_with_the_background():
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(size=(2000, 40)), rng.normal(size=(40, 3)) / 3
+
+    def function(X):
+        return np.tanh(X @ weights).prod(axis=1) + np.tanh(X @ weights[:, 0])
+
+    a = wf.shapley(function, X[:1], background=X)
+    assert a.converged.all()
+    assert not wf.shapley(function, X[:1], background=X, budget=500_000).converged.any()
+
+
 def test_errors_of_a_black_box_on_a_sampled_background_cover_the_exact_values():
     model, X = fitted(8, 20_000)
     exact = wf.shapley(model, X[:3], background=X)

@@ -55,8 +55,8 @@ def shapley(
             row (for each margin, with several), one for all, or the name of a column of X. It is
             no feature: it keeps the row's value, and so is part of the row's base value.
         budget: The maximum number of rows that the model predicts for each explained row; 500,000
-            by default. A budget given without a tolerance is used in full. Through a link, it
-            counts drawn coalitions, about 4 million by default.
+            by default, and more for a large background. A budget given without a tolerance is used
+            in full. Through a link, it counts drawn coalitions, about 4 million by default.
         tolerance: Sampling stops when the norm of a row's standard errors is this fraction of the
             norm of its values; 0.01 by default.
         seed: The same seed gives identical results on any number of threads.

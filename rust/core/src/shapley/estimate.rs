@@ -27,6 +27,8 @@ use crate::{Result, require, runtime::rng};
 const DEFAULT_BUDGET: f64 = 500_000.0;
 /// That limit grows up to this one, to leave room for a round that covers a large background.
 const MAX_DEFAULT_BUDGET: f64 = 5_000_000.0;
+/// It grows by this much for each reference, as the variance between references is sampled too.
+const BUDGET_PER_REFERENCE: f64 = 1000.0;
 /// The fewest sampled references from which the effects of their bins are estimated.
 const MIN_BINNED_DRAWS: usize = 16 * BINS;
 /// The norm of the standard errors that counts as converged, relative to the values' norm.
@@ -134,7 +136,8 @@ impl<'a> RunningEstimate<'a> {
         let (exact, covering, stratum) =
             (planner.exact_rows(), planner.covering_rows(), planner.stratum_rows());
         let (explainer, trusted) = (planner.explainer(), planner.trusted_rows());
-        let default = (2.5 * covering).clamp(DEFAULT_BUDGET, MAX_DEFAULT_BUDGET);
+        let for_references = BUDGET_PER_REFERENCE * explainer.weights.len() as f64;
+        let default = for_references.max(2.5 * covering).clamp(DEFAULT_BUDGET, MAX_DEFAULT_BUDGET);
         // The row's prediction counts as one of its model rows.
         let default = default.max(FIRST_STRATA * stratum + 1.0);
         let budget = sampling.budget.map_or(default, |budget| budget as f64) - 1.0;
