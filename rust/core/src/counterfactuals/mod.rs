@@ -40,6 +40,9 @@ use crate::{Result, data::one_hot, require};
 const BLOCK_ROWS: usize = 1024;
 /// The max values in those rows.
 const BLOCK_VALUES: usize = 1 << 15;
+/// Blocks are this many times larger for trees, whose searches hold nothing between model calls.
+/// Verifying a block takes several calls, and one on a frame of categories can take 30 ms.
+const TREE_BLOCK_FACTOR: usize = 4;
 /// The max combinations of values in a given group, beyond one for each of its columns.
 const MAX_COMBINATIONS: usize = 1024;
 /// The relative rounding error between a model and its native copy.
@@ -162,6 +165,7 @@ impl SearchSpace {
         });
         let (mut found, mut plan) = (Counterfactuals::default(), None);
         let size = (BLOCK_VALUES / width).clamp(job.threads().min(BLOCK_ROWS), BLOCK_ROWS);
+        let size = if trees.is_some() { TREE_BLOCK_FACTOR * size } else { size };
         for first in (0..rows.len()).step_by(size) {
             let range = first..rows.len().min(first + size);
             let (originals, block) = (rows.slice(range.clone()), encoded.slice(range));

@@ -212,9 +212,9 @@ fn category_sets(source: &Value<'_>) -> Result<Vec<(usize, Predicate)>> {
     let sets = nodes.iter().zip(source.numbers("categories_sizes")?).map(|(&node, size)| {
         let set =
             rest.split_off(..to_index(size)).ok_or_else(|| damaged("categories are missing"))?;
-        let intervals = set.iter().map(|&code| Interval {
-            low: below_in_f32(code as f32).next_up(),
-            high: below_in_f32(code as f32 + 1.0),
+        let intervals = set.chunk_by(|&code, &next| code + 1.0 == next).map(|run| Interval {
+            low: below_in_f32(run[0] as f32).next_up(),
+            high: below_in_f32(run[run.len() - 1] as f32 + 1.0),
         });
         Ok((to_index(node), union(intervals.collect())))
     });
