@@ -8,6 +8,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from click.testing import CliRunner
+from lightgbm import LGBMRanker
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.compose import make_column_transformer
@@ -15,6 +16,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeRegressor
+from xgboost import XGBRegressor
 
 import whyfast as wf
 from tests.explorer.content import N, classifier, column_of, content_of, curves_of, poisson
@@ -209,6 +211,17 @@ def test_bad_options_are_refused(options, message):
     model, X, _ = classifier()
     with pytest.raises(wf.InputError, match=message):
         wf.explore(model, X, **options)
+
+
+def test_a_risk_or_a_relevance_is_not_scored_as_if_it_were_the_outcome(tmp_path):
+    X, y = RNG.normal(size=(50, 2)), RNG.integers(1, 4, 50)
+    cox = XGBRegressor(objective="survival:cox", n_estimators=2).fit(X, y)
+    cox.save_model(tmp_path / "cox.ubj")
+    ranker = LGBMRanker(n_estimators=2, verbose=-1).fit(X, y, group=[50])
+    for model in (make_pipeline(cox), tmp_path / "cox.ubj", ranker):
+        with pytest.raises(wf.InputError, match="a risk or a relevance"):
+            wf.explore(model, X, y)
+        assert_array_equal(column_of(explored(model, X, segments={"y": y}), "y")["values"], y)
 
 
 def test_the_command_reads_ids_as_text_and_segments_by_their_type(tmp_path, monkeypatch):

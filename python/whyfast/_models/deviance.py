@@ -9,10 +9,16 @@ from whyfast._models.mean import MeanAdapter
 from whyfast._models.pipeline.adapter import PipelineAdapter
 from whyfast._models.registry import get_adapter
 from whyfast._models.stored import StoredModel
+from whyfast._models.survival import risk_sign
 
 _POWERS = {"poisson": 1.0, "gamma": 2.0, "inversegaussian": 3.0}
 
-_FILE_OBJECTIVE = re.compile(rb"(?:\nobjective=|count:|reg:)(poisson|gamma|tweedie)")
+_RANKING = "survival:cox|rank:(?:pairwise|ndcg|map)|lambdarank|rank_xendcg"
+_CATBOOST_RANKING = "^(?:Cox$|YetiRank|PairLogit|Query(?:RMSE|SoftMax)|LambdaMart|StochasticRank)"
+
+_FILE_OBJECTIVE = re.compile(
+    f"(?:\nobjective=|count:|reg:|(?=survival:|rank:))(poisson|gamma|tweedie|{_RANKING})".encode()
+)
 _FILE_POWER = re.compile(rb"tweedie_variance_power\W*(?:SL.{8})?(\d\.?\d*)", re.DOTALL)
 
 
@@ -23,6 +29,17 @@ def deviance_power(model: Any) -> float | None:
     one with a log link whose distribution is unknown.
     """
     return _power(get_adapter(model)[0])
+
+
+def only_ranks(model: Any) -> bool:
+    """Whether a model predicts a risk or a relevance, which is not in the units of the outcome."""
+    adapter = get_adapter(model)[0]
+    while isinstance(adapter, PipelineAdapter | MeanAdapter):
+        adapter = adapter.final if isinstance(adapter, PipelineAdapter) else adapter.members[0]
+    name, _ = _objective(adapter.model)
+    return risk_sign(adapter) is not None or bool(
+        re.search(f"{_RANKING}|{_CATBOOST_RANKING}", name)
+    )
 
 
 def _power(adapter: ModelAdapter) -> float | None:

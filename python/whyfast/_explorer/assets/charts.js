@@ -32,7 +32,7 @@ export function axis(title, options = {}) {
     gridcolor: "#edf0f3",
     zerolinecolor: "#b8c1ca",
     fixedrange: true,
-    exponentformat: "SI",
+    exponentformat: "B",
     ...options,
   };
 }
