@@ -154,6 +154,10 @@ _weight = click.option(
 _groups = _settings_option(
     "--group", "groups", "NAME=COLUMN,...", _split, "Columns that are one feature."
 )
+_names = _settings_option("--name", "names", "COLUMN=TEXT", str, "A column's display name.")
+_class_names = _settings_option(
+    "--class-name", "class_names", "CLASS=TEXT", str, "A class's display name."
+)
 _ignore = _columns_option("--ignore", "ignore", "Non-feature columns, for a model without names.")
 _overwrite = click.option("--overwrite", is_flag=True, help="Replace the output file if it exists.")
 _table_out = click.option(
@@ -278,7 +282,17 @@ def effects(**options: Any) -> None:
     "--label", "y", metavar="COLUMN", help="The column of true outcomes, to score the model."
 )
 @click.option("--title", help="The report's title.")
+@click.option(
+    "--reference", type=Path, metavar="FILE", help="Earlier rows, to show the shift from."
+)
+@_columns_option("--segment", "segments", "Columns to compare groups of rows by.")
+@_settings_option("--direction", "directions", "COLUMN=up|down", str, "A direction to check.")
+@_columns_option("--fixed", "fixed", "Columns that counterfactuals must not change.")
+@_names
+@_class_names
 @_target
+@_scale
+@_groups
 @_offset
 @_weight
 @_ignore
@@ -308,8 +322,8 @@ def report(**options: Any) -> None:
     "--desired", metavar="CLASS|LOW:HIGH", help="The outcome that counterfactuals aim at."
 )
 @_columns_option("--fixed", "fixed", "Columns that counterfactuals must not change.")
-@_settings_option("--name", "names", "COLUMN=TEXT", str, "A column's display name.")
-@_settings_option("--class-name", "class_names", "CLASS=TEXT", str, "A class's display name.")
+@_names
+@_class_names
 @_ignore
 @_overwrite
 def explore(**options: Any) -> None:

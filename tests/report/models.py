@@ -37,3 +37,15 @@ class Counting:
     def __call__(self, X):
         self.rows += len(X)
         return self.function(X)
+
+
+def loans(rows, seed, moved=0.0):
+    """Rows of which `debt` has moved, and outcomes that follow `default_probability`."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(rng.normal([moved, 0, 0], size=(rows, 3)), columns=["debt", "income", "age"])
+    X["rent"] = X.income + 0.2 * rng.normal(size=rows)
+    return X, (rng.random(rows) < default_probability(X)).astype(int)
+
+
+def default_probability(X):
+    return 1 / (1 + np.exp(1 + X.income - 1.5 * X.debt))

@@ -18,7 +18,9 @@ def pipeline_report():
 def test_a_pipelines_report_has_every_section_and_the_models_own_numbers(pipeline_report):
     model, X, report = pipeline_report
     sections = re.findall(r'<section id="(\w+)"', report.html)
-    assert sections == ["importance", "effects", "interactions", "surrogate", "rows", "methods"]
+    assert " ".join(sections) == (
+        "performance importance effects interactions slices related surrogate rows methods"
+    )
     row = report.results["Shapley values of row 1005"]
     assert row.predictions == pytest.approx(model.predict_proba(X[5:6])[:, 1])
     assert report.results["Rule of row 1005"][0].covers(X[5:6]).all()

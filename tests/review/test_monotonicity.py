@@ -13,6 +13,7 @@ from sklearn.tree import DecisionTreeRegressor
 from xgboost import XGBRegressor
 
 import whyfast as wf
+from tests.report.models import Counting
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame(RNG.normal(size=(400, 3)), columns=["a", "b", "c"])
@@ -202,3 +203,9 @@ def test_plots_mark_the_two_ends_of_the_reversal():
 def test_bad_options_are_named(options, message):
     with pytest.raises(wf.InputError, match=message):
         wf.monotonicity(lambda X: X.to_numpy(), X, **options)
+
+
+def test_a_functions_model_rows_are_all_counted():
+    model = Counting(lambda X: X[:, 0] * X[:, 1])
+    result = wf.monotonicity(model, np.random.default_rng(0).normal(size=(50, 2)))
+    assert result.model_rows == model.rows

@@ -13,7 +13,7 @@ from whyfast._base.atomic import atomic_write
 from whyfast._batch.csv_file import CsvOptions
 from whyfast._batch.inputs import open_data, read_inputs
 from whyfast._batch.model_loading import load_model
-from whyfast._conversion.names import find_columns
+from whyfast._conversion.names import find_columns, fitted_names
 from whyfast._conversion.raw import BadValue
 from whyfast._models import get_classes
 from whyfast._storage import build_table, library_versions, result_metadata, write_atomically
@@ -43,9 +43,15 @@ def effects(method: str, out: Path | None = None, overwrite: bool = False, **opt
     return save(function(model, X, **options), out) + notes
 
 
-def report(out: Path, overwrite: bool = False, **options: Any) -> str:
+def report(out: Path, overwrite: bool = False, reference: Path | None = None, **given: Any) -> str:
     check_output(out, (".html", ".htm"), overwrite)
-    model, X, y, options, notes = _load_inputs(**options)
+    model, X, y, options, notes = _load_inputs(**given)
+    if reference is not None:
+        earlier = _read_reference(model, reference, given)
+        options |= {"reference": earlier.X, "reference_y": earlier.y}
+        options["reference_weight"] = earlier.options.get("sample_weight")
+        options["reference_offset"] = earlier.options.get("offset")
+        notes += earlier.notes.replace("\n", "\nReference: ")
     wf.report(model, X, y, **options).save(out)
     return f"Wrote {out}.{notes}"
 
@@ -67,15 +73,26 @@ class _LoadedInputs(NamedTuple):
     notes: str
 
 
-def _load_inputs(
-    model: tuple[str, ...],
-    data: Path,
-    trust_pickle: bool,
-    ignore: Sequence[str] = (),
-    **options: Any,
-) -> _LoadedInputs:
+def _load_inputs(model: tuple[str, ...], trust_pickle: bool, **options: Any) -> _LoadedInputs:
     csv_options = pop_csv_options(options)
     loaded = load_model(model if len(model) > 1 else model[0], trust_pickle=trust_pickle).model
+    return _read_rows(loaded, csv_options=csv_options, **options)
+
+
+def _read_reference(model: Any, path: Path, given: dict[str, Any]) -> _LoadedInputs:
+    """Read a file like the data. It need not have the outcomes, segments or ignored columns."""
+    csv_options = pop_csv_options(dict(given))
+    header = open_data(model, path, (), csv_options).files[0].header
+    options = {name: given[name] for name in ("sample_weight", "offset") if name in given}
+    options |= {"y": given["y"]} if given.get("y") in header else {}
+    others = [*given.get("ignore", ()), *given.get("segments", ())]
+    ignore = [name for name in others if name in header and name not in (fitted_names(model) or ())]
+    return _read_rows(model, path, csv_options, ignore, **options)
+
+
+def _read_rows(
+    loaded: Any, data: Path, csv_options: CsvOptions, ignore: Sequence[str] = (), **options: Any
+) -> _LoadedInputs:
     ids = [options["ids"]] if "ids" in options else []
     source = open_data(loaded, data, [*dict.fromkeys([*ids, *ignore])], csv_options)
     _, schema, _, notes = read_inputs(loaded, source, None, csv_options, options)

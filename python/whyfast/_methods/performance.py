@@ -4,14 +4,14 @@ Most measures are weighted means of a term for each row. The explorer's page hol
 that it can average them over any segment.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from scipy.special import xlogy
 
 from whyfast import _core
-from whyfast._base.typing import Floats
+from whyfast._base.typing import Floats, Integers
 from whyfast._methods.shapley.loss import Loss
 from whyfast._models.deviance import deviance_power
 from whyfast._models.task import LabelClassifier, Task
@@ -19,6 +19,8 @@ from whyfast._tables import Table
 
 _MIN_PROBABILITY = float(np.finfo(np.float64).eps)
 """Bounds the log loss of a certain and wrong prediction, as scikit-learn does."""
+
+_MIN_MEAN = _MIN_PROBABILITY
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Outcomes:
         terms: By the name of a measure, what each row adds to its mean, (n, k).
         is_classifier: Whether the outputs are those of classes.
         is_comparable: Whether `predicted` is in the units of `actual`, which a score is not.
+        loss: A regressor's deviance.
     """
 
     actual: Floats
@@ -38,6 +41,7 @@ class Outcomes:
     terms: dict[str, Floats]
     is_classifier: bool
     is_comparable: bool = True
+    loss: Loss | None = None
 
     @classmethod
     def of(cls, task: Task, table: Table, y: Any, job: _core.Job) -> Self:
@@ -46,17 +50,36 @@ class Outcomes:
         if not task.classes:
             loss = Loss.deviance(deviance_power(task.model) or 0.0, task.predictor)
             actual = loss.read(y, len(table))
-            return cls(actual, predicted, _regression_terms(actual, predicted, loss), False)
+            return cls(
+                actual, predicted, _regression_terms(actual, predicted, loss), False, loss=loss
+            )
         truth = Loss.log(task.classes).read(y, len(table)).astype(np.intp)
         actual = (truth == np.arange(predicted.shape[1])).astype(np.float64)
-        terms = {"accuracy": 1.0 * (task.predict_classes(table, job)[:, None] == truth)}
         has_probabilities = task.predictor.output == "probability"
-        if has_probabilities and not isinstance(task.model, LabelClassifier):
-            of_truth = np.take_along_axis(predicted, truth, axis=1)
-            terms["log loss"] = -np.log(np.maximum(of_truth, _MIN_PROBABILITY))
-            terms["Brier score"] = (predicted - actual) ** 2
-        full = {name: np.broadcast_to(term, actual.shape) for name, term in terms.items()}
-        return cls(actual, predicted, full, True, has_probabilities)
+        has_losses = has_probabilities and not isinstance(task.model, LabelClassifier)
+        chosen = task.predict_classes(table, job)
+        terms = _class_terms(actual, chosen, predicted if has_losses else None)
+        return cls(actual, predicted, terms, True, has_probabilities)
+
+    def without_features(self, weights: Floats, exposure: Floats) -> Self:
+        """Return the outcomes beside one mean for all rows, times each row's exposure."""
+        means = weights @ self.actual / (weights @ exposure)
+        predicted = exposure[:, None] * means
+        if self.loss is not None:
+            terms = _regression_terms(self.actual, predicted, self.loss)
+        else:
+            chosen = np.full(len(predicted), means.argmax())
+            terms = _class_terms(self.actual, chosen, predicted)
+        return replace(self, predicted=predicted, terms={name: terms[name] for name in self.terms})
+
+    def variances(self, column: int, weights: Floats) -> Floats:
+        """Return the variance of each outcome under the model, with a pooled dispersion, (n,)."""
+        predicted = self.predicted[:, column]
+        if self.loss is None:
+            return (predicted * (1 - predicted)).clip(0)
+        shape = np.maximum(predicted, _MIN_MEAN) ** self.loss.power
+        squares = (self.actual[:, column] - predicted) ** 2
+        return np.asarray(shape * (weights**2 @ squares) / (weights**2 @ shape))
 
     def measures(self, column: int, weights: Floats | None = None) -> dict[str, float]:
         """Return the measures of one output by their names; NaN for one that is undefined.
@@ -88,17 +111,34 @@ class Outcomes:
         return bool(self.is_comparable and least >= 0)
 
 
+def mean_deviance(y: Any, predicted: Floats, sample_weight: Any = None, *, power: float) -> float:
+    """Return the mean Tweedie deviance of a power of 1 or more, as a metric."""
+    each = _tweedie_deviance(np.reshape(y, predicted.shape), predicted, power)
+    return float(np.average(each, axis=0, weights=sample_weight).mean())
+
+
+def _class_terms(
+    actual: Floats, chosen: Integers, probabilities: Floats | None
+) -> dict[str, Floats]:
+    terms = {"accuracy": np.take_along_axis(actual, chosen[:, None], axis=1)}
+    if probabilities is not None:
+        of_truth = (probabilities * actual).sum(axis=1, keepdims=True)
+        terms["log loss"] = -np.log(np.maximum(of_truth, _MIN_PROBABILITY))
+        terms["Brier score"] = (probabilities - actual) ** 2
+    return {name: np.broadcast_to(term, actual.shape) for name, term in terms.items()}
+
+
 def _regression_terms(actual: Floats, predicted: Floats, loss: Loss) -> dict[str, Floats]:
     """Squared errors mislead on counts and prices, so those get their deviance instead."""
     errors = {"mean absolute error": np.abs(actual - predicted)}
     if not loss.power:
         return errors | {"squared error": (actual - predicted) ** 2}
-    mean = np.maximum(predicted, np.finfo(np.float64).eps)
-    return {loss.name: _tweedie_deviance(actual, mean, loss.power)} | errors
+    return {loss.name: _tweedie_deviance(actual, predicted, loss.power)} | errors
 
 
-def _tweedie_deviance(y: Floats, mean: Floats, power: float) -> Floats:
+def _tweedie_deviance(y: Floats, predicted: Floats, power: float) -> Floats:
     """Return the unit deviances (Jørgensen, 1997)."""
+    mean = np.maximum(predicted, _MIN_MEAN)
     if power == 1:
         return 2 * (xlogy(y, y / mean) - y + mean)
     if power == 2:

@@ -72,4 +72,5 @@ def with_both_classes(function: Callable[[Data], Any]) -> Callable[[Data], Any]:
         second = np.asarray(function(rows, **offset), np.float64).reshape(-1, 1)
         return np.hstack([1 - second, second])
 
+    probabilities.__name__ = getattr(function, "__name__", type(function).__name__)
     return probabilities

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import lru_cache
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,11 @@ def with_offset(table: Table, model: Any, X: Data, offset: Any) -> Table:
         return table
     count = get_adapter(model)[0].n_offsets()
     return replace(table, offset=read_offset(X, offset, len(table), count))
+
+
+def shared_offset(offset: Any) -> Any:
+    """Return an offset that also applies to another table: one number, or columns' names."""
+    return offset if isinstance(offset, Real) or offset_columns(offset) else None
 
 
 def read_offset(X: Data, offset: Any, rows: int, count: int | None) -> Floats:

@@ -17,6 +17,7 @@ class Wording:
     task: Task
     names: Mapping[str, str]
     class_names: Mapping[Any, str]
+    quotes: str = "“{}”"
 
     @classmethod
     def of(
@@ -63,7 +64,7 @@ class Wording:
     def quoted_class(self, label: Any) -> str:
         """Name a class within a sentence, where a bare 1 would read as a number."""
         is_text = isinstance(label, str) or label in self.class_names
-        return f"“{self.class_name(label)}”" if is_text else f"class {label}"
+        return self.quotes.format(self.class_name(label)) if is_text else f"class {label}"
 
     @property
     def quantity(self) -> str:

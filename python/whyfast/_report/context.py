@@ -4,25 +4,39 @@ Each step has a fraction of the budget of model rows, and sizes its sample to fi
 first rows of one permutation, so a smaller one lies within a larger.
 """
 
-from dataclasses import InitVar, dataclass, field
-from typing import Any, Self, TypeVar
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 
 from whyfast import _core
 from whyfast._base.typing import Data, Floats, Integers
-from whyfast._base.validation import check_weights
-from whyfast._models import PreparedModel, read_rows
-from whyfast._models.task import Task, owner_of
+from whyfast._base.validation import format_list
+from whyfast._models import PreparedModel
+from whyfast._models.task import Task
+from whyfast._pages.wording import Wording
+from whyfast._report.display import renamed
 from whyfast._results.importance import format_rows_used
 from whyfast._results.result import Result
-from whyfast._tables import Table, read_like
+from whyfast._tables import Feature, Groups, Table, group_features
 from whyfast.errors import InputError
+from whyfast.plot._format import format_number, format_percent
 
 _Result = TypeVar("_Result", bound=Result)
 
+OPTIONAL_FRACTION = 0.1
+"""The budget of each section that an option adds, beside the 1 of all others."""
+
+CLEAR_Z = 3.0
+"""A finding needs a difference of this many standard errors, since a report makes many tests."""
+
 _NATIVE_BUDGET = 30_000_000
 """The budget for a natively evaluated model, where a row costs about a microsecond."""
+
+_MAX_CELLS = 2**24
+_MIN_TEXTS = 50
 
 
 @dataclass
@@ -30,84 +44,115 @@ class ReportContext:
     """A model, its rows, and the results computed so far.
 
     Attributes:
+        y: The outcomes, if any.
+        weights: A weight for each row of `table`, if any. Samples have no row of weight 0.
         background: The background rows, if they are not those of `table`.
+        asked_output: The output that the user chose for all explanations, if any.
         max_rows: The maximum number of rows in a sample.
-        budget: The model rows for the whole report; 0 for the default.
+        limit: The model rows for the whole report; 0 for the default.
+        n_optional: The number of sections that options add.
         seed: The seed of the samples and of every method.
         job_options: `threads` and `progress`, for every method.
-        weights: A weight for each row of `table`, if any. Samples have no row of weight 0.
-        y: The outcomes, if any, which tell whether a function classifies.
     """
 
-    model: Any
+    task: Task
     table: Table
+    y: Any
+    weights: Floats | None
     background: Table | None
+    groups: Groups | None
+    wording: Wording
+    asked_output: str | None
     max_rows: int
-    budget: int
+    limit: int
+    n_optional: int
     seed: int
     job_options: dict[str, Any]
+    model_rows: int = 0
     results: dict[str, Result] = field(default_factory=dict)
     samples: dict[str, str] = field(default_factory=dict)
-    weights: Floats | None = None
-    y: InitVar[Any] = None
 
-    @classmethod
-    def create(
-        cls,
-        model: Any,
-        X: Data,
-        y: Any,
-        background: Data,
-        *,
-        sample_weight: Any,
-        offset: Any,
-        **settings: Any,
-    ) -> Self:
-        """Read the tables. A bound method such as `model.predict` stands for its model."""
-        model = owner_of(model)
-        table = read_rows(model, X, offset=offset)
-        weights = check_weights("sample_weight", sample_weight, len(table))
-        if background is not None:
-            background = read_like(table.schema, background, "background")
-        if (count := len(table) if weights is None else np.count_nonzero(weights)) < 10:
-            which = "" if weights is None else " with a weight"
-            raise InputError(f"A report needs at least 10 rows, but X has {count}{which}.")
-        if background is not None and not len(background):
-            raise InputError("background has no rows. Pass at least one.")
-        return cls(model, table, background, weights=weights, y=y, **settings)
-
-    def __post_init__(self, y: Any) -> None:
-        """Detect the kind of model, and predict a sample of the rows."""
-        job = _core.Job(self.job_options["threads"])
-        self._permutation = np.random.default_rng(self.seed).permutation(len(self.table))
-        if self.weights is not None:
-            self._permutation = self._permutation[self.weights[self._permutation] > 0]
+    def __post_init__(self) -> None:
+        """Share out the budget, and predict a sample of the rows."""
+        task, job = self.task, self.new_job()
+        self._permutation = self.shuffled(len(self.table), self.weights)
         self.n_rows = len(self._permutation)
-        self.budget = self.budget or max(2_000_000, 4000 * self.table.width)
-        self.task = task = Task.of(self.model, self.table, y, job)
         self.model, self.classes, self.kind = task.model, task.classes, task.kind
+        self.features: tuple[Feature, ...] = group_features(self.table.schema, self.groups)
         self.has_derived = task.additive.has_derived
         # Without a background, a single row may not show which columns a called step reads.
         native = task.additive.native_model
         self.needs_background = self.has_derived or bool(native and native.calls_steps)
         self.fallback_reason = task.additive.fallback_reason
-        self.additive_output, self.output = task.additive.output, task.predictor.output
-        self.output_names = task.predictor.output_names
+        self.output, self.output_names = task.predictor.output, task.predictor.output_names
+        self.shap_output = self.asked_output or task.additive.output
+        self.effect_output = self.asked_output or self.output
+        self.target: Any = None
+        self.column = 0
         self.target_option: dict[str, Any] = {}
-        if self.kind != "callback":
-            self.budget = _NATIVE_BUDGET
+        self.total_fraction = 1 + OPTIONAL_FRACTION * self.n_optional
+        usual = max(2_000_000, 4000 * self.table.width)
+        self.limit = self.limit or round(usual * self.total_fraction)
+        self.budget = _NATIVE_BUDGET
+        if self.kind == "callback":
+            self.budget = int(self.limit / self.total_fraction)
         self.sampled = self.positions(self.affordable_rows(0.02, 1))
         self.outputs: Floats = self.predict(task.predictor, self.sampled, job)
-        self.model_rows = job.model_rows
+        self.model_rows += job.model_rows
 
-    def flip_binary_target(self) -> None:
-        """Explain the first of two classes. `target_option` passes that on to the methods."""
-        self.target_option, self.output_names = {"target": self.classes[0]}, (self.classes[0],)
-        self.outputs = (self.output == "probability") - self.outputs
+    def choose_target(self, target: Any) -> None:
+        """Set `target` and `column`, the output of figures that show one of several.
 
-    def affordable_rows(self, fraction: float, cost: float) -> int:
+        For the first of two classes, `target_option` passes it on to the methods instead.
+        """
+        names, classes = self.output_names, self.classes
+        is_binary = len(classes) == 2 and self.output != "label"
+        choices = classes if is_binary else names
+        if target is not None and target not in choices:
+            raise InputError(
+                f"target is {target!r}, but the report's outputs are {format_list(choices)}."
+            )
+        if is_binary and target == classes[0]:
+            self.target_option, self.output_names = {"target": classes[0]}, (classes[0],)
+            self.outputs = (self.output == "probability") - self.outputs
+        if len(names) > 1:
+            wins = np.bincount(self.outputs.argmax(axis=1)).argmax() if classes else 0
+            self.target = names[wins] if target is None else target
+            self.column = names.index(self.target)
+
+    @property
+    def one_target(self) -> dict[str, Any]:
+        """The keyword argument of a method that is to explain a single output."""
+        return {"target": self.target} | self.target_option
+
+    @property
+    def task_column(self) -> int:
+        """The position of that output among `task.output_names`, which has both of two classes."""
+        return int(not self.target_option) if len(self.classes) == 2 else self.column
+
+    @cached_property
+    def text_columns(self) -> list[int]:
+        """The columns of free text or ids, in which most rows have a value of their own."""
+        columns, least = self.table.schema.columns, max(_MIN_TEXTS, len(self.table) // 2)
+        many = (j for j, column in enumerate(columns) if len(column.levels) > least)
+        return [j for j in many if len(np.unique(self.table.column(j))) > least]
+
+    def new_job(self) -> _core.Job:
+        return _core.Job(self.job_options["threads"])
+
+    def shuffled(self, count: int, weights: Floats | None) -> Integers:
+        """Return the positions of the rows that have a weight, in random order."""
+        order = np.random.default_rng(self.seed).permutation(count)
+        return order if weights is None else order[weights[order] > 0]
+
+    def affordable_rows(self, fraction: float, cost: float, most: int | None = None) -> int:
         """Return how many rows a fraction of the budget pays for, at `cost` model rows each."""
-        return int(min(fraction * self.budget // cost, self.max_rows, self.n_rows))
+        return int(min(fraction * self.budget // cost, most or self.max_rows, self.n_rows))
+
+    @property
+    def rows_in_memory(self) -> int:
+        """The most rows for a step that predicts each only once or twice."""
+        return max(_MAX_CELLS // self.table.width, 1)
 
     def positions(self, count: int) -> Integers:
         """Return the positions of a random sample of the rows."""
@@ -134,18 +179,36 @@ class ReportContext:
     def sample_background(self, max_count: int) -> Data:
         if self.background is None:
             return self.rows(self.positions(max_count))
-        permutation = np.random.default_rng(self.seed).permutation(len(self.background))
-        return self.background.take(np.sort(permutation[:max_count])).to_original()
+        chosen = self.shuffled(len(self.background), None)[:max_count]
+        return self.background.take(np.sort(chosen)).to_original()
 
     def describe(self, count: int) -> str:
         """Describe a sample of `count` rows."""
         return format_rows_used(count, self.n_rows) + ", weighted" * (self.weights is not None)
 
     def record(self, name: str, result: _Result, sample: str) -> _Result:
-        """Store a result, with a description of the sample that it was computed on."""
+        """Store a result and a description of its sample, and return it with display names."""
         self.results[name], self.samples[name] = result, sample
         self.model_rows += result.model_rows
-        return result
+        return renamed(result, self.wording)
+
+    def column_names(self, columns: Iterable[int]) -> list[str]:
+        """Return the display names of some columns."""
+        return [self.wording.column(self.table.schema.names[j]) for j in columns]
+
+    def shown_class(self, label: Any) -> Any:
+        """Return a `target` as the results with display names have it."""
+        return self.wording.class_name(label) if label in self.wording.class_names else label
+
+    @property
+    def shown_target(self) -> Any:
+        return self.shown_class(self.target)
+
+    def format_output(self, value: float, span: float = 0.0, output: str | None = None) -> str:
+        """Format an output for a sentence: a probability in percent."""
+        if (output or self.output) == "probability" and not (0 < span < 0.002 or 0 < value < 0.001):
+            return format_percent(round(value, 9))
+        return format_number(value, span)
 
     @property
     def options(self) -> dict[str, Any]:

@@ -6,21 +6,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from whyfast import _core, plot
+from whyfast import plot
 from whyfast._base.typing import Floats
 from whyfast._methods.anchors.tabular import anchors
 from whyfast._methods.counterfactuals.api import counterfactuals
+from whyfast._methods.counterfactuals.result import Counterfactuals
 from whyfast._models import adapt
+from whyfast._models.callback import to_numbers
 from whyfast._models.registry import get_adapter
 from whyfast._report.context import ReportContext
-from whyfast._report.global_sections import plot_html, shap_values
+from whyfast._report.display import lines_html, listing, plot_html, rounded
 from whyfast._report.page import Block, Section
+from whyfast._report.shap_values import shap_values
+from whyfast._results.anchors import Anchors
 from whyfast._results.result import Result
 from whyfast.errors import CostError, InputError
-from whyfast.plot._format import describe_output, format_number
-from whyfast.plot._html import table_html
+from whyfast.plot._format import describe_output
+from whyfast.plot._output_axis import Link, OutputAxis
 from whyfast.plot._text_table import to_text_table
 
+_LISTED_REASONS = 20
 MAX_ROWS = 20
 MIN_SEARCH_BUDGET = 1000
 """The minimum number of model rows for one anchor or counterfactual search."""
@@ -37,19 +42,17 @@ class ChosenRow(NamedTuple):
     outputs: Floats
 
 
-def choose_rows(
-    context: ReportContext, positions: Sequence[int] | None, column: int
-) -> list[ChosenRow]:
+def choose_rows(context: ReportContext, positions: Sequence[int] | None) -> list[ChosenRow]:
     """Return the requested rows; by default the extremes of an output and a row between them."""
     if positions is not None:
-        job = _core.Job(context.job_options["threads"])
+        job = context.new_job()
         model = adapt(
             context.model, [context.table], job, output=context.output, **context.target_option
         )
         outputs = context.predict(model, positions, job)
         context.model_rows += job.model_rows
         return [ChosenRow(i, "", row) for i, row in zip(positions, outputs, strict=True)]
-    values = context.outputs[:, column]
+    values = context.outputs[:, context.column]
     if len(context.classes) > 2:
         best, second = np.sort(context.outputs)[:, :-3:-1].T
         middle = (int((best - second).argmin()), "the closest call")
@@ -63,15 +66,17 @@ def choose_rows(
     return [ChosenRow(int(context.sampled[i]), reason, context.outputs[i]) for i, reason in unique]
 
 
-def rows_section(
-    context: ReportContext, chosen: list[ChosenRow], target: Any, fixed: Sequence[str]
-) -> Section:
+def rows_section(context: ReportContext, chosen: list[ChosenRow], fixed: Sequence[str]) -> Section:
     """Build three blocks for each row."""
     budgets = {name: int(f * context.budget) // len(chosen) for name, f in BUDGET_FRACTIONS.items()}
+    # Another row's text is no small change.
+    fixed = [
+        *dict.fromkeys([*fixed, *(context.table.schema.names[j] for j in context.text_columns)])
+    ]
     sample = context.describe(len(context.sampled))
     blocks = [Block(f"These rows are chosen from {sample}.")] if chosen[0].reason else []
     for row_info in chosen:
-        blocks += _RowExplainer(context, row_info, target, budgets, fixed).blocks()
+        blocks += _RowExplainer(context, row_info, budgets, fixed).blocks()
     return Section("rows", "Single rows: reasons, rule and counterfactual", blocks)
 
 
@@ -82,7 +87,6 @@ class _RowExplainer:
         self,
         context: ReportContext,
         row_info: ChosenRow,
-        target: Any,
         budgets: dict[str, int],
         fixed: Sequence[str],
     ) -> None:
@@ -94,27 +98,15 @@ class _RowExplainer:
         self.row = context.rows([row_info.position])
         self.options = {"offset": context.offset_of([row_info.position]), **context.options}
         ranked = [context.output_names[i] for i in np.argsort(-row_info.outputs, kind="stable")]
-        self.target: Any = ranked[0] if len(context.classes) > 2 else target
+        self.target: Any = ranked[0] if len(context.classes) > 2 else context.target
         self.runner_up: Any = ranked[1] if len(context.classes) > 2 else None
         self.column = 0 if self.target is None else context.output_names.index(self.target)
         self.half_std = float(context.outputs[:, self.column].std()) / 2
 
     def blocks(self) -> list[Block]:
-        context, row_info = self.context, self.row_info
-        name, budget = f"Shapley values of {self.name}", self.budgets["reasons"]
-        values = shap_values(context, name, [row_info.position], budget, self.name)
-        output = describe_output(replace(values, output=context.output), self.target)
-        prediction = format_number(row_info.outputs[self.column], self.half_std)
-        reasons = Block(
-            f"The model's {output} is {prediction}. Read the reasons from the top: each bar is "
-            f"what one feature adds to the {describe_output(values, self.target)}, or takes "
-            "from it.",
-            plot_html(plot.waterfall, values, target=self.target, max_features=8),
-            self.name.replace("row", "Row", 1) + f": {row_info.reason}" * bool(row_info.reason),
-        )
-        kept = f" It leaves {', '.join(self.fixed)} alone." if self.fixed else ""
+        kept = f" It leaves {listing([*map(self.context.wording.column, self.fixed)], 20)} alone."
         return [
-            reasons,
+            self._reasons_block(),
             self._table_block(
                 "Rule",
                 self._anchor,
@@ -126,9 +118,46 @@ class _RowExplainer:
                 self._counterfactual,
                 "Counterfactual: the smallest change that was found to alter the answer. It "
                 "describes the model, and need not be possible in life. Its cost counts typical "
-                f"deviations; plausibility is the share of real rows that are as unusual.{kept}",
+                "deviations; plausibility is the share of real rows that are as unusual."
+                + kept
+                * bool(self.fixed),
             ),
         ]
+
+    def _reasons_block(self) -> Block:
+        """Draw the waterfall on the scale of the prediction, as factors for a log link."""
+        context, row_info, additive = self.context, self.row_info, self.context.task.additive
+        has_factors = (
+            not context.asked_output and additive.scale == "log" != context.task.predictor.scale
+        )
+        output = additive.output if has_factors else context.effect_output
+        name, budget = f"Shapley values of {self.name}", self.budgets["reasons"]
+        values = shap_values(context, name, [row_info.position], output, budget, self.name)
+        target, own = context.shown_class(self.target), values.full()[0, :, self.column]
+        link: Link = "log" if has_factors else "identity"
+        axis = OutputAxis(own, link)
+        prediction = axis.text(own.predictions, np.abs(own.values).sum())
+        lines = []
+        for i in np.argsort(-np.abs(own.values), kind="stable")[:_LISTED_REASONS]:
+            feature, columns = own.features[i]
+            value = next(iter(own.table.texts(columns[0], [0]))) if len(columns) == 1 else ""
+            step = {"factor" if has_factors else "contribution": axis.step_text(own.values[i])}
+            lines.append({"feature": feature, **step, "value": value})
+        text = (
+            f"The model's {describe_output(values, target)} is {prediction}. Read the reasons from "
+            "the top: each bar is what one feature adds to it, or takes from it."
+        )
+        if has_factors:
+            text = (
+                f"The model's prediction is {prediction}. Read the reasons from the top: each bar "
+                "is the factor by which one feature multiplies the base rate."
+            )
+        return Block(
+            text,
+            plot_html(plot.waterfall, values, target=target, max_features=8, link=link),
+            self.name.replace("row", "Row", 1) + f": {row_info.reason}" * bool(row_info.reason),
+            lines_html(lines),
+        )
 
     def _table_block(self, name: str, search: Callable[..., Result], text: str) -> Block:
         """Tabulate the result of `search`, or say why this model has none."""
@@ -139,10 +168,32 @@ class _RowExplainer:
         except (InputError, CostError) as error:
             return Block(f"{name}: none can be given. {error}")
         sample = f"{self.name}, against {background.shape[0]:,} background rows"
-        table = to_text_table(self.context.record(f"{name} of {self.name}", result, sample), 1)
+        result = self.context.record(f"{name} of {self.name}", result, sample)
+        if isinstance(result, Counterfactuals):
+            result = self._of_shown_class(result)
+        elif isinstance(result, Anchors) and any(
+            x.position in self.context.text_columns for x in result.items[0].conditions
+        ):
+            return Block("Rule: none was found that holds without the row's own text.")
+        table = to_text_table(result, 1)
         assert table is not None
         lines = [line | {"row": ""} for line in table.lines]
-        return Block(text, table_html(table._replace(title="", lines=lines)))
+        return Block(text, lines_html(lines, table.note))
+
+    def _of_shown_class(self, result: Counterfactuals) -> Counterfactuals:
+        """Of two classes, give the outputs of the one in the waterfall, not of the desired one."""
+        context = self.context
+        if len(context.classes) != 2 or result.output == "label" or result.desired_classes is None:
+            return result
+        shown = context.shown_class(context.classes[context.task_column])
+        if result.desired_classes[0] == shown:
+            return result
+        before, after = (
+            (result.output == "probability") - x for x in (result.before, result.after)
+        )
+        return replace(
+            result, before=before, after=after, desired_classes=np.array([shown], object)
+        )
 
     def _anchor(self, background: Any, budget: int) -> Result:
         context, within = self.context, None if self.context.classes else self.half_std
@@ -164,7 +215,8 @@ class _RowExplainer:
             return lambda rows, offset: at_offset(rows, offset.reshape(-1, count))[:, self.column]
         predict = adapter.predictor(self.context.output)
         assert predict is not None
-        return lambda rows: np.asarray(predict(rows))[:, self.column]
+        has_probabilities = self.context.output == "probability"
+        return lambda rows: to_numbers(predict(rows), has_probabilities)[:, self.column]
 
     def _counterfactual(self, background: Any, budget: int) -> Result:
         context, goal = self.context, {"desired": self.runner_up}
@@ -173,8 +225,10 @@ class _RowExplainer:
             value = self.row_info.outputs[self.column]
             mean = context.outputs[:, self.column].mean()
             lower, higher = min(mean, value - self.half_std), max(mean, value + self.half_std)
-            ends = (None, float(f"{lower:.6g}")) if value > mean else (float(f"{higher:.6g}"), None)
+            lower, higher = (rounded(end, self.half_std) for end in (lower, higher))
+            ends = (None, lower) if value > mean else (higher, None)
             goal = {"desired": ends, "target": self.target}
         budget = min(budget, 2000 + 40 * context.table.width)
         options: dict[str, Any] = {"fixed": self.fixed, "budget": budget, **goal, **self.options}
+        options["groups"] = context.groups
         return counterfactuals(context.model, self.row, background=background, **options)

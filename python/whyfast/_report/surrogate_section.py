@@ -7,14 +7,17 @@ labels would be a single node.
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from whyfast import plot
 from whyfast._methods.surrogate.tree import surrogate_tree
 from whyfast._report.context import ReportContext
-from whyfast._report.global_sections import plot_html
+from whyfast._report.display import lines_html, plot_html, rounded
 from whyfast._report.page import Block, Section
 from whyfast._results.surrogate_tree import SurrogateTree
 from whyfast._surrogate_data import MAX_OUTPUTS
 from whyfast.plot._format import describe_output, format_fidelity, format_percent, truncate
+from whyfast.plot._text_table import to_text_table
 
 _GOOD_FIDELITY = 0.8
 _DRAWN_CLASSES, _LISTED_CLASSES = 2, 10
@@ -36,10 +39,9 @@ class _Probabilities:
         return ", ".join(f"{name}: {format_percent(p)}" for p, name in ranked[: self.max_count])
 
 
-def surrogate_section(context: ReportContext, target: Any) -> Section:
+def surrogate_section(context: ReportContext) -> Section:
     """Fit and draw a tree of depth 3, with its fidelity."""
-    n_rows, width = context.n_rows, context.table.width
-    count = min(n_rows, int(0.03 * context.budget), 20 * context.max_rows, 2**24 // width)
+    count = context.affordable_rows(0.03, 1, min(20 * context.max_rows, context.rows_in_memory))
     fits_all_classes = context.output == "probability" and len(context.output_names) <= MAX_OUTPUTS
     tree = surrogate_tree(
         context.model,
@@ -47,11 +49,15 @@ def surrogate_section(context: ReportContext, target: Any) -> Section:
         max_depth=3,
         min_leaf=max(count // 200, 1),
         output=context.output,
-        target=context.target_option.get("target", None if fits_all_classes else target),
+        target=context.target_option.get("target", None if fits_all_classes else context.target),
         **context.row_options(context.positions(count)),
         **context.options,
     )
-    context.record("Surrogate tree", tree, context.describe(count))
+    tree = context.record("Surrogate tree", tree, context.describe(count))
+    target, title = context.shown_target, "Surrogate: the model in a few rules"
+    if any(x.position in context.text_columns for rule in tree.rules for x in rule.conditions):
+        text = "Left out: the model relies on free text, of which a tree can only list examples."
+        return Section("surrogate", title, [Block(text)])
     leaf_meaning = "answer that the model mostly gives"
     if not tree.classes:
         leaf_meaning = f"model's mean {describe_output(tree)} for the rows that meet them"
@@ -75,8 +81,14 @@ def surrogate_section(context: ReportContext, target: Any) -> Section:
                 ". A leaf names its two likeliest classes, and its colour follows the "
                 f"{describe_output(tree, target)}"
             )
-    block = Block(f"{text}.", plot_html(plot.tree, figure), numbers=plot.to_html(table))
-    return Section("surrogate", "Surrogate: the model in a few rules", [block])
+    elif not tree.classes:
+        span = float(np.ptp([node.value[0] for node in tree.nodes]))
+        nodes = (replace(x, prediction=rounded(x.value[0], span)) for x in tree.nodes)
+        figure = table = replace(tree, nodes=tuple(nodes))
+    rules = to_text_table(table, len(table.rules))
+    assert rules is not None
+    block = Block(f"{text}.", plot_html(plot.tree, figure), numbers=lines_html(rules.lines))
+    return Section("surrogate", title, [block])
 
 
 def _in_percent(tree: SurrogateTree, target: Any, classes: int, max_chars: int) -> SurrogateTree:

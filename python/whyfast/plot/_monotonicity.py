@@ -77,7 +77,7 @@ def _draw_counterexample(result: Monotonicity, worst: Counterexample, ax: Axes |
     _draw_curve(ax, axis.position(worst.points), worst.curve, worst)
     axis.decorate(ax.xaxis)
     label_axis(ax.yaxis, describe_output(result))
-    share = f"{format_percent(result.shares[0])} of rows do not go {result.directions[0]}"
+    share = f"{format_percent(result.shares[0])} of rows do not always go {result.directions[0]}"
     caption(ax, share, f"the worst is {worst!r}", axis.note)
     return ax
 

@@ -17,6 +17,7 @@ from whyfast._tables import Column
 from whyfast.plot._colors import MISSING, OTHER, PALETTE, Color
 from whyfast.plot._format import format_feature_number
 
+_MIN_LEVEL_SHARE = 0.005
 _FEW_DOTS = 300
 """Up to this many dots in a cloud, all are drawn, and as vectors."""
 
@@ -51,12 +52,16 @@ class Coloring(NamedTuple):
             codes = np.where(is_missing, 0, values).astype(np.intp)
             counts = np.bincount(codes[~is_missing], minlength=1)
             n_shown = min(max_levels, (counts > 0).sum())
+            # Of whole texts or ids, no few values stand for the others.
+            n_shown *= counts.max() >= _MIN_LEVEL_SHARE * counts.sum()
             common = np.sort(np.argsort(-counts, kind="stable")[:n_shown])
             positions = np.full(len(counts), len(common))
             positions[common] = range(len(common))
             entries = [(PALETTE[i], column.text(code)) for i, code in enumerate(common.tolist())]
             colors = to_rgba_array([*PALETTE[: len(common)], OTHER, MISSING])
-            rare = [(OTHER, "(rest)")] * bool((counts > 0).sum() > len(common))
+            rare = [(OTHER, "(rest)" if n_shown else "many values")] * bool(
+                (counts > 0).sum() > len(common)
+            )
             codes = np.where(is_missing, len(common) + 1, positions[codes])
             return cls(codes, colors, entries + rare + missing)
         low, high = _span(values)

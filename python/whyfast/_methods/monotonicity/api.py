@@ -108,7 +108,9 @@ def monotonicity(
         holds=np.array([each is None for each in worst]),
         proved=np.array([each.is_proved for each in found]),
         exact=np.array([path.is_complete for path in paths]),
-        shares=np.minimum(sample.normalized_weights() @ (reversals > 0), 1),
+        shares=np.where(
+            reversals.all(axis=0), 1, sample.normalized_weights() @ (reversals > 0)
+        ).clip(0, 1),
         reversals=reversals,
         counterexamples=worst,
         tolerance=tolerance,
@@ -155,6 +157,7 @@ def _check_paths(
             if sizes[row := int(sizes[:, side].argmax()), side]:
                 pair = ends.reshape(-1, 2, 2)[row, side].tolist()
                 counterexample = _counterexample(core, sample, row, checks[i], paths[i], pair)
+                job.count_model_rows(len(paths[i].points))
             found[i] = _Finding(direction, sizes[:, side], counterexample=counterexample)
     return [found[i] for i in range(len(checks))]
 

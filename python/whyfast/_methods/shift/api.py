@@ -1,6 +1,5 @@
 """`shift`: split the gap between two tables' mean outputs among the features."""
 
-from numbers import Real
 from typing import Any, get_args
 
 from whyfast._base.job import open_job
@@ -10,7 +9,7 @@ from whyfast._methods.shift.comparison import Comparison
 from whyfast._methods.shift.game import Effort, Method
 from whyfast._methods.shift.result import Shift
 from whyfast._methods.shift.sides import Given
-from whyfast._models.offset_input import offset_columns
+from whyfast._models.offset_input import shared_offset
 from whyfast._tables import Groups
 from whyfast.errors import InputError
 
@@ -83,8 +82,8 @@ def shift(
         >>> result.values, float(result.gap)
         (array([3., 0.]), 3.0)
     """
-    if reference_offset is None and (isinstance(offset, Real) or offset_columns(offset)):
-        reference_offset = offset
+    if reference_offset is None:
+        reference_offset = shared_offset(offset)
     current = Given(X, sample_weight, y, offset)
     earlier = Given(reference, reference_weight, reference_y, reference_offset)
     if reference is None and (reference_y is not None or reference_weight is not None):

@@ -14,6 +14,9 @@ _BINS = 10
 _SAMPLE_ROWS, _SAMPLE_CELLS = 2048, 2**21
 """The cuts are quantiles of so many evenly spaced rows of each table. All rows are counted."""
 
+_RARE = 0.005
+"""Rarer levels, such as whole texts, get no bin: their shares differ by chance alone."""
+
 _MIN_SHARE = 1e-4
 """What an empty bin counts as in the population stability index."""
 
@@ -48,6 +51,8 @@ class Distribution:
     @property
     def summary(self) -> str:
         """The change in words: of the mean, or of the share of a level or of missing values."""
+        if self.bins == ["(other)"]:
+            return "no value is common"
         changes = np.abs(self.shares - self.reference_shares)
         if not changes.any() and not abs(self.mean - self.reference_mean) > 0:
             return "unchanged"
@@ -133,4 +138,5 @@ def _distribution(column: Column, cuts: Floats, weights: Floats, sums: Floats) -
 
 def _common_levels(weights: Floats) -> Integers:
     """Return the codes of the levels that are most common in either table, in order."""
-    return np.sort(np.argsort(-weights.max(axis=0), kind="stable")[:_BINS])
+    shares = weights.max(axis=0)
+    return np.sort(np.argsort(-shares, kind="stable")[: min(_BINS, (shares >= _RARE).sum())])

@@ -219,6 +219,7 @@ impl<'a> Job<'a> {
         part.sizer.set(self.sizer.get());
         let result = work(&part);
         self.sizer.set(part.sizer.get());
+        self.count_model_rows(part.model_rows() as usize);
         self.unreported.set(self.unreported.get() + share * part.unreported());
         result
     }
