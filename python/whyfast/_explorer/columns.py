@@ -57,7 +57,8 @@ class PageColumn:
             if kind == "number" and np.array_equal(values.astype(np.float32), values, True):
                 values = values.astype(np.float32)
         if self.column.is_categorical:
-            kind, levels = "category", pack_json([*map(self.column.text, self._codes.tolist())])
+            texts = map(self.column.text, self._codes.tolist())
+            kind, levels = "category", pack_json([text or "(empty)" for text in texts])
         return {
             "name": self.name,
             "kind": kind,

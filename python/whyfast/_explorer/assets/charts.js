@@ -65,17 +65,21 @@ const isDiscrete = cached((column) =>
 function levelAxis(column, labels) {
   const longest = Math.min(Math.max(...labels.map((label) => label.length)), 16);
   const isLong = longest * labels.length > 40;
-  const slant = 4 * longest;
+  // Slanted labels read better, but many of them would overlap.
+  const [angle, below, right] = labels.length > 8
+    ? [-90, 7 * longest, 12]
+    : [35, 4 * longest, 5 * longest];
   return {
     xaxis: axis(column.name, {
       tickvals: [...labels.keys()],
       ticktext: labels.map((label) => plain(label, 16)),
-      tickangle: isLong ? 35 : 0,
+      tickangle: isLong ? angle : 0,
+      tickfont: { size: labels.length > 16 ? 10 : 12 },
       range: [-0.6, labels.length - 0.4],
       showgrid: false,
       zeroline: false,
     }),
-    ...(isLong && { margin: { b: 44 + slant, r: slant }, height: 230 + slant }),
+    ...(isLong && { margin: { b: 44 + below, r: right }, height: 230 + below }),
   };
 }
 

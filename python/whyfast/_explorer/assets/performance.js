@@ -93,7 +93,8 @@ function showByColumn() {
   const traces = curves.flatMap((curve) => onAxes(curve, isMissing));
   const yaxis = isScore ? axis("actual share") : outputAxis(`mean${perExposure}`);
   const description = `Actual and predicted by ${column.name}`;
-  return draw("by", description, traces, { ...layout, yaxis, height: 320 });
+  const height = 320 + (layout.height ? layout.margin.b / 2 : 0);
+  return draw("by", description, traces, { ...layout, yaxis, height });
 }
 
 /** Return the function that draws the view. */
