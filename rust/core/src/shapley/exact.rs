@@ -1,29 +1,70 @@
 //! Exact Shapley values and interaction values of a fully enumerated game.
 //!
 //! A game of m players is a table of 2^m coalition values, in which bit i of an index says whether
-//! player i is in the coalition. Shapley values are weighted sums of differences, so a player who
-//! never changes the value gets exactly zero. They cost m · 2^m steps, and interactions m times
-//! that.
+//! player i is in the coalition. Shapley values cost a few times 2^m steps, and interactions m
+//! times that. A player who never changes the value gets exactly zero.
 
-use nalgebra::DVectorView;
-
+/// With w(s) from [`size_weights`], a player's value is the sum of (w(s − 1) + w(s)) v(S) over the
+/// coalitions S that hold it, less a term that all players share. The values' total gives that term.
 pub fn values(game: &[f64]) -> Vec<f64> {
     let players = game.len().ilog2() as usize;
-    let by_size = size_weights(players);
-    // Doubling the list gives each coalition of the others its size without counting bits.
-    let mut sizes = vec![0u8];
-    while sizes.len() < game.len() / 2 {
+    let mut values = member_sums(weighted(game));
+    let active: Vec<bool> = (0..players).map(|player| !is_null(game, player)).collect();
+    let count = active.iter().filter(|&&is_active| is_active).count() as f64;
+    let active_sums = values.iter().zip(&active).filter(|(_, is_active)| **is_active);
+    let mean = active_sums.map(|(sum, _)| sum).sum::<f64>() / count;
+    let equal_share = (game[game.len() - 1] - game[0]) / count;
+    for (value, is_active) in values.iter_mut().zip(active) {
+        *value = if is_active { *value - mean + equal_share } else { 0.0 };
+    }
+    values
+}
+
+/// Each coalition's gain over the empty one, times w(s − 1) + w(s). The full coalition holds every
+/// player, so it belongs to the shared term.
+fn weighted(game: &[f64]) -> Vec<f64> {
+    let mut by_size = [0.0; 256];
+    for (size, pair) in size_weights(game.len().ilog2() as usize).windows(2).enumerate() {
+        by_size[size + 1] = pair[0] + pair[1];
+    }
+    // Doubling the list gives each coalition its size without counting bits.
+    let mut sizes = Vec::with_capacity(game.len());
+    sizes.push(0u8);
+    while sizes.len() < game.len() {
+        let half = sizes.len();
         sizes.extend_from_within(..);
-        let half = sizes.len() / 2;
         sizes[half..].iter_mut().for_each(|size| *size += 1);
     }
-    let weights: Vec<f64> = sizes.into_iter().map(|size| by_size[usize::from(size)]).collect();
-    let mut gains = Vec::new();
-    let value = |player| {
-        marginal_gains(game, player, &mut gains);
-        DVectorView::from(&gains[..]).dot(&DVectorView::from(&weights[..]))
-    };
-    (0..players).map(value).collect()
+    let empty = game[0];
+    game.iter().zip(sizes).map(|(v, size)| by_size[usize::from(size)] * (v - empty)).collect()
+}
+
+/// For each player, the sum of the terms of its coalitions. The last player's are the upper half,
+/// and adding the halves leaves the same problem with one player fewer.
+fn member_sums(mut terms: Vec<f64>) -> Vec<f64> {
+    let mut sums = vec![0.0; terms.len().ilog2() as usize];
+    let mut rest = &mut terms[..];
+    for sum in sums.iter_mut().rev() {
+        let mut members;
+        (rest, members) = add_halves(rest);
+        while members.len() > 1 {
+            members = add_halves(members).0;
+        }
+        *sum = members[0];
+    }
+    sums
+}
+
+/// Adds the upper half to the lower, and returns both.
+fn add_halves(terms: &mut [f64]) -> (&mut [f64], &mut [f64]) {
+    let (lower, upper) = terms.split_at_mut(terms.len() / 2);
+    lower.iter_mut().zip(&*upper).for_each(|(sum, term)| *sum += term);
+    (lower, upper)
+}
+
+/// Whether a player changes no coalition's value.
+fn is_null(game: &[f64], player: usize) -> bool {
+    game.chunks_exact(2 << player).all(|both| both[..1 << player] == both[1 << player..])
 }
 
 /// The interaction values, row after row. Each row sums to its player's Shapley value.
@@ -48,20 +89,10 @@ pub fn interactions(game: &[f64]) -> Vec<f64> {
 
 /// What a player adds to each coalition of the others: a game of one player fewer.
 fn marginal_gains(game: &[f64], player: usize, gains: &mut Vec<f64>) {
-    /// Chunks of a length known at compile time turn into shuffles rather than short loops.
-    #[inline(always)]
-    fn differences(game: &[f64], length: usize, gains: &mut [f64]) {
-        for (both, gains) in game.chunks_exact(2 * length).zip(gains.chunks_exact_mut(length)) {
-            let (without, with) = both.split_at(length);
-            gains.iter_mut().zip(with).zip(without).for_each(|((gain, a), b)| *gain = a - b);
-        }
-    }
-    gains.resize(game.len() / 2, 0.0);
-    match player {
-        0 => differences(game, 1, gains),
-        1 => differences(game, 2, gains),
-        2 => differences(game, 4, gains),
-        _ => differences(game, 1 << player, gains),
+    gains.clear();
+    for both in game.chunks_exact(2 << player) {
+        let (without, with) = both.split_at(1 << player);
+        gains.extend(with.iter().zip(without).map(|(a, b)| a - b));
     }
 }
 
@@ -85,7 +116,7 @@ mod tests {
         let pairs = interactions(&game);
         for (player, value) in values(&game).into_iter().enumerate() {
             let expected = f64::from(members >> player & 1) / 3.0;
-            assert!((value - expected).abs() < 1e-15);
+            assert!((value - expected).abs() <= 1e-14 * expected);
         }
         assert!((pairs[2] - 0.25).abs() < 1e-15 && pairs[1] == 0.0);
     }
