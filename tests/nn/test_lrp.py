@@ -161,13 +161,41 @@ def test_bounds_pass_through_the_models_own_normalisation():
     assert_allclose(inside.values.reshape(3, 6), outside.values)
 
 
-@pytest.mark.parametrize("last", [nn.Softmax(1), nn.LogSoftmax(1), nn.Sigmoid()])
-def test_a_last_softmax_or_sigmoid_is_left_out(last):
+def test_a_last_sigmoid_is_left_out():
     model, x = dense(5, 8, 3), rows(5, 5)
-    found = wf.nn.lrp(nn.Sequential(model, last), x, batch_size=2)
+    found = wf.nn.lrp(nn.Sequential(model, nn.Sigmoid()), x, batch_size=2)
     assert_allclose(found.values, wf.nn.lrp(model, x).values)
     assert_allclose(found.predictions, array(model(x).amax(dim=1)))
     assert found.output == "logit"
+
+
+@pytest.mark.parametrize("last", [nn.Softmax(1), nn.LogSoftmax(1)])
+def test_what_shifts_all_logits_of_a_last_softmax_gets_no_relevance(last):
+    x = torch.tensor([[2.0, 3.0]], dtype=torch.float64)
+    weights = torch.tensor([[4.0, 1.0, 1.0], [9.0, 9.0, 9.0]], dtype=torch.float64)
+    for model in (lambda x: last(x @ weights), lambda x: last(x @ weights)[:, 0]):
+        found = wf.nn.lrp(model, x)
+        assert_allclose(found.values, [[2 * (4 - 2), 0]], atol=1e-5)
+        assert_allclose(found.predictions, [4])
+        assert found.output == "centred_logit"
+
+
+@pytest.mark.parametrize("last", [nn.Softmax(2), nn.LogSoftmax(2)])
+def test_a_language_model_is_explained_the_same_with_a_last_softmax(last):
+    model, tokens = nn.Sequential(nn.Embedding(9, 4), nn.Linear(4, 9)), torch.tensor([[1, 5, 2]])
+    found = wf.nn.lrp(nn.Sequential(model, last), tokens, target=3)
+    assert_allclose(found.values, wf.nn.lrp(model, tokens, target=3).values, atol=1e-5)
+    assert found.output == "centred_logit"
+
+
+@pytest.mark.parametrize("mask", [-np.inf, -1e9])
+def test_a_masked_class_is_left_out_of_the_mean_logit(mask):
+    model, x = dense(5, 8, 4), rows(5, 5)
+    is_masked = torch.tensor([False, False, False, True])
+    found = wf.nn.lrp(lambda x: model(x).masked_fill(is_masked, mask).softmax(1), x)
+    expected = wf.nn.lrp(lambda x: model(x)[:, :3].softmax(1), x)
+    assert_allclose(found.values, expected.values)
+    assert_allclose(found.predictions, expected.predictions)
 
 
 def test_a_gate_takes_no_relevance_and_equal_factors_take_half():

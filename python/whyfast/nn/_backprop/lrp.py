@@ -43,8 +43,8 @@ def lrp(
     """Compute layer-wise relevance propagation (Bach et al. 2015; Montavon et al. 2019).
 
     Each layer distributes the relevance of its outputs to its inputs, in proportion to their
-    contributions. If the model ends in a softmax or a sigmoid, the logit is explained. Of a
-    language model, it is the token's logit less the mean of all logits.
+    contributions. If the model ends in a sigmoid, the logit is explained. If it ends in a softmax
+    or a log-softmax, or is a language model, it is the logit less the mean of all logits.
 
     Args:
         model: A torch module, or a function of tensors.
@@ -95,13 +95,14 @@ def lrp(
     ):
         if target_fn.output == "log_probability":
             # A softmax has no rule. Centring also removes the shift that all logits share.
-            target_fn.output = "centred_logit"
+            # The tape does both for a model that ends in a softmax of its own.
+            target_fn.output = "centred_logit" if target_fn.link == "identity" else "raw"
         target_fn.network.expect_passes(2)
         predictions, values, skipped = target_fn.zeros(), [], None
         for rows in target_fn.network.batches():
             points = track(target_fn.points(rows))
             tape, scores = _record(target_fn, points, rows, LrpTape(selector, skipped))
-            if rows.start == 0 and (skipped := tape.output_activation_index(scores)):
+            if rows.start == 0 and (skipped := tape.output_activation(scores)):
                 tape, scores = _record(target_fn, points, rows, LrpTape(selector, skipped))
             if not scores.requires_grad:
                 gradient(scores, points)
@@ -113,7 +114,9 @@ def lrp(
             values.append(relevance.cpu())
             target_fn.advance(len(points))
         result = target_fn.attribution("lrp", values, predictions, base_values=target_fn.zeros())
-    return replace(result, output="logit") if skipped else result
+    if skipped is None:
+        return result
+    return replace(result, output="logit" if skipped.name == "sigmoid" else "centred_logit")
 
 
 class _RuleSelector:

@@ -20,6 +20,8 @@ from whyfast.nn._backprop.op_interception import Bilinear, Call, NonlinearOp, Ta
 from whyfast.nn._backprop.op_registry import LINEAR, RESHAPING
 
 _OUTPUT_ACTIVATIONS = ("sigmoid", "softmax", "log_softmax")
+_MASKED_LOGIT = -1e8
+"""A logit below this stands for a class that the model rules out."""
 _GATES = ("sigmoid", "hardsigmoid", "softmax", "reciprocal")
 
 
@@ -48,7 +50,7 @@ class LrpTape(Tape):
 
     Args:
         select_rule: Maps an operation's name, and whether it is a first layer, to its rule.
-        skipped: The index of a final sigmoid or softmax to leave out.
+        skipped: A final sigmoid or softmax to leave out.
     """
 
     method = "LRP"
@@ -58,7 +60,9 @@ class LrpTape(Tape):
         *("AdaptiveMaxPool2D", "AdaptiveMaxPool3D", "MaxUnpool2D", "MaxUnpool3D"),
     }
 
-    def __init__(self, select_rule: Callable[[str, bool], Rule], skipped: int | None) -> None:
+    def __init__(
+        self, select_rule: Callable[[str, bool], Rule], skipped: NonlinearOp | None
+    ) -> None:
         super().__init__()
         self._select_rule, self._skipped, self._n_nonlinear = select_rule, skipped, 0
         self._last_layer = "linear"
@@ -74,10 +78,10 @@ class LrpTape(Tape):
             )
         return names
 
-    def output_activation_index(self, scores: Tensor) -> int | None:
-        """Return the index of the sigmoid or softmax that directly produces the scores, if any."""
+    def output_activation(self, scores: Tensor) -> NonlinearOp | None:
+        """Return the sigmoid or softmax that directly produces the scores, if any."""
         op = self.source(scores, RESHAPING)
-        return op.number if op and op.name in _OUTPUT_ACTIVATIONS else None
+        return op if op and op.name in _OUTPUT_ACTIVATIONS else None
 
     def relevance(self, scores: Tensor, points: Tensor, bounds: tuple[Tensor, ...]) -> Tensor:
         """Distribute the scores over the points' elements. The box rule uses the bounds."""
@@ -97,12 +101,16 @@ class LrpTape(Tape):
         """An element keeps its relevance."""
         if name == "relu":
             return None
+        if self._is_skipped(name):
+            return x.clone()
         output = function(x.detach())
         rates = _safe_divide(output, x.detach())
         return self._mark_nonlinear(name, x, output, lambda grad: (grad * rates,))
 
     def softmax(self, name: str, x: Tensor, dim: int) -> Tensor:
         """A softmax has no rule, and is allowed only as a gate or as the model's last step."""
+        if self._is_skipped(name):
+            return _centred(x, dim)
         error = self.no_rule_error(f"{name}, other than as attention or as the last step")
 
         def backward(_: Tensor) -> Any:
@@ -170,13 +178,26 @@ class LrpTape(Tape):
         self.marks[result.grad_fn] = layer
         return result
 
-    def _mark_nonlinear(self, name: str, x: Tensor, output: Tensor, backward: Any) -> Tensor:
+    def _is_skipped(self, name: str) -> bool:
+        """Count a nonlinear operation, and return whether it is the one to leave out."""
         self._n_nonlinear += 1
-        if self._n_nonlinear == self._skipped:
-            return x.clone()
+        return NonlinearOp(name, self._n_nonlinear) == self._skipped
+
+    def _mark_nonlinear(self, name: str, x: Tensor, output: Tensor, backward: Any) -> Tensor:
         result = with_backward(output, (x,), backward)
         self.marks[result.grad_fn] = NonlinearOp(name, self._n_nonlinear)
         return result
+
+
+def _centred(logits: Tensor, dim: int) -> Tensor:
+    """Subtract the mean of the unmasked logits: a softmax ignores the shift that they share."""
+    values = logits.detach()
+    is_masked = values.float() < _MASKED_LOGIT
+    shares = (~is_masked).to(values) / (~is_masked).sum(dim, keepdim=True).clamp(min=1)
+    mean = (values.masked_fill(is_masked, 0) * shares).sum(dim, keepdim=True)
+    return with_backward(
+        values - mean, (logits,), lambda grad: (grad - shares * grad.sum(dim, keepdim=True),)
+    )
 
 
 def _safe_divide(numerator: Tensor, denominator: Tensor) -> Tensor:

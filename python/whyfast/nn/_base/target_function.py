@@ -50,6 +50,7 @@ class TargetFunction:
         layer_name: Its name, if the user chose it.
         output: The name of what is explained: "raw", "probability", "log_probability",
             "centred_logit", or the quantity of a target that is not one of the model's outputs.
+        link: The activation in which the model ends, if a probability or its log is explained.
         targets: The index of each input's explained output, (n,) on the model's device.
         advance: Advances the progress bar by a number of inputs.
     """
@@ -72,9 +73,9 @@ class TargetFunction:
         # All logits of a language model shift with the context, which says nothing about a token.
         default = "raw" if self._target.position is None else "log_probability"
         self.output = quantity or output or default
-        self._link: Link = "identity"
+        self.link: Link = "identity"
         if "probability" in self.output and len(self.inputs) and not can_generate(network.model):
-            self._link = OutputActivation.detect(network).link
+            self.link = OutputActivation.detect(network).link
         self._targets_top_output = self._target.indices is None and quantity is None
         indices = self._target.indices
         indices = np.zeros(len(self.inputs), np.intp) if indices is None else indices
@@ -211,10 +212,10 @@ class TargetFunction:
     def convert_output(self, output: Tensor) -> Tensor:
         if self.output == "log_probability":
             precise = output.to(torch.promote_types(output.dtype, torch.float32))
-            return to_log_probabilities(precise, self._link)
+            return to_log_probabilities(precise, self.link)
         if self.output == "centred_logit":
             return output - output.mean(dim=1, keepdim=True)
-        return to_probabilities(output, self._link) if self.output == "probability" else output
+        return to_probabilities(output, self.link) if self.output == "probability" else output
 
     def gradients(
         self, points: Tensor, rows: Rows, *, set_targets: bool = False
