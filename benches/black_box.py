@@ -1,8 +1,8 @@
 """Shapley values of any model.
 
 The model is passed as a lambda, so that only its predictions are used, with 100 background rows.
-The peers are shap's explainers, lightshap (the faster of one job and all cores) and a plain Python
-loop over coalitions.
+The peers are shap's explainers, lightshap (the faster of one job and all cores), shapiq's OddSHAP
+and Regression MSR, and a plain Python loop over coalitions.
 
 For sampled values, each peer spends about 200,000 model rows on each of four rows. Its error is
 measured against values from enumeration or from 1,500,000 model rows, and whyfast's budget is
@@ -10,7 +10,9 @@ raised in steps of √2 until its error is no larger; the last step is interpola
 against the peer that leaves the smallest.
 """
 
+import compileall
 import math
+import pickle
 import subprocess
 import sys
 import time
@@ -21,6 +23,7 @@ from typing import Any, NamedTuple
 import lightshap
 import numpy as np
 import shap
+import shapiq
 
 import whyfast as wf
 from benches import data
@@ -28,6 +31,15 @@ from benches.harness import Line, Scaled, close, compare, duration, limit_line, 
 
 BACKGROUND = 100
 PEER_ROWS = 200_000
+FIRST_CALL = """
+import pickle, sys, time, whyfast as wf
+model, X = pickle.load(sys.stdin.buffer)
+def seconds():
+    started = time.perf_counter()
+    wf.shapley(model, X)
+    return time.perf_counter() - started
+print(seconds() - seconds())
+"""
 
 
 class Metered:
@@ -154,8 +166,23 @@ def at_error(runs: list[Run], error: float) -> Run:
     return Run(int(rows), float(seconds), error)
 
 
+def by_shapiq(estimator: Callable[..., Any], X: Any, background: Any, f: Any) -> Any:
+    """Each coalition's value is the mean over the whole background, as with the other peers."""
+    width = X.shape[1]
+
+    def game(x: Any, coalitions: Any) -> Any:
+        rows = np.where(coalitions[:, None], x, background).reshape(-1, width)
+        return f(rows).reshape(len(coalitions), -1).mean(axis=1)
+
+    estimates = (
+        estimator(width, random_state=seed).approximate(PEER_ROWS // BACKGROUND, partial(game, x))
+        for seed, x in enumerate(X)
+    )
+    return [[estimate[(player,)] for player in range(width)] for estimate in estimates]
+
+
 def sampling_peers(X: Any, background: Any) -> dict[str, Callable[[Any], Any]]:
-    coalitions = PEER_ROWS // BACKGROUND
+    coalitions, regression_msr = PEER_ROWS // BACKGROUND, partial(shapiq.RegressionMSR, index="SV")
     return {
         "shap Kernel": lambda f: shap.KernelExplainer(f, background).shap_values(
             X, l1_reg=False, silent=True
@@ -171,6 +198,8 @@ def sampling_peers(X: Any, background: Any) -> dict[str, Callable[[Any], Any]]:
         "lightshap": lambda f: light(
             f, X, background, random_state=0, tol=1e-9, max_iter=coalitions // (2 * X.shape[1])
         ),
+        "shapiq OddSHAP": partial(by_shapiq, shapiq.OddSHAP, X, background),
+        "shapiq Regression MSR": partial(by_shapiq, regression_msr, X, background),
     }
 
 
@@ -208,7 +237,10 @@ def equal_error(name: str, kind: str) -> Iterator[Line]:
         return Line(work, mine, f"{theirs} ({peer})", times(ratio), f"{target}×", ratio >= target)
 
     yield line("model rows against shap's Kernel", "rows", ["shap Kernel"], 8)
-    yield line("model rows against the best", "rows", list(peers), 4)
+    of_shapiq = [peer for peer in peers if peer.startswith("shapiq")]
+    others = [peer for peer in peers if peer not in of_shapiq]
+    yield line("model rows against the best of shap and lightshap", "rows", others, 4)
+    yield line("model rows against shapiq's best", "rows", of_shapiq, 8)
     yield line("time", "seconds", list(peers), 4)
 
 
@@ -254,6 +286,14 @@ def bench_memory() -> Iterator[Line]:
 
 
 def bench_import() -> Iterator[Line]:
+    compileall.compile_dir(wf.__path__[0], quiet=1)  # As pip does when it installs a package.
     code = "import numpy; from time import time; t = time(); import whyfast; print(time() - t)"
     best = min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(5))
     yield limit_line("`import whyfast`, beyond NumPy", 1e3 * best, 50, " ms")
+    for kind in ("xgboost", "lightgbm"):
+        stored = pickle.dumps((data.model(kind, "ames"), data.array("ames")[0][:1000]))
+        run = partial(subprocess.check_output, [sys.executable, "-c", FIRST_CALL], input=stored)
+        best = min(float(run()) for _ in range(3))
+        yield limit_line(
+            f"A process's first call, beyond its second, {kind}", 1e3 * best, 80, " ms"
+        )
