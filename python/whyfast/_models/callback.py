@@ -74,7 +74,8 @@ class Callback:
             self._width = matrix.shape[1]
             pair = self._probabilities and self._width == 2
             self._is_binary = pair and np.allclose(matrix.sum(axis=1), 1, atol=1e-5)
-        return np.require(matrix[:, 1:] if self._is_binary else matrix, np.float64, ["C", "A"])
+        kept = np.ascontiguousarray(matrix[:, 1:] if self._is_binary else matrix, np.float64)
+        return kept if kept.flags.aligned else kept.copy()
 
     def _to_numbers(self, result: Any) -> Floats:
         return to_numbers(result, self._probabilities)

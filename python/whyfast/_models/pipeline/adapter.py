@@ -11,11 +11,6 @@ from whyfast._models.column_spec import ColumnSpec, infer_input_specs
 from whyfast._models.meta.base import MetaAdapter
 from whyfast._models.offset_predictors import OffsetPredictor
 from whyfast._models.pipeline import StepInput
-from whyfast._models.pipeline.calling import (
-    TooManyFeaturesError,
-    import_steps,
-    refuse_batch_dependence,
-)
 from whyfast.errors import UnreadableModelError
 
 
@@ -89,17 +84,19 @@ class PipelineAdapter(ModelAdapter):
 
     def to_native(self, X: StepInput, output: Output) -> NativeModel:
         """Import the final estimator, with the transformers folded in or else called."""
+        from whyfast._models.pipeline import calling  # Only Pipelines pay for loading it.
+
         steps, final = list(self.steps), self.final
         while isinstance(final, PipelineAdapter):
             steps, final = steps + final.steps, final.final
         try:
             if not steps or type(final) in (ModelAdapter, BlackBoxAdapter):
                 return final.to_native(X, output)
-            return import_steps(steps, final, X, output)
+            return calling.import_steps(steps, final, X, output)
         except UnreadableModelError as error:
-            is_too_wide = isinstance(error, TooManyFeaturesError)
+            is_too_wide = isinstance(error, calling.TooManyFeaturesError)
             if is_too_wide and isinstance(final, MetaAdapter) and final.forwards_table:
                 # Each member reads only the columns that it uses, or their weighted sums.
                 return final.behind(partial(PipelineAdapter, steps=steps)).to_native(X, output)
-            refuse_batch_dependence(steps, X)
+            calling.refuse_batch_dependence(steps, X)
             raise

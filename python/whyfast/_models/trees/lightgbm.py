@@ -5,7 +5,7 @@ import math
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -43,9 +43,16 @@ class LightGBMAdapter(BoosterAdapter):
     def _booster(self) -> Any:
         return self.model if self.is_bare else self.model.booster_
 
+    def _first_iteration(self) -> str:
+        """Return the model's text with one iteration. Threads woken for it would spin for 5 ms."""
+        with ExitStack() as limits:
+            with suppress(Exception):  # The limit only saves time, and needs private names.
+                limits.enter_context(self.on_one_thread())
+            return str(self._booster.model_to_string(num_iteration=1))
+
     @cached_property
     def _header(self) -> dict[str, str]:
-        lines = self._booster.model_to_string(num_iteration=1).partition("\n\n")[0].splitlines()
+        lines = self._first_iteration().partition("\n\n")[0].splitlines()
         return {key: value for key, _, value in (line.partition("=") for line in lines)}
 
     def read_objective(self) -> Objective:
@@ -59,8 +66,7 @@ class LightGBMAdapter(BoosterAdapter):
         return given_names(self._booster.feature_name())
 
     def column_specs(self) -> list[ColumnSpec] | None:
-        booster = self._booster
-        text = booster.model_to_string(num_iteration=1).encode()
+        booster, text = self._booster, self._first_iteration().encode()
         return lightgbm_columns(text, booster.num_feature(), booster.pandas_categorical)
 
     def predict_margins(self, data: Data) -> Any:
