@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
-from lightgbm import LGBMClassifier, LGBMRegressor
+from lightgbm import LGBMClassifier, LGBMRanker, LGBMRegressor
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.metrics import mean_poisson_deviance, roc_auc_score
 from sklearn.tree import DecisionTreeClassifier
@@ -268,3 +268,11 @@ def test_other_tasks_get_every_section(kind, without_figures):
     report = wf.report(model.fit(X, y), X, y, segments="age", rows=[0], **options)
     assert report.html.count("<section") == 12
     assert not re.search(r"\bnan\b", report.html)
+
+
+def test_a_rankers_scores_are_not_set_against_the_outcomes(without_figures):
+    X, y = loans(200, 1)
+    model = LGBMRanker(**LIGHT).fit(X, y, group=[10] * 20)
+    report = wf.report(model, X, y, reference=X[:99], reference_y=y[:99], rows=[0])
+    assert "The outcomes are not used" in said(report, "check")
+    assert not re.search("R² is|r2|squared error", report.html)

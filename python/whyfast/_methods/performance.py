@@ -61,6 +61,10 @@ class Outcomes:
         terms = _class_terms(actual, chosen, predicted if has_losses else None)
         return cls(actual, predicted, terms, True, has_probabilities)
 
+    def take(self, rows: Any) -> Self:
+        terms = {name: term[rows] for name, term in self.terms.items()}
+        return replace(self, actual=self.actual[rows], predicted=self.predicted[rows], terms=terms)
+
     def without_features(self, weights: Floats, exposure: Floats) -> Self:
         """Return the outcomes beside one mean for all rows, times each row's exposure."""
         means = weights @ self.actual / (weights @ exposure)

@@ -15,6 +15,7 @@ from whyfast import _core
 from whyfast._base.typing import Data, Floats, Integers
 from whyfast._base.validation import format_list
 from whyfast._models import PreparedModel
+from whyfast._models.deviance import only_ranks
 from whyfast._models.task import Task
 from whyfast._pages.wording import Wording
 from whyfast._report.display import renamed
@@ -129,6 +130,11 @@ class ReportContext:
     def task_column(self) -> int:
         """The position of that output among `task.output_names`, which has both of two classes."""
         return int(not self.target_option) if len(self.classes) == 2 else self.column
+
+    @cached_property
+    def has_outcomes(self) -> bool:
+        """Whether there is a y in the units of the predictions, which a risk or a rank lacks."""
+        return self.y is not None and not self.y.dtype.names and not only_ranks(self.model)
 
     @cached_property
     def text_columns(self) -> list[int]:

@@ -34,7 +34,7 @@ def main_columns(context: ReportContext, values: Attribution) -> list[int]:
 
     A group gets the column that its SHAP values follow most closely.
     """
-    weights, columns = context.weights_of(context.positions(len(values))), []
+    weights, columns = context.weights_of(context.positions(len(values))), list[int]()
     of_target = values.full()[:, :, context.column]
     for i in of_target.importance(sample_weight=weights).order():
         own = [j for j in values.features[i].columns if j not in context.text_columns]
@@ -57,7 +57,11 @@ def effects_section(context: ReportContext, columns: list[int]) -> Section:
     count = context.affordable_rows(0.12, len(columns) * (_POINTS + 2))
     is_single = len(context.output_names) == 1
     target = context.target if len(context.output_names) > _MAX_CURVES else None
-    options = {"output": context.effect_output, "target": target, "individual": is_single}
+    options: dict[str, Any] = {
+        "output": context.effect_output,
+        "target": target,
+        "individual": is_single,
+    }
     options |= context.target_option
     found = _partial_dependence(context, [(i,) for i in columns], _POINTS, count, **options)
     result = context.record("Partial dependence", found, context.describe(count))
@@ -146,14 +150,14 @@ def interactions_section(context: ReportContext, columns: list[int]) -> Section:
         if context.text_columns:
             text = "None can be shown: fewer than two features are no free text."
         return Section("interactions", title, [Block(text)])
-    options = {"output": context.shap_output, **context.one_target}
+    options: dict[str, Any] = {"output": context.shap_output, **context.one_target}
     top_features = columns[:_PAIRED_FEATURES]
     pairs = list(combinations(top_features, 2))
     count = min(context.max_rows, context.n_rows, 1000)
     is_linked = context.shap_output != context.task.additive.output
     if context.kind != "tree" or context.has_derived or is_linked:
         count = min(count, int((0.12 * context.budget / (len(names) + len(pairs) + 1)) ** 0.5))
-    pair, which, findings = pairs[0], "The two most important features", []
+    pair, which, findings = pairs[0], "The two most important features", list[Finding]()
     if count < min(MIN_ROWS, context.n_rows):
         blocks = [over_budget_block("Strength of interactions")]
     else:

@@ -55,10 +55,14 @@ def importance_section(
     for i in importance.order()[:_DRIVERS]:
         if values.features[i].columns in texts:
             blocks.append(_texts_block(context, values, i))
-    if context.y is not None:
+    findings = _findings(context, importance, len(values))
+    if context.has_outcomes or (context.y is not None and context.y.dtype.names):
         blocks.append(_permutation_block(context, outcomes))
+    elif context.y is not None:
+        text = "The outcomes are not used: the model gives a risk or a relevance, in other units."
+        findings.append(Finding("check", text))
     title = "Importance: what the model relies on"
-    return Section("importance", title, blocks, _findings(context, importance, len(values)))
+    return Section("importance", title, blocks, findings)
 
 
 def _findings(context: ReportContext, importance: Importance, count: int) -> list[Finding]:

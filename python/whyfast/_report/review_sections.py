@@ -129,7 +129,7 @@ def monotonicity_section(
 
 
 def _monotonicity_findings(context: ReportContext, result: Monotonicity) -> list[Finding]:
-    output, findings = describe_output(result), []
+    output, findings = describe_output(result), list[Finding]()
     ways = {"up": "rise", "down": "fall", "flat": "stay"}
     for i in np.argsort(-result.reversals.max(axis=0), kind="stable")[:_FINDINGS]:
         if (worst := result.counterexamples[i]) is not None:

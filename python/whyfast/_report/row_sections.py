@@ -70,9 +70,8 @@ def rows_section(context: ReportContext, chosen: list[ChosenRow], fixed: Sequenc
     """Build three blocks for each row."""
     budgets = {name: int(f * context.budget) // len(chosen) for name, f in BUDGET_FRACTIONS.items()}
     # Another row's text is no small change.
-    fixed = [
-        *dict.fromkeys([*fixed, *(context.table.schema.names[j] for j in context.text_columns)])
-    ]
+    texts = [context.table.schema.names[j] for j in context.text_columns]
+    fixed = [*dict.fromkeys([*fixed, *texts])]
     sample = context.describe(len(context.sampled))
     blocks = [Block(f"These rows are chosen from {sample}.")] if chosen[0].reason else []
     for row_info in chosen:
@@ -104,7 +103,8 @@ class _RowExplainer:
         self.half_std = float(context.outputs[:, self.column].std()) / 2
 
     def blocks(self) -> list[Block]:
-        kept = f" It leaves {listing([*map(self.context.wording.column, self.fixed)], 20)} alone."
+        names = [*map(self.context.wording.column, self.fixed)]
+        kept = f" It leaves {listing(names, 20)} alone." if names else ""
         return [
             self._reasons_block(),
             self._table_block(
@@ -118,18 +118,15 @@ class _RowExplainer:
                 self._counterfactual,
                 "Counterfactual: the smallest change that was found to alter the answer. It "
                 "describes the model, and need not be possible in life. Its cost counts typical "
-                "deviations; plausibility is the share of real rows that are as unusual."
-                + kept
-                * bool(self.fixed),
+                f"deviations; plausibility is the share of real rows that are as unusual.{kept}",
             ),
         ]
 
     def _reasons_block(self) -> Block:
         """Draw the waterfall on the scale of the prediction, as factors for a log link."""
         context, row_info, additive = self.context, self.row_info, self.context.task.additive
-        has_factors = (
-            not context.asked_output and additive.scale == "log" != context.task.predictor.scale
-        )
+        has_log_link = additive.scale == "log" and context.task.predictor.scale != "log"
+        has_factors = has_log_link and context.asked_output is None
         output = additive.output if has_factors else context.effect_output
         name, budget = f"Shapley values of {self.name}", self.budgets["reasons"]
         values = shap_values(context, name, [row_info.position], output, budget, self.name)
@@ -140,7 +137,7 @@ class _RowExplainer:
         lines = []
         for i in np.argsort(-np.abs(own.values), kind="stable")[:_LISTED_REASONS]:
             feature, columns = own.features[i]
-            value = next(iter(own.table.texts(columns[0], [0]))) if len(columns) == 1 else ""
+            value = own.table.texts(columns[0])[0] if len(columns) == 1 else ""
             step = {"factor" if has_factors else "contribution": axis.step_text(own.values[i])}
             lines.append({"feature": feature, **step, "value": value})
         text = (

@@ -21,7 +21,7 @@ class Scores:
     Attributes:
         positions: The rows of X.
         predictions: Those of the report's target.
-        outcomes: The true outcomes; None without y, and for survival times.
+        outcomes: The true outcomes; None without y, and for a model that only ranks.
         has_exposure: Whether means are rates, per unit of exposure.
         has_ratio: Whether actual and predicted means compare as a ratio.
     """
@@ -39,7 +39,7 @@ class Scores:
         column, ones = context.task_column, np.ones(len(positions))
         weights = ones if context.weights is None else context.weights[positions]
         outcomes, actual, variances = None, np.nan * ones, np.nan * ones
-        if context.y is not None and not context.y.dtype.names:
+        if context.has_outcomes:
             outcomes = Outcomes.of(task, table, context.y[positions], job)
             actual, variances = outcomes.actual[:, column], outcomes.variances(column, weights)
         predicted = task.predict(table, job) if outcomes is None else outcomes.predicted

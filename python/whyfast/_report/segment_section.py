@@ -77,8 +77,11 @@ class _Segment:
             if scores.is_comparable:
                 line["actual"] = with_margin(bins.actual[i], bins.bias_errors[i])
             if scores.outcomes is not None:
-                weights = scores.predictions.weights * (self.codes == i)
-                measures = scores.outcomes.measures(self.context.task_column, weights)
+                own = np.flatnonzero(self.codes == i)
+                weights = scores.predictions.weights[own]
+                measures = scores.outcomes.take(own).measures(self.context.task_column, weights)
+                if not scores.has_ratio:
+                    measures.pop("actual / predicted", None)
                 for name in (x for x in measures if x not in _UNLISTED_MEASURES):
                     line[name] = "" if np.isnan(measures[name]) else format_number(measures[name])
             if bins.rows[i] < _MIN_LEVEL_ROWS:

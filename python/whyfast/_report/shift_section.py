@@ -79,7 +79,7 @@ def explain_gap(
     if count < min(MIN_ROWS, longest):
         return None
     (X, weights, offset, y), (reference, *earlier) = (side.sample(count) for side in sides)
-    options = {"output": context.effect_output, **context.one_target}
+    options: dict[str, Any] = {"output": context.effect_output, **context.one_target}
     found = shift(
         context.model,
         X,
@@ -121,8 +121,8 @@ def main_parts(result: Shift) -> str:
 def shift_section(context: ReportContext, reference: Rows) -> Section:
     order = context.shuffled(len(context.table), context.weights)
     sides = Rows(context.table, context.weights, context.y, order), reference
-    names = ["Shift", "Shift of the loss"][: 1 + (reference.y is not None)]
-    blocks, findings = [], []
+    names = ["Shift", "Shift of the loss"][: 1 + (reference.y is not None and context.has_outcomes)]
+    blocks, findings = list[Block](), list[Finding]()
     for name in names:
         of_loss = name != names[0]
         heading = f"Change in the mean {'loss' if of_loss else 'output'}"
@@ -131,7 +131,7 @@ def shift_section(context: ReportContext, reference: Rows) -> Section:
                 context, name, sides, OPTIONAL_FRACTION / len(names), of_loss=of_loss
             )
         except InputError as error:
-            # A model without probabilities, or of survival, has no loss for each row.
+            # A model without probabilities has no loss for each row.
             if not of_loss:
                 raise
             blocks.append(Block(f"Left out. {error}", heading=heading))
