@@ -15,14 +15,16 @@
 //! depth or the interactions, correct the term of its formula that grows with them.
 
 use super::accumulator::Columns;
+use super::bitset_leaf::{BitsetLeaf, GROUP_ROWS, MAX_PLAYERS};
 use super::flat_tree::FlatTree;
 use super::interventional::BATCH_ROWS;
 use super::lookup::WIDTH;
 use super::quadrature::QuadratureRules;
 use super::superset_sums::SupersetSums;
+use crate::trees::bins::TILE;
 
-/// Factors on the costs of look-up tables, long leaves and traversal.
-pub const COST_FACTORS: [f64; 3] = [1.0; 3];
+/// Factors on the costs of look-up tables, long leaves, bit set leaves and traversal.
+pub const COST_FACTORS: [f64; 4] = [1.0; 4];
 /// A table of 2¹² entries takes 256 kB, which the L2 cache still holds.
 const MAX_TABLE_BITS: usize = 12;
 /// The maximum memory of one subtree's tables, or of one long leaf.
@@ -39,13 +41,15 @@ pub struct Workload {
     pub rows: usize,
     /// The rows of the background, if there is one.
     pub background: Option<usize>,
+    /// Whether those all have the same weight.
+    pub equal_weights: bool,
     pub columns: Columns,
     /// The number of `f64` in a SIMD vector.
     pub lanes: usize,
     /// The bytes for each leaf that can be cached between calls.
     pub leaf_bytes: usize,
     /// [`COST_FACTORS`], unless a test forces a kernel.
-    pub cost_factors: [f64; 3],
+    pub cost_factors: [f64; 4],
 }
 
 /// What the cost of a subtree's tables depends on.
@@ -138,6 +142,28 @@ impl Workload {
         self.cost_factors[1] * self.amortized(build, bytes, call)
     }
 
+    pub fn bitset_leaf_cost(&self, players: usize, outputs: usize) -> f64 {
+        let background = self.background.unwrap_or(0);
+        let bytes = BitsetLeaf::bytes(players, background);
+        let applies = self.equal_weights && !self.columns.interactions && !self.is_single_row();
+        if !applies || players > MAX_PLAYERS || bytes > MAX_PART_BYTES {
+            return f64::INFINITY;
+        }
+        // The number of players that background rows fail is about binomial.
+        let spread = ((players * (background.ilog2() as usize + 1)) as f64).sqrt() * 0.65;
+        let groups = spread + (background / GROUP_ROWS / 2) as f64;
+        let (players, words) = (players as f64, background as f64 / 8.0 + groups / 2.0);
+        // 5000 to set up the leaf, and 40 to sort and transpose each background row.
+        let build = 5000.0 + 40.0 * background as f64;
+        // For each player and eight rows: 0.11 to count a word, which takes twice the instructions
+        // without AVX-512's population count; 1 to weigh a group's count; 3 to add to an output.
+        let (rows, narrow) = (self.rows as f64, 8.0 / self.lanes as f64);
+        let counting = rows.max(TILE as f64) * words * if narrow > 1.0 { 0.22 } else { 0.11 };
+        let summing = rows * (groups + 3.0 * outputs as f64);
+        let call = 1000.0 + players * (counting + summing) * narrow / 8.0;
+        self.cost_factors[2] * self.amortized(build, bytes, call)
+    }
+
     /// The cost of traversing a node that a pair of rows reaches with probability `reach`.
     pub fn traversal_cost(
         &self,
@@ -176,6 +202,6 @@ impl Workload {
             let vectors = (rows / self.lanes as f64).max(4.0);
             outputs * (vectors * per_vector + (100.0 + 20.0 * partners) * (rows / 256.0).ceil())
         };
-        self.cost_factors[2] * cost
+        self.cost_factors[3] * cost
     }
 }

@@ -5,7 +5,7 @@
 //! each subtree:
 //!
 //! - [`lookup`] tables, for short paths and many rows;
-//! - a [`long_leaf`], for a path that is too long for a table;
+//! - a [`long_leaf`] or a [`bitset_leaf`], for a path that is too long for a table;
 //! - otherwise [`path_dependent`] quadrature ([`single_row`] for under four rows) or, with a
 //!   background, [`interventional`] traversal.
 //!
@@ -17,6 +17,7 @@
 
 mod accumulator;
 pub(super) mod betas;
+mod bitset_leaf;
 mod cost_model;
 mod flat_tree;
 mod interventional;
@@ -72,10 +73,11 @@ pub struct Explainer {
     model: TreeModel,
     players: Players,
     weights: Option<Vec<f64>>,
+    equal_weights: bool,
     /// The used features and the base values, computed by the first call.
     setup: OnceLock<(UsedFeatures, Vec<f64>)>,
     cache: StageCache,
-    cost_factors: [f64; 3],
+    cost_factors: [f64; 4],
 }
 
 struct Block<'a> {
@@ -100,6 +102,7 @@ impl Explainer {
         Ok(Self {
             model: model.clone(),
             players,
+            equal_weights: weights.as_ref().is_some_and(|all| all.iter().all(|&w| w == all[0])),
             weights,
             setup: OnceLock::new(),
             cache: StageCache::new(MEMORY_LIMITS),
@@ -135,6 +138,7 @@ impl Explainer {
         let workload = Workload {
             rows: Workload::round(rows.len()),
             background: background.map(|(rows, _)| rows.len()),
+            equal_weights: self.equal_weights,
             columns: Columns { players: used.players.len(), outputs, interactions },
             lanes: dispatch!(simd, simd => lanes(simd)),
             leaf_bytes: 4 * self.cache.limits.cached / (2 * packed.split_count() + 1),

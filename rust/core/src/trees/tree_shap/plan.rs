@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxBuildHasher;
 
-use super::accumulator::Columns;
+use super::bitset_leaf::BitsetLeaf;
 use super::cost_model::{SubtreeShape, Workload};
 use super::flat_tree::{FlatTree, SplitNode};
 use super::lookup::WIDTH;
@@ -20,13 +20,15 @@ use super::superset_sums::SupersetSums;
 pub enum Part {
     Lookup(Subtree),
     LongLeaf(Subtree),
+    BitsetLeaf(Subtree),
     /// What is left, for path-dependent or interventional traversal.
     Traversed(FlatTree),
 }
 
 impl Part {
     /// The memory that the part takes once it is built.
-    pub fn bytes(&self, columns: Columns) -> usize {
+    pub fn bytes(&self, workload: &Workload) -> usize {
+        let columns = workload.columns;
         match self {
             Part::Lookup(subtree) => {
                 let tables = subtree.columns(columns).count().div_ceil(WIDTH);
@@ -34,18 +36,23 @@ impl Part {
                 ((tables * size_of::<[f64; WIDTH]>()) << subtree.bits()) + 1024
             }
             Part::LongLeaf(subtree) => SupersetSums::bytes(columns.interactions) << subtree.bits(),
+            Part::BitsetLeaf(leaf) => {
+                BitsetLeaf::bytes(leaf.bits(), workload.background.unwrap_or(0))
+            }
             Part::Traversed(tree) => size_of_val(&tree.nodes[..]) + size_of_val(&tree.values[..]),
         }
     }
 }
+
+type PartKind = fn(Subtree) -> Part;
 
 #[derive(Clone, Copy, Default)]
 struct Choice {
     shape: SubtreeShape,
     /// The minimum cost without traversal.
     tabulated: f64,
-    /// Whether that uses one table for the whole subtree. A leaf's other option is a long leaf.
-    whole: bool,
+    /// The kind of part that then serves the whole subtree, unless its sides are served separately.
+    whole: Option<PartKind>,
     /// The minimum cost if traversal reaches its root.
     traversed: f64,
 }
@@ -76,9 +83,14 @@ fn choose(tree: &FlatTree, workload: &Workload) -> (Choice, Vec<[Choice; 2]>) {
     let leaf_of = |players: usize| {
         let leaf_costs = workload.leaf_cost(players, outputs);
         let shape = SubtreeShape { leaves: 1, leaf_costs, ..SubtreeShape::default() };
-        let table = workload.table_cost(players, players, &shape, outputs);
-        let long = workload.long_leaf_cost(players, outputs);
-        Choice { shape, tabulated: table.min(long), whole: table <= long, traversed: 0.0 }
+        let options: [(f64, PartKind); 3] = [
+            (workload.table_cost(players, players, &shape, outputs), Part::Lookup),
+            (workload.long_leaf_cost(players, outputs), Part::LongLeaf),
+            (workload.bitset_leaf_cost(players, outputs), Part::BitsetLeaf),
+        ];
+        let cheapest = options.into_iter().min_by(|one, other| one.0.total_cmp(&other.0));
+        let (tabulated, part) = cheapest.expect("there are options");
+        Choice { shape, tabulated, whole: Some(part), traversed: 0.0 }
     };
     let leaves: Vec<_> = (0..=tree.players).map(leaf_of).collect();
 
@@ -108,8 +120,9 @@ fn choose(tree: &FlatTree, workload: &Workload) -> (Choice, Vec<[Choice; 2]>) {
         let separate = left.tabulated + right.tabulated;
         let root_cost = workload.traversal_cost(tree, players, reach[index], false);
         let traversed = root_cost + left.cost() + right.cost();
-        by_slot[node.slot as usize] =
-            Choice { shape, tabulated: whole.min(separate), whole: whole <= separate, traversed };
+        let (tabulated, whole) =
+            (whole.min(separate), (whole <= separate).then_some(Part::Lookup as _));
+        by_slot[node.slot as usize] = Choice { shape, tabulated, whole, traversed };
     }
     (by_slot[0], choices)
 }
@@ -148,9 +161,8 @@ pub fn divide(tree: FlatTree, workload: &Workload) -> (Vec<Part>, f64) {
                 &mut values[parent * tree.outputs.len()..][..tree.outputs.len()];
             parent_values.iter_mut().filter(|_| !traversed).for_each(|values| values[side] = 0.0);
         }
-        if !traversed && (choice.whole || is_leaf) {
-            let subtree = Subtree::new(tree.clone(), path.clone());
-            parts.push(if choice.whole { Part::Lookup(subtree) } else { Part::LongLeaf(subtree) });
+        if let Some(part) = choice.whole.filter(|_| !traversed) {
+            parts.push(part(Subtree::new(tree.clone(), path.clone())));
         } else if !is_leaf {
             let new_index = traversed.then_some(nodes.len());
             pending.extend([1, 0].map(|side| (Some((index, side)), depth + 1, new_index)));

@@ -53,6 +53,7 @@ impl Costs {
             // A small call also builds the tables for the calls that are expected to follow it.
             rows: rows.max(REPEATED_ROWS as usize),
             background: Some(background),
+            equal_weights: true,
             columns: columns(model, &used),
             lanes: dispatch!(job.simd(), simd => lanes(simd)),
             leaf_bytes: 0,
@@ -61,7 +62,7 @@ impl Costs {
         let sampled = Workload {
             rows: rows.max(1),
             background: Some(background.min(BATCH_ROWS)),
-            cost_factors: [f64::INFINITY, f64::INFINITY, COST_FACTORS[2]],
+            cost_factors: [f64::INFINITY, f64::INFINITY, f64::INFINITY, COST_FACTORS[3]],
             ..exact
         };
         let nodes: usize = trees.iter().map(|tree| tree.nodes.len()).sum();

@@ -6,6 +6,7 @@ use fearless_simd::{Level, dispatch, prelude::*};
 use rayon::prelude::*;
 
 use super::accumulator::ShapAccumulator;
+use super::bitset_leaf::{BitsetLeaf, Scratch};
 use super::cost_model::Workload;
 use super::flat_tree::FlatTree;
 use super::interventional::{BATCH_ROWS, BackgroundBatch, Interventional};
@@ -13,12 +14,12 @@ use super::long_leaf::LongLeaf;
 use super::lookup::{CountedSubtree, TableGroup};
 use super::plan::Part;
 use super::quadrature::QuadratureRules;
-use super::subtree::{Subtree, count_patterns};
+use super::subtree::{Subtree, count_patterns, list_patterns};
 use super::{path_dependent, single_row};
 use crate::data::matrix::Source;
 use crate::runtime::job::Watch;
 use crate::trees::aligned::Aligned;
-use crate::trees::bins::{Bins, TILE};
+use crate::trees::bins::{BinBlock, Bins, TILE};
 use crate::trees::keys::{KeyBlock, Keys};
 
 /// The subtrees in a table group: enough that those on the same features share their look-ups, and
@@ -58,6 +59,7 @@ pub struct Stage {
     long_leaves: Vec<LongLeaf>,
     /// The mean table size of the [leaves with long paths](super::long_leaf).
     long_patterns: usize,
+    bitset_leaves: Vec<BitsetLeaf>,
     traversed: Vec<FlatTree>,
     rules: QuadratureRules,
     max_slots: usize,
@@ -66,18 +68,21 @@ pub struct Stage {
 impl Stage {
     pub fn new(parts: Vec<Part>, context: &KernelContext) -> Self {
         let KernelContext { workload: Workload { columns, .. }, simd, watch, .. } = *context;
-        let (mut subtrees, mut long, mut traversed) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut subtrees, mut long) = (Vec::new(), Vec::new());
+        let (mut bitset, mut traversed) = (Vec::new(), Vec::new());
         for part in parts {
             match part {
                 Part::Lookup(subtree) => subtrees.push(subtree),
                 Part::LongLeaf(subtree) => long.push(subtree),
+                Part::BitsetLeaf(subtree) => bitset.push(subtree),
                 Part::Traversed(tree) => traversed.push(tree),
             }
         }
         let tabulated = subtrees.len();
         subtrees.append(&mut long);
-        let splits = subtrees.iter().flat_map(Subtree::splits_with_bits).map(|(split, ..)| split);
-        let bins = Bins::new(context.keys, splits);
+        let splits = subtrees.iter().chain(&bitset).flat_map(Subtree::splits_with_bits);
+        let bins = Bins::new(context.keys, splits.map(|(split, ..)| split));
+        let bitset_leaves = build_bitset_leaves(&bitset, &bins, context);
         let mut subtrees = count_rows(subtrees, &bins, context);
         let long = subtrees.split_off(tabulated).into_par_iter().filter(|_| !watch.stopped());
         let long = long.map(|leaf| dispatch!(simd, _ => LongLeaf::new(leaf, columns)));
@@ -102,7 +107,17 @@ impl Stage {
         let max_slots = traversed.iter().map(FlatTree::slots).max().unwrap_or(0);
         let long_patterns =
             long_leaves.iter().map(LongLeaf::patterns).sum::<usize>() / long_leaves.len().max(1);
-        Self { bins, groups, entries, long_leaves, long_patterns, traversed, rules, max_slots }
+        Self {
+            bins,
+            groups,
+            entries,
+            long_leaves,
+            long_patterns,
+            bitset_leaves,
+            traversed,
+            rules,
+            max_slots,
+        }
     }
 
     pub fn block_rows(&self, context: &KernelContext) -> usize {
@@ -131,7 +146,8 @@ impl Stage {
         let mut totals = ShapAccumulator::new(workload.columns, keys.rows());
         let groups = &self.groups[range(self.groups.len())];
         let long_leaves = &self.long_leaves[range(self.long_leaves.len())];
-        if groups.len() + long_leaves.len() > 0 {
+        let bitset_leaves = &self.bitset_leaves[range(self.bitset_leaves.len())];
+        if groups.len() + long_leaves.len() + bitset_leaves.len() > 0 {
             let bins = dispatch!(simd, simd => self.bins.encode(simd, keys));
             if workload.is_single_row() {
                 for (row, bytes) in (0..keys.rows()).map(|row| (row, bins.row(row))) {
@@ -149,6 +165,10 @@ impl Stage {
                 }
                 for leaf in long_leaves.iter().take_while(|_| !watch.stopped()) {
                     dispatch!(simd, simd => leaf.accumulate(simd, &bins, &mut totals));
+                }
+                let scratch = &mut Scratch::new(bitset_leaves);
+                for leaf in bitset_leaves.iter().take_while(|_| !watch.stopped()) {
+                    dispatch!(simd, simd => leaf.accumulate(simd, &bins, &mut totals, scratch));
                 }
             }
         }
@@ -190,16 +210,44 @@ impl Stage {
 
 /// Bins each subtree's splits, and counts the background rows by pattern.
 fn count_rows(subtrees: Vec<Subtree>, bins: &Bins, context: &KernelContext) -> Vec<CountedSubtree> {
-    let KernelContext { keys, background, simd, watch, .. } = *context;
     let uncounted = |subtree: Subtree| CountedSubtree {
         splits: subtree.pattern_splits(bins),
-        histogram: background.map(|_| vec![0.0; 1 << subtree.bits()]),
+        histogram: context.background.map(|_| vec![0.0; 1 << subtree.bits()]),
         subtree,
     };
     let mut subtrees: Vec<_> = subtrees.into_par_iter().map(uncounted).collect();
-    let Some((rows, weights)) = background.filter(|_| !subtrees.is_empty()) else {
-        return subtrees;
-    };
+    read_background(&mut subtrees, bins, context, |counted, blocks| {
+        let histogram = counted.histogram.as_deref_mut().unwrap_or_default();
+        dispatch!(context.simd, simd => count_patterns(simd, &counted.splits, blocks, histogram));
+    });
+    subtrees
+}
+
+fn build_bitset_leaves(
+    leaves: &[Subtree],
+    bins: &Bins,
+    context: &KernelContext,
+) -> Vec<BitsetLeaf> {
+    let KernelContext { workload: Workload { columns, .. }, simd, watch, .. } = *context;
+    let mut listed: Vec<_> =
+        leaves.par_iter().map(|leaf| (leaf.pattern_splits(bins), Vec::new())).collect();
+    read_background(&mut listed, bins, context, |(splits, patterns), blocks| {
+        dispatch!(simd, simd => list_patterns(simd, splits, blocks, patterns));
+    });
+    let listed = leaves.par_iter().zip(listed).filter(|_| !watch.stopped());
+    let build = |(leaf, (splits, patterns))| dispatch!(simd, _ => BitsetLeaf::new(leaf, splits, patterns, columns));
+    listed.map(build).collect()
+}
+
+/// Bins the background in batches, and passes each batch's blocks and weights to every reader.
+fn read_background<T: Send>(
+    readers: &mut [T],
+    bins: &Bins,
+    context: &KernelContext,
+    read: impl Fn(&mut T, &[(BinBlock, &[f64])]) + Sync,
+) {
+    let KernelContext { keys, background, simd, watch, .. } = *context;
+    let Some((rows, weights)) = background.filter(|_| !readers.is_empty()) else { return };
     let block = (MAX_BLOCK_VALUES / 4 / keys.count()).clamp(TILE, BINNED_ROWS);
     let batch = (BINNED_BYTES / bins.count()).clamp(block, 16 * block);
     for (rows, weights) in
@@ -210,10 +258,9 @@ fn count_rows(subtrees: Vec<Subtree>, bins: &Bins, context: &KernelContext) -> V
             (dispatch!(simd, simd => bins.encode(simd, &keys.encode(rows))), weights)
         };
         let blocks: Vec<_> = blocks.into_par_iter().map(bin).collect();
-        subtrees.par_iter_mut().filter(|_| !watch.stopped()).for_each(|counted| {
-            let histogram = counted.histogram.as_deref_mut().unwrap_or_default();
-            dispatch!(simd, simd => count_patterns(simd, &counted.splits, &blocks, histogram));
-        });
+        readers
+            .par_iter_mut()
+            .filter(|_| !watch.stopped())
+            .for_each(|reader| read(reader, &blocks));
     }
-    subtrees
 }

@@ -126,7 +126,7 @@ impl StageBuilder<'_> {
                 self.parts.push_front((position, part, part_cost));
                 break Some(position);
             } else if position >= start {
-                (bytes, cost) = (bytes + part.bytes(workload.columns), cost + part_cost);
+                (bytes, cost) = (bytes + part.bytes(&workload), cost + part_cost);
                 parts.push(part);
             }
         };

@@ -97,6 +97,12 @@ impl Subtree {
         pattern_splits
     }
 
+    /// The outputs and values of a subtree that is one leaf.
+    pub fn leaf_values(&self) -> impl Iterator<Item = (usize, f64)> {
+        let (node, side) = self.path[self.path.len() - 1];
+        self.tree.outputs.clone().zip(self.tree.values(node as usize).iter().map(move |v| v[side]))
+    }
+
     /// The path from the root to each leaf.
     pub fn leaves(&self) -> Vec<Vec<PathStep>> {
         let (mut leaves, mut pending) = (Vec::new(), vec![self.path.clone()]);
@@ -239,6 +245,23 @@ pub fn find_patterns<S: Simd>(
                 };
                 sum.store_array(patterns);
             }
+        }
+    }
+}
+
+/// Appends the pattern of each row of some blocks.
+#[inline(always)]
+pub fn list_patterns<S: Simd>(
+    simd: S,
+    splits: &[PatternSplit],
+    blocks: &[(BinBlock, &[f64])],
+    list: &mut Vec<u32>,
+) {
+    let mut patterns = [0; TILE];
+    for (bins, weights) in blocks {
+        for (tile, weights) in bins.tiles().zip(weights.chunks(TILE)) {
+            find_patterns(simd, splits, tile, (0, 0), &mut patterns);
+            list.extend_from_slice(&patterns[..weights.len()]);
         }
     }
 }

@@ -127,8 +127,9 @@ fn assert_close(found: &[f64], expected: &[f64], what: &str) {
 }
 
 /// Cost factors that force each kernel in turn.
-const FORCING: [[f64; 3]; 3] = [[1.0, 1e9, 1e9], [1e9, 1.0, 1e9], [1e9, 1e9, 1.0]];
-const MIXING: [[f64; 3]; 3] = [[1.0, 1.0, 8.0], [1.0, 1.0, 0.2], COST_FACTORS];
+const FORCING: [[f64; 4]; 4] =
+    [[1.0, 1e9, 1e9, 1e9], [1e9, 1.0, 1e9, 1e9], [1e9, 1e9, 1.0, 1e9], [1e9, 1e9, 1e9, 1.0]];
+const MIXING: [[f64; 4]; 3] = [[1.0, 1.0, 1.0, 8.0], [1.0, 1.0, 1.0, 0.2], COST_FACTORS];
 
 const SMALL: EnsembleSpec = EnsembleSpec::SMALL;
 
@@ -147,7 +148,9 @@ fn every_kernel_equals_enumeration_at_every_level() {
         let ensemble = Arc::new(spec.ensemble(rng));
         let (rows, others) = (spec.rows(300, rng), spec.rows(270, rng));
         let weights: Vec<_> = (0..270).map(|row| f64::from(row % 5)).collect();
-        for background in [None, Background::new(others.view(), Some(&weights)).ok()] {
+        let backgrounds =
+            [Some(&weights[..]), None].map(|w| Background::new(others.view(), w).ok());
+        for background in backgrounds.into_iter().chain([None]) {
             let players = Players::new((0..spec.features).map(|c| c % players).collect()).unwrap();
             let case = Case { ensemble: ensemble.clone(), players, background };
             let calls = [(false, 1), (false, 2), (false, 300), (true, 1), (true, 300)];
@@ -212,7 +215,8 @@ fn many_stages_give_the_same_values_whether_or_not_they_are_kept() {
         let (expected, totals) = case.explain(&case.explainer(), rows, false, threads(2));
         for cached in [0, 300_000, 1 << 30] {
             let cache = StageCache::new(MemoryLimits { stage: 100_000, cached });
-            let explainer = Explainer { cache, cost_factors: [0.1, 1.0, 1.0], ..case.explainer() };
+            let explainer =
+                Explainer { cache, cost_factors: [0.1, 1.0, 1.0, 1.0], ..case.explainer() };
             let (first, first_totals) = case.explain(&explainer, rows, false, threads(2));
             assert_close(&first, &expected, "stages");
             assert_eq!(first_totals.predictions, totals.predictions);
@@ -258,7 +262,9 @@ fn conjunction(players: usize, stride: usize, fraction: f64) -> Arc<Ensemble> {
 
 #[test]
 fn long_paths_divide_a_conjunction_equally_and_unused_players_get_nothing() {
-    for (players, stride, count) in [(18, 2, 5000), (70, 1, 40), (200, 200, 40), (1500, 1, 1)] {
+    for (players, stride, count) in
+        [(18, 2, 5000), (32, 1, 40), (70, 1, 40), (200, 200, 40), (1500, 1, 1)]
+    {
         let (ensemble, width) = (conjunction(players, stride, 0.99), players * stride);
         let rows = Matrix::new(vec![1.0; count * width], width);
         // The first background row passes no player, and the second every one.
@@ -266,7 +272,7 @@ fn long_paths_divide_a_conjunction_equally_and_unused_players_get_nothing() {
         let (by_cover, pair) = (0.99f64.powi(players as i32), Background::new(others.view(), None));
         for (background, base) in [(None, by_cover), (pair.ok(), 0.5)] {
             let case = Case::new(&ensemble, background);
-            for cost_factors in [[1.0; 3], [1e9, 1e-9, 1.0]] {
+            for cost_factors in [[1.0; 4], [1e9, 1e-9, 1e9, 1.0], FORCING[2]] {
                 let explainer = Explainer { cost_factors, ..case.explainer() };
                 let (values, _) = case.explain(&explainer, rows.view(), false, threads(2));
                 for (entry, value) in values.iter().enumerate() {
@@ -298,8 +304,10 @@ fn interactions_on_a_long_path_have_their_closed_form() {
 #[test]
 #[ignore = "prints timings for refitting the cost model"]
 fn refit_cost_model() {
-    let mut log_ratios = [0.0; 3];
-    println!("depth  rows background pairs | ns per estimated cycle: lookup, long leaf, traversal");
+    let mut log_ratios = [const { Vec::new() }; 4];
+    println!(
+        "depth  rows background pairs | ns per estimated cycle: lookup, long leaf, bit set leaf, traversal"
+    );
     for bits in 0..16 {
         let [deep, many, interventional, interactions] = [8, 4, 2, 1].map(|bit| bits & bit != 0);
         let (depth, count) = (if deep { 8 } else { 4 }, if many { 4096 } else { 256 });
@@ -309,7 +317,10 @@ fn refit_cost_model() {
         let ensemble = spec.ensemble(rng).recompute_covers(rows.view(), &Job::quiet(threads(1)));
         let background = Background::new(others.view(), None).ok().filter(|_| interventional);
         let case = Case::new(&Arc::new(ensemble.unwrap()), background);
-        let ratios = [0, 1, 2].map(|kernel| {
+        let ratios = [0, 1, 2, 3].map(|kernel| {
+            if kernel == 2 && (interactions || !interventional) {
+                return f64::NAN;
+            }
             let ratio = |_| {
                 let explainer = Explainer { cost_factors: FORCING[kernel], ..case.explainer() };
                 let start = Instant::now();
@@ -318,9 +329,12 @@ fn refit_cost_model() {
             };
             (0..5).map(ratio).fold(f64::INFINITY, f64::min)
         });
-        assert!(ratios.iter().all(|&ratio| ratio > 1e-4), "a kernel could not be forced");
+        assert!(!ratios.iter().any(|&ratio| ratio < 1e-4), "a kernel could not be forced");
         println!("{depth:5} {count:5} {interventional:10} {interactions:5} | {ratios:.2?}");
-        log_ratios.iter_mut().zip(ratios).for_each(|(sum, ratio)| *sum += ratio.ln() / 16.0);
+        for (logs, ratio) in log_ratios.iter_mut().zip(ratios).filter(|(_, r)| !r.is_nan()) {
+            logs.push((ratio / ratios[3]).ln());
+        }
     }
-    println!("COST_FACTORS = {:.2?}", log_ratios.map(|log| (log - log_ratios[2]).exp()));
+    let factors = log_ratios.map(|logs| (logs.iter().sum::<f64>() / logs.len() as f64).exp());
+    println!("COST_FACTORS = {factors:.2?}");
 }
