@@ -136,8 +136,8 @@ impl<'a, M: Margins> Booster<'a, M> {
         round
     }
 
-    /// For each pair's grid, by how much its first step would lower the held-out loss.
-    pub fn gains(&mut self, grids: &[Grid<'_>], progress: f64) -> Vec<f32> {
+    /// For each pair, by how much its first step would lower the held-out loss.
+    pub fn gains(&mut self, grids: &[(Grid<'_>, TermKind)], progress: f64) -> Vec<f32> {
         let (mut gains, dispersion) = (vec![0.0; grids.len()], self.dispersion());
         let (watch, progress) = (self.watch, progress / (self.outputs * grids.len()) as f64);
         for output in 0..self.outputs {
@@ -146,14 +146,17 @@ impl<'a, M: Margins> Booster<'a, M> {
             let (pass, states) =
                 (Pass { loss, folds: &self.rows.folds, simd: self.simd }, &*states);
             type Buffers = (StepFinder, Vec<Cell>);
-            let add_gain = |(finder, cells): &mut Buffers, (gain, &grid): (&mut f32, &Grid<'_>)| {
-                cells.clear();
-                cells.resize(grid.len(), Cell::default());
-                dispatch!(pass.simd, _ => pass.add(states, 0, grid, cells));
-                let rule = StepRule::new(TermKind::Pair, grid, dispersion, M::Loss::MAX_STEP);
-                *gain += finder.find(pass.simd, cells, &rule.for_ranking(grids.len()), &[], 0.0).0;
-                watch.advance(progress);
-            };
+            let add_gain =
+                |(finder, cells): &mut Buffers,
+                 (gain, &(grid, kind)): (&mut f32, &(Grid<'_>, _))| {
+                    cells.clear();
+                    cells.resize(grid.len(), Cell::default());
+                    dispatch!(pass.simd, _ => pass.add(states, 0, grid, cells));
+                    let rule = StepRule::new(kind, grid, dispersion, M::Loss::MAX_STEP);
+                    *gain +=
+                        finder.find(pass.simd, cells, &rule.for_ranking(grids.len()), &[], 0.0).0;
+                    watch.advance(progress);
+                };
             let tasks = gains.par_iter_mut().zip(grids).filter(|_| !watch.stopped());
             tasks.for_each_init(Default::default, add_gain);
         }

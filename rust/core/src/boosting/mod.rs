@@ -160,7 +160,9 @@ impl Fit<'_> {
         };
         let pair_axes: Vec<_> = terms.par_iter().enumerate().map(pair_axis).collect();
         let grid = |pair: &[usize; 2]| {
-            Grid::of_pair(pair.map(|f| &pair_axes[f].column[..]), pair.map(|f| pair_axes[f].len))
+            let axes = pair.map(|feature| &pair_axes[feature]);
+            let grid = Grid::of_pair(axes.map(|axis| &axis.column[..]), axes.map(|axis| axis.len));
+            (grid, TermKind::Pair(pair.map(is_category)))
         };
         let pairs = match &options.pairs {
             Pairs::Given(given) => given.clone(),
@@ -176,7 +178,7 @@ impl Fit<'_> {
             }
         };
         if !pairs.is_empty() {
-            terms.extend(pairs.iter().map(|pair| Term::new(grid(pair), TermKind::Pair, outputs)));
+            terms.extend(pairs.iter().map(grid).map(|(grid, kind)| Term::new(grid, kind, outputs)));
             rounds.push(booster.boost(&mut terms, options.max_rounds, STAGE_PROGRESS[2]));
         }
 

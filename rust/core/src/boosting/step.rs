@@ -32,7 +32,8 @@ pub(super) enum TermKind {
     /// Ordered bins and then the missing values, with the sign of a monotone constraint or 0.
     Numeric(f32),
     Category,
-    Pair,
+    /// With whether each axis has levels, which are sorted by their scores.
+    Pair([bool; 2]),
 }
 
 /// What is particular to one term's steps.
@@ -41,6 +42,8 @@ pub(super) struct StepRule {
     learners: &'static [Learner],
     /// The table that stumps cut. Any cell after it holds missing values.
     shape: [usize; 2],
+    /// Whether the table's rows, and its columns, are levels sorted by their scores.
+    sorted: [bool; 2],
     /// 1 if the scores must rise, −1 if they must fall, and otherwise 0.
     monotone: f32,
     /// The share of a step that the held-out rows must confirm.
@@ -59,6 +62,7 @@ impl StepRule {
         let rule = Self {
             learners: &CATEGORY_LEARNERS,
             shape: grid.shape,
+            sorted: [false; 2],
             monotone: 0.0,
             min_confirmed: MIN_CONFIRMED,
             stump_margin: 0.0,
@@ -75,7 +79,9 @@ impl StepRule {
                 min_confirmed: 0.0,
                 ..rule
             },
-            TermKind::Pair => Self { learners: &PAIR_LEARNERS, cell_margin: 1.0, ..rule },
+            TermKind::Pair(sorted) => {
+                Self { learners: &PAIR_LEARNERS, sorted, cell_margin: 1.0, ..rule }
+            }
         }
     }
 
@@ -105,7 +111,8 @@ impl StepFinder {
         rate: f32,
     ) -> (f32, &[Bags]) {
         let gain = dispatch!(simd, _ => {
-            let constant = centre(cells, rule);
+            let constant = centre(cells, 1, rule);
+            remove_effects_of_levels(cells, rule);
             let (gain, length) = self.choose(cells, rule, scores);
             // Shortening the whole step, rather than clipping it, keeps a monotone shape so.
             let mut longest = Bags::splat(1e-30);
@@ -165,15 +172,31 @@ impl StepFinder {
     }
 }
 
-/// Returns the best constant step, and updates the gradients to what they would be after it.
+/// Takes each level's own effect out of a pair's gradients. The order of the levels has seen the
+/// held-out rows, which would therefore confirm a trend along it, even in noise.
 #[inline(always)]
-fn centre(cells: &mut [Cell], rule: &StepRule) -> Bags {
+fn remove_effects_of_levels(cells: &mut [Cell], rule: &StepRule) {
+    let width = rule.shape[1];
+    if rule.sorted[0] {
+        for row in cells.chunks_mut(width) {
+            centre(row, 1, rule);
+        }
+    }
+    for column in (0..width).filter(|_| rule.sorted[1]) {
+        centre(&mut cells[column..], width, rule);
+    }
+}
+
+/// Returns the best constant step for every `stride`th cell, and updates their gradients to what
+/// they would be after it.
+#[inline(always)]
+fn centre(cells: &mut [Cell], stride: usize, rule: &StepRule) -> Bags {
     let mut total = Derivatives::default();
-    for cell in cells.iter() {
+    for cell in cells.iter().step_by(stride) {
         total = total + cell.train;
     }
     let constant = total.newton_step(rule.dispersion).clamp(-rule.max_step, rule.max_step);
-    for Cell { train, held_out } in cells {
+    for Cell { train, held_out } in cells.iter_mut().step_by(stride) {
         train.gradient = train.gradient - train.hessian * constant;
         held_out.gradient = held_out.gradient - held_out.hessian * constant;
     }
