@@ -263,10 +263,9 @@ impl BitsetLeaf {
         for (player, gains) in gains[..self.players].iter_mut().enumerate() {
             let mut sums = [f64x8::splat(simd, 0.0); SUMMED];
             for (index, group) in self.groups.iter().enumerate() {
-                let counts =
-                    counts[index * self.players + player][row..][..8 * SUMMED].as_chunks().0;
+                let counts = &counts[index * self.players + player][row..][..8 * SUMMED];
                 for v in 0..SUMMED {
-                    let counts = f64x8::load_array(simd, counts[v].map(f64::from));
+                    let counts = f64x8::load_array(simd, from_fn(|r| f64::from(counts[8 * v + r])));
                     sums[v] = counts.mul_add(weights[group.fails - 1][v], sums[v]);
                 }
             }
