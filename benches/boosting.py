@@ -1,8 +1,8 @@
 """Explainable boosting against interpret's EBM, both with their defaults and on all cores.
 
 Each table is shuffled, and split into the training rows (at most 80%) and the rest. The
-constants of whyfast's fitter were chosen on credit_data, diamonds and CPS1988 among others, and not
-on HI, Computers or Arrests. Loss is the held-out log loss or mean squared error.
+constants of whyfast's fitter were chosen on credit_data, diamonds and Computers among others, and
+not on NMES1988, CollegeDistance or Arrests. Loss is the held-out log loss or mean squared error.
 """
 
 from collections.abc import Iterator
@@ -21,9 +21,9 @@ from benches.harness import Line, compare, limit_line, measure, ratio_line
 SOURCES = {
     "credit_data": ("modeldata", "Status"),
     "diamonds": ("ggplot2", "price"),
-    "CPS1988": ("AER", "wage"),
-    "HI": ("Ecdat", "whi"),
     "Computers": ("Ecdat", "price"),
+    "NMES1988": ("AER", "insurance"),
+    "CollegeDistance": ("AER", "score"),
     "Arrests": ("carData", "released"),
     "Fertility": ("AER", "morekids"),
 }
@@ -75,6 +75,38 @@ def beside_interpret(name: str, rows: int, predicts: bool) -> Iterator[Line]:
 def bench_six_tables() -> Iterator[Line]:
     for name in list(SOURCES)[:6]:
         yield from beside_interpret(name, 5000, predicts=name in ("credit_data", "diamonds"))
+
+
+def beside_hessboost(name: str) -> Line:
+    """With eight bags, as whyfast has, and the other settings of its own example."""
+    import hessboost
+
+    train, test = split(name, 5000)
+    X = pd.concat([train[0], test[0]])
+    X = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
+    is_binary = train[1].dtype == bool
+    options = {
+        "booster": "ebm",
+        "objective": "binary:logistic" if is_binary else "reg:squarederror",
+        "eta": 0.04,
+        "max_leaves": 3,
+        "grow_policy": "lossguide",
+        "ebm_interactions": 3 * X.shape[1],
+        "ebm_outer_bags": 8,
+        "ebm_bag_fraction": 0.85,
+        "ebm_early_stopping_rounds": 50,
+    }
+    rows = hessboost.DMatrix(X[: len(train[0])], label=train[1].astype(float))
+    ours = measure(lambda: fit(wf.glassbox, *train))
+    theirs = measure(lambda: hessboost.train(options, rows, 2000))
+    predicted = theirs.result.predict(hessboost.DMatrix(X[len(train[0]) :]))
+    loss = (log_loss if is_binary else mean_squared_error)(test[1], predicted)
+    peer = f"hessboost, whose loss differs by {loss / held_out_loss(ours.result, *test) - 1:+.1%}"
+    return ratio_line(f"Beside hessboost, {name}", ours, peer, theirs.seconds, 2)
+
+
+def bench_hessboost() -> Iterator[Line]:
+    return map(beside_hessboost, ("credit_data", "diamonds"))
 
 
 def bench_many_rows() -> Iterator[Line]:

@@ -80,6 +80,15 @@ def test_pure_noise_gives_a_nearly_constant_model(seed):
     assert model.predict(rng.normal(size=(1000, 12))).var() < 0.03
 
 
+def test_a_category_of_many_meaningless_levels_gets_no_large_pairs():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(6000, 4)), columns=list("abcd"))
+    X["code"] = rng.integers(200, size=len(X)).astype(str)
+    y = X.a + rng.normal(size=len(X))
+    error = Regressor().fit(X[:3000], y[:3000]).predict(X[3000:]) - X.a[3000:]
+    assert np.mean(error**2) < 0.015
+
+
 def test_a_table_of_few_distinct_rows_gets_its_cell_means():
     rng = np.random.default_rng(0)
     X = rng.integers(0, 2, (8000, 2))

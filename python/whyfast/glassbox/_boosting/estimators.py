@@ -32,7 +32,7 @@ from whyfast.glassbox._linear_base import additive_attribution, to_probabilities
 Direction = Literal["up", "down"]
 Loss = Literal["squared_error", "poisson", "gamma", "tweedie"]
 
-_PAIRS_PER_FEATURE = 3
+_PAIRS_PER_FEATURE = 5
 _MAX_CLASSES = 256
 _POWERS = {"squared_error": 0.0, "poisson": 1.0, "gamma": 2.0}
 
@@ -188,7 +188,7 @@ class ExplainableBoostingClassifier(ExplainableBoostingBase, GlassBoxClassifier)
 
     Args:
         interactions: The maximum number of pairs, or a list of pairs of columns. By default up to
-            three for each feature. Only pairs that help the held-out rows are kept.
+            five for each feature. Only pairs that help the held-out rows are kept.
         monotone: "up" or "down" for numeric columns in which the output may only rise, or fall.
             They are in no pair.
         max_bins: The maximum number of bins of a numeric feature; up to 255.

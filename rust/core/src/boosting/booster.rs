@@ -20,7 +20,7 @@ const CHECK_ROUNDS: usize = 8;
 const TOLERANCE: f32 = 1e-4;
 
 /// A term that would gain less than this share of the best gain takes no step for some rounds.
-const MIN_GAIN_SHARE: f32 = 0.02;
+const MIN_GAIN_SHARE: f32 = 0.005;
 const REST_ROUNDS: usize = 4;
 
 /// The share of its remaining progress that a stage reports in each round.

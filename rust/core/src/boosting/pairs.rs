@@ -12,10 +12,10 @@ pub(super) struct PairAxis {
 }
 
 impl PairAxis {
-    /// Merges neighbouring bins into at most 32 to 48 of about equal size, after one for missing
+    /// Merges neighbouring bins into at most 32 to 64 of about equal size, after one for missing
     /// values. Levels have no order, so they are sorted by their `level_scores`.
     pub fn new(column: &[u8], bins: usize, level_scores: Option<&[Bags]>) -> Self {
-        let max_bins = column.len().isqrt().clamp(32, 48);
+        let max_bins = column.len().isqrt().clamp(32, 64);
         let mut counts = vec![0usize; bins];
         column.iter().for_each(|&bin| counts[bin as usize] += 1);
         let missing = bins - 1;

@@ -80,7 +80,7 @@ impl StepRule {
                 ..rule
             },
             TermKind::Pair(sorted) => {
-                Self { learners: &PAIR_LEARNERS, sorted, cell_margin: 1.0, ..rule }
+                Self { learners: &PAIR_LEARNERS, sorted, cell_margin: 0.5, ..rule }
             }
         }
     }
