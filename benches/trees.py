@@ -103,7 +103,7 @@ def bench_many_rows() -> Iterator[Line]:
             seconds[name] = measure(share.call, partial(agree, mine.result)).seconds / share.share
         fastest = min(seconds, key=seconds.__getitem__)
         peer_name = fastest if fastest == "woodelf" else f"{fastest}, scaled from 1.0% of the rows"
-        yield ratio_line(work, mine, peer_name, seconds[fastest], 15)
+        yield ratio_line(work, mine, peer_name, seconds[fastest], 40)
         if "avx512" in _core.simd_levels():
             with mock.patch.dict(os.environ, WHYFAST_SIMD="avx2"):
                 narrow = measure(call, partial(agree, mine.result))
@@ -114,7 +114,7 @@ def bench_few_rows() -> Iterator[Line]:
     for kind, table in BOOSTERS:
         model, X = data.model(kind, table), rows(table, 1000)
         peers = path_dependent_peers(model, X, 1000)
-        yield compare(f"{kind} on {table}, 1,000 rows", ours(model, X), peers, agree, 5)
+        yield compare(f"{kind} on {table}, 1,000 rows", ours(model, X), peers, agree, 15)
 
 
 def bench_one_row() -> Iterator[Line]:

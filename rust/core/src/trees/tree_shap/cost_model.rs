@@ -156,10 +156,10 @@ impl Workload {
         // 5000 to set up the leaf, and 40 to sort and transpose each background row.
         let build = 5000.0 + 40.0 * background as f64;
         // For each player and eight rows: 0.11 to count a word, which takes twice the instructions
-        // without AVX-512's population count; 1 to weigh a group's count; 3 to add to an output.
+        // without AVX-512's population count; 1.3 to weigh a group's count; 3 to add to an output.
         let (rows, narrow) = (self.rows as f64, 8.0 / self.lanes as f64);
         let counting = rows.max(TILE as f64) * words * if narrow > 1.0 { 0.22 } else { 0.11 };
-        let summing = rows * (groups + 3.0 * outputs as f64);
+        let summing = rows * (1.3 * groups + 3.0 * outputs as f64);
         let call = 1000.0 + players * (counting + summing) * narrow / 8.0;
         self.cost_factors[2] * self.amortized(build, bytes, call)
     }

@@ -1,9 +1,8 @@
 //! A leaf with too many players for a [look-up table](super::lookup). Its rows read its superset
 //! sums instead: one load for each player, from an eighth of the memory or less.
 //!
-//! It matters for deep trees and a large background. On LightGBM trees of 255 leaves with long
-//! paths and 20,000 rows, it makes the call 25 times as fast against 20,000 background rows, and
-//! 1.1 times against 100. On trees of depth 6 or 31 leaves it changes little.
+//! It matters for deep trees and a large or weighted background, since its cost does not grow with
+//! the background's size. On trees of depth 6 or 31 leaves it changes little.
 
 use fearless_simd::prelude::*;
 
