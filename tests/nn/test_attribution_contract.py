@@ -158,6 +158,14 @@ def test_a_frame_names_the_features_and_its_baseline_goes_by_name():
     assert found[1].to_frame().index.tolist() == ["v"]
 
 
+@pytest.mark.parametrize("shape", [(3,), (2, 3)])
+def test_factors_multiply_to_the_exponential_of_the_output(shape):
+    model = nn.Sequential(nn.Flatten(), nn.Linear(int(np.prod(shape)), 1)).double()
+    x = torch.randn(4, *shape, dtype=torch.float64)
+    factors = wf.nn.integrated_gradients(model, x).to_frame(link="log")
+    np.testing.assert_allclose(factors.prod(axis=1), model(x).exp().detach()[:, 0])
+
+
 @pytest.mark.parametrize("shape", [(6,), (4, 6), (3, 4, 6), (8, 6, 3)])
 def test_a_result_is_sliced_shown_pickled_and_saved(shape, tmp_path):
     x = torch.randn(3, *shape)

@@ -94,7 +94,7 @@ def extract_tensor(output: Any, source: str = "The model") -> "torch.Tensor":
 
 def detached(result: Any) -> Any:
     """Return a tensor as an array, whatever its device, type and gradient, and others unchanged."""
-    if not isinstance(result, getattr(sys.modules.get("torch"), "Tensor", ())):
+    if (torch := sys.modules.get("torch")) is None or not isinstance(result, torch.Tensor):
         return result
     tensor = result.detach().cpu()
     return (tensor.double() if tensor.is_floating_point() else tensor).numpy()

@@ -83,8 +83,9 @@ def _read_reference(model: Any, path: Path, given: dict[str, Any]) -> _LoadedInp
     """Read a file like the data. It need not have the outcomes, segments or ignored columns."""
     csv_options = pop_csv_options(dict(given))
     header = open_data(model, path, (), csv_options).files[0].header
-    options = {name: given[name] for name in ("sample_weight", "offset") if name in given}
-    options |= {"y": given["y"]} if given.get("y") in header else {}
+    options: dict[str, Any] = {x: given[x] for x in ("sample_weight", "offset") if x in given}
+    if given.get("y") in header:
+        options["y"] = given["y"]
     others = [*given.get("ignore", ()), *given.get("segments", ())]
     ignore = [name for name in others if name in header and name not in (fitted_names(model) or ())]
     return _read_rows(model, path, csv_options, ignore, **options)

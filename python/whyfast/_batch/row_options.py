@@ -21,7 +21,7 @@ _MEANINGS = {"y": "the outcome", "offset": "the offset", "sample_weight": "the w
 
 def read_names(option: str, names: Any) -> list[str]:
     """Return an option that names no column, one or several as a list."""
-    listed = [] if names is None else [names] if np.isscalar(names) else list(names)
+    listed: list[Any] = [] if names is None else [names] if np.isscalar(names) else list(names)
     if not all(isinstance(name, str) for name in listed):
         raise InputTypeError(f"{option} must be the names of columns, not {names!r:.60}.")
     return listed

@@ -47,7 +47,9 @@ def shift(
         raise InputError(f"The kept column {clashing[0]!r} has the name of an output column.")
     csv_options = pop_csv_options(options)
     effort = read_effort(**{x: options.pop(x) for x in ("method", "seed") if x in options})
-    by_row = {x: options.pop(x) for x in ("y", "sample_weight", "offset") if x in options}
+    by_row: dict[str, Any] = {
+        x: options.pop(x) for x in ("y", "sample_weight", "offset") if x in options
+    }
     models = [
         load_model(names if len(names) > 1 else names[0], trust_pickle=trust_pickle).model
         for names in filter(None, (model, reference_model))

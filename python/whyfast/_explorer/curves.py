@@ -100,7 +100,9 @@ def _curves(sample: Sample, columns: list[PageColumn], grids: list[Floats]) -> I
         if len(column.sources) > 1:
             yield np.stack([_with_hot_column(sample, column, code) for code in points], axis=1)
         else:
-            curves = np.atleast_3d(effects[column.column.name].individual)
+            individual = effects[column.column.name].individual
+            assert individual is not None
+            curves = np.atleast_3d(individual)
             yield curves[..., sample.shown] if len(sample.shown) > 1 else curves
 
 

@@ -62,7 +62,8 @@ def join_groups(table: Table, parts: Iterable[tuple[Integers, _Result]]) -> _Res
             arrays[name][positions] = array
         # The whole is an estimate if any part is.
         labels = labels if labels.get("seed") is not None else part.labels()
-    return replace(part, table=table, **arrays, **labels | {"model_rows": part.model_rows})
+    labels["model_rows"] = part.model_rows
+    return replace(part, table=table, **arrays, **labels)
 
 
 def mean_output_at_offsets(

@@ -55,7 +55,7 @@ class _Scorer:
 
         device, _ = device_and_dtype(self._network) or (torch.device("cpu"), None)
         lengths = np.array([len(text) for text in texts])
-        order = np.argsort(lengths, kind="stable")
+        order = np.argsort(lengths, kind="stable").tolist()
         size = max(_BATCH_CHARACTERS[device.type != "cpu"] // max(int(lengths.max()), 16), 1)
         outputs = []
         with eval_mode(self._network), torch.no_grad():
@@ -67,7 +67,7 @@ class _Scorer:
                         "The model gives scores for each token. Pass a function from a list of "
                         "texts to the scores to explain."
                     )
-        return torch.cat(outputs).cpu().double()[np.argsort(order)]
+        return torch.cat(outputs).cpu().double()[np.argsort(order).tolist()]
 
 
 class _Classifier(_Scorer):

@@ -111,7 +111,7 @@ class LinearResultsAdapter(ResultsAdapter):
         return margin_scale(self._link())
 
     def predictor(self, output: Output) -> Predictor | None:
-        predict: Predictor = self.model.predict
+        predict = self.model.predict
         if output == "raw" and self._link_name != "identity":
             return partial(predict, which="linear")
         if output == "label" and self.is_classifier():

@@ -166,5 +166,5 @@ def moved(native: NativeModel, places: Integers, width: int) -> NativeModel:
     assert isinstance(native, NativeLinear)
     weights = np.zeros((width, native.margins))
     weights[places[is_used]] = native.weights[is_used]
-    steps = [(int(places[column]), *rest) for column, *rest in native.steps if is_used[column]]
+    steps = [(int(places[step[0]]), *step[1:]) for step in native.steps if is_used[step[0]]]
     return replace(native, weights=weights, steps=steps, domain=domain)

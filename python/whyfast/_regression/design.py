@@ -108,7 +108,7 @@ class DesignInfo:
                 f"Pass fewer rows.{self.widest}"
             )
         columns, filled = self.schema.columns, {x.column for x in self.terms if x.code == MISSING}
-        for i in np.flatnonzero(_has_missing(table)):
+        for i in np.flatnonzero(_has_missing(table)).tolist():
             if columns[i].kind != "category" and i not in filled:
                 raise InputError(
                     f"Column {columns[i].name!r} has missing values (NaN), which no training row "

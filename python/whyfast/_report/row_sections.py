@@ -133,7 +133,7 @@ class _RowExplainer:
         target, own = context.shown_class(self.target), values.full()[0, :, self.column]
         link: Link = "log" if has_factors else "identity"
         axis = OutputAxis(own, link)
-        prediction = axis.text(own.predictions, np.abs(own.values).sum())
+        prediction = axis.text(float(own.predictions), np.abs(own.values).sum())
         lines = []
         for i in np.argsort(-np.abs(own.values), kind="stable")[:_LISTED_REASONS]:
             feature, columns = own.features[i]

@@ -39,7 +39,7 @@ def added(first: _Result, second: _Result) -> _Result:
         first, second = second, first
     positions = _feature_positions(first, second)
     _check_same_rows(first.table, second.table)
-    whole, arrays = first.full(), {}
+    whole, arrays = first.full(), dict[str, Any]()
     for (name, axes, total), (*_, addend) in zip(
         whole.arrays(), second.full().arrays(), strict=True
     ):
@@ -116,7 +116,7 @@ def _offset_of_sum(first: "Sliceable", second: "Sliceable") -> Floats | None:
     if first.scale == "log" and offsets:
         total = np.asarray(sum(offsets))
         return total if total.any() else None
-    return offsets[0] if len(offsets) == 2 and np.array_equal(*offsets) else None
+    return offsets[0] if len(offsets) == 2 and np.array_equal(offsets[0], offsets[1]) else None
 
 
 def _labels_of_sum(first: "Sliceable", second: "Sliceable") -> dict[str, Any]:

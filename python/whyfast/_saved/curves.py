@@ -145,7 +145,8 @@ def _combine(values: Floats, function: str, *operands: Calls) -> Any:
 
 
 def _marker(imputer: Any) -> float:
-    return float(imputer.missing_values) if np.isscalar(imputer.missing_values) else np.nan
+    is_number = np.isscalar(imputer.missing_values)
+    return float(imputer.missing_values) if is_number else np.nan
 
 
 def _is_missing(values: Floats, marker: float) -> Any:

@@ -97,7 +97,7 @@ def _verified_content(
         raise _unsavable_error(
             f"On rows that what was read of it takes, it raised {type(error).__name__}: {error}"
         ) from error
-    content = {
+    content: dict[str, Any] = {
         "model": _describe(reader.model, prepared, native, fixed, rows),
         "background": None if background is None else _cells(background),
         "options": _settled(options, prepared),

@@ -91,7 +91,7 @@ class _TermReader:
             case ast.Call(_, [argument], keywords):
                 transform = self._transform(node)
                 if type(transform).__name__ in ("Center", "Standardize"):
-                    options = {x.arg: self._literal(x.value) for x in keywords}
+                    options = {str(x.arg): self._literal(x.value) for x in keywords}
                     at_zero, at_one = map(float, transform.transform(np.arange(2.0), **options))
                     return [*self._read(argument), ("multiply", at_one - at_zero), ("add", at_zero)]
         raise self.unreadable_error()

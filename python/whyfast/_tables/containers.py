@@ -5,7 +5,7 @@ read apart from that.
 """
 
 import sys
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -39,6 +39,7 @@ def unpack(data: Data, role: str) -> Data:
 
 def stored_offset(data: Data) -> Floats | None:
     """Return a container's `base_margin`, `baseline` or `init_score`, (n, margins), if any."""
+    order: Literal["C", "F"]
     match container_library(data):
         case "xgboost":
             stored, count, order = data.get_base_margin(), data.num_row(), "C"
@@ -53,7 +54,7 @@ def stored_offset(data: Data) -> Floats | None:
             return None
     if stored is None or not np.size(stored):
         return None
-    return np.asarray(stored, np.float64).reshape(count, -1, order=order)  # type: ignore[call-overload, no-any-return]
+    return np.asarray(stored, np.float64).reshape(count, -1, order=order)
 
 
 def hides_rows(data: Data) -> bool:

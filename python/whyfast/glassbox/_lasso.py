@@ -100,7 +100,7 @@ class ElasticNetProblem:
         """Return each fit's mean squared error or log loss on held-out rows, (a,)."""
         columns = ((terms - self.means) / self.scales).T
         totals = [self._row_losses(fit[:, :1] + fit[:, 1:] @ columns, y) @ weights for fit in fits]
-        return np.asarray(totals / weights.sum())
+        return np.array(totals) / weights.sum()
 
     def _row_losses(self, margins: Floats, y: Floats) -> Floats:
         return log_losses(margins[0], y) if self.logistic else np.square(margins[0] - y)
@@ -197,8 +197,8 @@ class MultinomialProblem(ElasticNetProblem):
         return -log_softmax(margins, axis=0)[y.astype(np.intp), np.arange(len(y))]
 
     def _one_against_rest(self) -> list[ElasticNetProblem]:
-        fields = [vars(self) | {"y": 1.0 * (self.y == k)} for k in np.unique(self.y)]
-        return [ElasticNetProblem(**each) for each in fields]
+        shared = {name: value for name, value in vars(self).items() if name != "y"}
+        return [ElasticNetProblem(y=1.0 * (self.y == k), **shared) for k in np.unique(self.y)]
 
     def _fit_classes(
         self, problems: list[ElasticNetProblem], alpha: float, previous: float, fit: Floats

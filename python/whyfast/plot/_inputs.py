@@ -30,7 +30,8 @@ class Clipped(Attribution):
         limit = np.ceil(2 * sizes.max()) or 1.0
         values = result.values.clip(-limit, limit)
         kept = {field.name: getattr(result, field.name) for field in fields(cls)}
-        return cls(**kept | {"values": values, "predictions": result.base_values + values.sum(1)})
+        kept.update(values=values, predictions=result.base_values + values.sum(1))
+        return cls(**kept)
 
     @property
     def limit(self) -> float:

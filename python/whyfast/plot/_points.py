@@ -51,9 +51,10 @@ class Coloring(NamedTuple):
         if column.is_categorical or is_missing.all():
             codes = np.where(is_missing, 0, values).astype(np.intp)
             counts = np.bincount(codes[~is_missing], minlength=1)
-            n_shown = min(max_levels, (counts > 0).sum())
+            n_shown = min(max_levels, int((counts > 0).sum()))
             # Of whole texts or ids, no few values stand for the others.
-            n_shown *= counts.max() >= _MIN_LEVEL_SHARE * counts.sum()
+            if counts.max() < _MIN_LEVEL_SHARE * counts.sum():
+                n_shown = 0
             common = np.sort(np.argsort(-counts, kind="stable")[:n_shown])
             positions = np.full(len(counts), len(common))
             positions[common] = range(len(common))

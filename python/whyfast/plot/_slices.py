@@ -42,7 +42,7 @@ def slices(
     draw_intervals(ax, rows, held_out, margins)
     ax.axvline(result.loss, color=MUTED, linewidth=1, linestyle="--")
     ends = np.maximum(losses, held_out + margins)
-    for row, item, end in zip(rows, shown, ends, strict=True):
+    for row, (item, end) in enumerate(zip(shown, ends, strict=True)):
         add_text(ax, _figures(item), (end, row), (6, 0), fontsize=8)
     if not shown:
         add_text(ax, "no weak slice was confirmed", (result.loss, 0), (6, 0))

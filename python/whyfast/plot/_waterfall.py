@@ -82,7 +82,7 @@ def sum_by_sign(values: Floats) -> tuple[list[str], list[Floats]]:
     """Return the labels and the sums of each row's positive values and of its negative ones."""
     labels, sums = [], []
     for part, verb in (np.maximum(values, 0), "raising"), (np.minimum(values, 0), "lowering"):
-        if count := np.count_nonzero(part):
+        if count := int(np.count_nonzero(part)):
             is_one_row = len(values) == 1
             labels.append(format_count(count, "other feature") if is_one_row else f"others, {verb}")
             sums.append(part.sum(axis=1))

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from whyfast._base.typing import Floats
+from whyfast._base.typing import Floats, Integers
 from whyfast._methods.effects.result import Effect, EffectAxis, Effects
 from whyfast._tables import Column, Schema, Table, find_column, find_columns
 from whyfast._tables.column_reader import read_values
@@ -107,7 +107,7 @@ class ColumnDistribution:
 
     column: Column
     values: Floats
-    cumulative: Floats
+    cumulative: Floats | Integers
     missing: float
     is_categorical: bool
 

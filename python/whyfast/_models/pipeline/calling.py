@@ -163,19 +163,21 @@ class _Import:
     def model(self) -> NativeModel:
         features = self._features()
         last = _fold(self.folded, self.final, StepInput.of(features.schema, self.job), self.output)
-        is_plain_linear = type(last) is NativeLinear and not last.steps and not features.categories
+        linear = (
+            last if type(last) is NativeLinear and not (last.steps or features.categories) else None
+        )
         if isinstance(last, NativeLinear) and last.curves:
             raise UnreadableModelError("A step is neither affine nor a table.")
-        if is_plain_linear and (whole := self._as_one_linear_model(last)) is not None:
+        if linear is not None and (whole := self._as_one_linear_model(linear)) is not None:
             return whole
         if self.probes.schema.backend.is_sparse:
             raise UnreadableModelError("A step that whyfast does not know reads a sparse table.")
         plans = list(self._plans(features, _read_features(last, len(features.schema.columns))))
-        if is_plain_linear:
-            last = _without_affine_ends(last, plans)
+        if linear is not None:
+            linear = _without_affine_ends(linear, plans)
         self._find_dependencies(plans)
-        if is_plain_linear:
-            last = _on_terms(last, plans)
+        if linear is not None:
+            last = _on_terms(linear, plans)
         elif is_movable(last):
             read = np.concatenate([plan.features for plan in plans])
             places = np.full(len(features.schema.columns), -1)
@@ -385,7 +387,7 @@ def _on_terms(last: NativeLinear, plans: Sequence[_Plan]) -> NativeLinear:
         plan.reader = replace(plan.reader, weights=sums)
         plan.dependencies = [inputs for inputs in sets for _ in range(margins)]
         plan.weights = np.tile(np.eye(margins), (len(sets), 1))
-    weights = np.vstack([plan.weights for plan in plans])
+    weights = np.vstack([plan.weights for plan in plans if plan.weights is not None])
     largest = np.full(len(weights), np.finfo(np.float64).max)
     return replace(
         last, weights=weights, domain=Domain(-largest, largest, np.zeros(len(weights), bool))

@@ -174,7 +174,7 @@ class FoundDependencies:
                 with suppress(Exception):
                     targets = probes.unseen_numbers(signed=signed)
                     # An input that counts only once a later one has changed shows on the way back.
-                    ends = np.stack([self._pool[: len(targets)][::-1], targets])
+                    ends = [self._pool[: len(targets)][::-1], targets]
                     self._widen(np.vstack(ends), np.vstack(ends[::-1]), outputs=outputs)
         if self._constant().any():
             with suppress(Exception):

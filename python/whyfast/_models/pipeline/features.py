@@ -111,6 +111,7 @@ class Reader:
 
     def __call__(self, output: Data) -> Floats:
         backend, data = detect_backend(as_table(output), _ROLE)
+        numbers: Data
         if self.labelled or (block := backend.block(data)) is None:
             pairs = zip(self.positions.tolist(), _parse(data, self.positions.tolist()), strict=True)
             numbers = np.stack([self._numbers(*pair) for pair in pairs]).T
@@ -149,6 +150,7 @@ def comparable(output: Data, positions: Sequence[int]) -> Floats:
         if column.kind != "category":
             row[:] = cells.numbers()
         else:
+            assert cells.lookup is not None
             keys = np.array([*map(_key, column.levels), math.nan])
             row[:] = keys[column.codes(cells.lookup)][cells.array]
     return numbers.T
@@ -159,7 +161,7 @@ def _key(label: Any) -> float:
     if not isinstance(label, str):
         if is_missing(label):
             return math.nan
-        if isinstance(label, int | float | np.number) and abs(label) <= 2**53:
+        if isinstance(label, int | float | np.integer | np.floating) and abs(label) <= 2**53:
             return float(label)
     return hash(label) % 2**44
 

@@ -228,8 +228,8 @@ class RuleFitClassifier(_RuleFit, GlassBoxClassifier):
             quota = (self._max_terms - len(bases)) // (len(classes) - done)
             bases += self._select_bases(table, 1 * (codes == code), weights, 2, quota)
             term_classes += [code] * (len(bases) - len(term_classes))
-        solve = partial(_fit_multinomial, codes, weights, term_classes)
-        terms = self._fit_weights(table, weights, bases, solve)
+        solve_classes = partial(_fit_multinomial, codes, weights, term_classes)
+        terms = self._fit_weights(table, weights, bases, solve_classes)
         pairs = zip(terms, term_classes, strict=True)
         return self._store_terms([replace(term, target=classes[code]) for term, code in pairs])
 

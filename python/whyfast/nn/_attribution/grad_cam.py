@@ -58,7 +58,7 @@ def grad_cam(
                 f"{tuple(inputs.shape)}."
             )
         mapped = None if layer is None else network.layer(layer)
-        predictions, maps = target_fn.zeros(), []
+        predictions, maps = target_fn.zeros(), list[Tensor]()
         network.expect_passes(1)
         for rows in network.batches():
             channels = None

@@ -10,6 +10,7 @@ import numpy as np
 from whyfast._base.typing import Frame
 from whyfast._base.validation import format_list
 from whyfast._results.attribution import Attribution
+from whyfast._results.factors import FactorLink, wants_factors
 from whyfast._results.result import format_count, format_table
 from whyfast._tables import Feature, Table, group_features, read_table
 from whyfast._tables.arrays import DenseBackend
@@ -89,10 +90,13 @@ class JointAttribution(TensorAttribution):
         parts = tuple(part[key] for part in self.arguments.attributions)
         return replace(selected, arguments=replace(self.arguments, attributions=parts))
 
-    def to_frame(self) -> Frame:
-        """Return a column for each feature of tables; else a row for each token or element."""
-        if self._is_tabular:
-            return super().to_frame()
+    def to_frame(self, *, link: FactorLink = "identity") -> Frame:
+        """Return a column for each feature of tables; else a row for each token or element.
+
+        The factors that `link="log"` gives always have a column each.
+        """
+        if wants_factors(self, link) or self._is_tabular:
+            return super().to_frame(link=link)
         count, parts = self.predictions.size, self.arguments
         arguments = [name for name, part in parts.items() for _ in np.ndindex(part.input_shape)]
         columns: dict[str, Any] = {

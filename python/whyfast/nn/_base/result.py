@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from whyfast._base.typing import Floats, Frame, Integers
 from whyfast._results.attribution import Attribution
+from whyfast._results.factors import FactorLink, wants_factors
 from whyfast._results.reasons import Reasons
 from whyfast._results.result import format_count, format_table
 from whyfast._results.sliceable import array_field
@@ -159,10 +160,13 @@ class TensorAttribution(Attribution):
             **changes,
         )
 
-    def to_frame(self) -> Frame:
-        """Return a column for each feature of a table; else a row for each token or element."""
-        if len(self.input_shape) <= 1 and self.tokens is None:
-            return super().to_frame()
+    def to_frame(self, *, link: FactorLink = "identity") -> Frame:
+        """Return a column for each feature of a table; else a row for each token or element.
+
+        The factors that `link="log"` gives always have a column each.
+        """
+        if wants_factors(self, link) or (len(self.input_shape) <= 1 and self.tokens is None):
+            return super().to_frame(link=link)
         values = self.values.reshape(-1, *self.input_shape)
         names = ["position"] if self.tokens else [f"axis_{axis}" for axis in range(1, values.ndim)]
         indices = np.indices(values.shape).reshape(values.ndim, -1)

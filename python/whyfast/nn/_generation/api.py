@@ -101,13 +101,13 @@ def generation(
             fields = by_owen_values(game, budget, progress)
         else:
             fields = by_gradients(game, method, progress)
-    exact = {
+    exact: dict[str, Any] = {
         "standard_errors": np.zeros(fields["values"].shape),
         "base_values": np.full(len(answers[0]), np.nan),
         "converged": np.ones(len(answers[0]), bool),
     }
     return Generation(
-        **exact | fields,
+        **{**exact, **fields},
         sources=sources.names,
         generated=answers[0].names,
         prompt=sources.text,

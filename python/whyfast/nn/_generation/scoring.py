@@ -154,9 +154,9 @@ class AnswerScorer:
         budget, rows = _BATCH_TOKENS[on_gpu], list[int]()
         for row in np.lexsort((lengths, shared)).tolist():
             wider = [*rows, row]
-            held = len(wider) * ends[wider].max()
-            computed = held - len(wider) * shared[wider].min()
-            needed = (ends[wider] - shared[wider]).sum()
+            held = len(wider) * int(ends[wider].max())
+            computed = held - len(wider) * int(shared[wider].min())
+            needed = int((ends[wider] - shared[wider]).sum())
             is_full = (
                 max(computed, held / _CACHED_PER_NEW) > budget or len(wider) * logits > _MAX_LOGITS
                 if self._batch_size is None

@@ -85,9 +85,8 @@ class LinearExplainer(Explainer):
         rows = table.tocsr() if is_sparse(table) else table
         intercepts = checked_intercepts(model, weights, intercepts, rows, fitted_names)
         is_single = len(weights) == 1
-        self.coef, self.intercept = (
-            (weights[0], intercepts[0]) if is_single else (weights, intercepts)
-        )
+        self.coef: Floats = weights[0] if is_single else weights
+        self.intercept: Floats | float = intercepts[0] if is_single else intercepts
         self.expected_value = self.coef @ self.mean + self.intercept
         self._credits = None
         if is_imputed:
