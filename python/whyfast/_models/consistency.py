@@ -166,4 +166,5 @@ def _rounding_tolerance(predictions: Floats) -> Floats:
     If the outputs lie close together and far from zero, only their last few bits may move.
     """
     size = np.abs(predictions).max(axis=0)
-    return np.asarray(np.minimum(1e-5 * size, 1e-2 * np.ptp(predictions, axis=0) + 5e-7 * size))
+    by_spread = 1e-2 * np.ptp(predictions, axis=0) + 5e-7 * size
+    return np.minimum(1e-5 * size, by_spread)

@@ -104,7 +104,8 @@ def visible_dots(x: Floats, y: Floats, grid: tuple[float, float], alpha: float) 
     cells = (x * (across - 1)).astype(np.intp) * down + (y * (down - 1)).astype(np.intp)
     last = np.full(across * down, -1)
     last[cells] = np.arange(len(x))
-    return np.asarray(np.sort(last[last >= 0]))
+    shown = last[last >= 0]
+    return np.sort(shown)
 
 
 def dot_area(rows: int) -> float:

@@ -279,7 +279,9 @@ class StepInput:
         """Record that the model rejects magnitudes over `largest` and, unless `missing`, NaN."""
         numbers = [] if self.is_plain else [d for d in self.columns if d.dtype.kind in "fiub"]
         raw = slice(None) if self.is_plain else [d.source for d in numbers if d.is_raw]
-        self.graph.largest[raw] = np.minimum(self.graph.largest[raw], largest)
+        limits = self.graph.largest[raw]
+        limits = np.minimum(limits, largest)
+        self.graph.largest[raw] = limits
         self.graph.takes_missing[raw] &= missing
         self.graph.add_step(
             BoundedStep(largest, missing), [d for d in numbers if not d.is_raw], sources=()

@@ -97,7 +97,7 @@ class StateExtractor:
             for first in range(0, len(rows), size := self._batch_rows(inputs)):
                 batch = slice(first, min(first + size, len(rows)))
                 states, output, packed = self._run(inputs, batch)
-                lengths = np.minimum(self.lengths[rows[batch]], packed)
+                lengths = self.lengths[rows[batch]].clip(max=packed)
                 logits = check_finite(self._activation.to_logits(output))
                 yield StateBatch(
                     rows[batch], lengths, inputs.main[batch, : states.shape[1]], states, logits
