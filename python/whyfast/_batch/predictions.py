@@ -32,7 +32,7 @@ def predict(model: Any, frame: Any, target: Any = None, offset: Any = None) -> F
     table, job = read_rows(model, frame, offset=offset), _core.Job(1)
     with ignoring_name_warnings():
         adapted = adapt(model, [table], job, target=target, native=False)
-        return adapted.with_offset_columns().predict(table.matrix_with_offsets(), job)
+        return adapted.predict(table, job)
 
 
 def probe_indices(rows: int) -> Integers:

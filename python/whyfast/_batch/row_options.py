@@ -13,7 +13,7 @@ from whyfast._conversion.raw import BadValue, RawColumn
 from whyfast._conversion.schema import InputSchema
 from whyfast._models import ColumnSpec, get_classes
 from whyfast._models.column_spec import NUMBER, UNKNOWN
-from whyfast._models.offset_input import offset_columns
+from whyfast._tables.named_columns import named_columns
 from whyfast.errors import InputTypeError
 
 _MEANINGS = {"y": "the outcome", "offset": "the offset", "sample_weight": "the weight"}
@@ -46,7 +46,7 @@ class RowOptions(NamedTuple):
             given = options.get(option)
             if given is None or (option == "offset" and isinstance(given, Real)):
                 continue
-            if not (names := offset_columns(given)):
+            if not (names := named_columns(given)):
                 raise InputTypeError(f"In a batch job, {option} is the name of a column.")
             pairs += [(option, name) for name in names]
         return cls(*zip(*pairs, strict=True))

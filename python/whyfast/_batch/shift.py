@@ -19,6 +19,7 @@ from whyfast._base.typing import Floats
 from whyfast._batch.row_options import JobSchema
 from whyfast._batch.source import Source
 from whyfast._conversion.raw import BadValue
+from whyfast._methods.row_sample import random_rows
 from whyfast._methods.shift.comparison import Comparison
 from whyfast._methods.shift.decisions import ChangedRows
 from whyfast._methods.shift.distributions import Histograms
@@ -55,8 +56,8 @@ class Period:
         if not source.rows:
             raise InputError(f"{source.path} has no rows.")
         self.n_chunks = -(-source.rows // self.chunk_rows)
-        size = min(source.rows, max(self.chunk_rows // _SAMPLES_IN_CHUNK, 2))
-        chosen = np.sort(np.random.default_rng(seed).choice(source.rows, size, replace=False))
+        size = max(self.chunk_rows // _SAMPLES_IN_CHUNK, 2)
+        chosen = random_rows(source.rows, size, seed)
         self.weight, squares, taken = 0.0, 0.0, []
         for first, _, features, weights in self.chunks():
             start, stop = np.searchsorted(chosen, [first, first + len(weights)])
@@ -97,13 +98,15 @@ def shift_files(
     is_small = runs == len(periods) + 1
     total = len(comparison.models) * (1 if is_small else runs)
     with open_job("Shift", total, **job_options) as job:
-        result = (_whole if is_small else _in_chunks)(comparison, periods, effort, on_change, job)
+        result = (_compare_whole if is_small else _compare_in_chunks)(
+            comparison, periods, effort, on_change, job
+        )
     for period in periods:
         period.source.check_unchanged()
     return replace(result, changed=None)
 
 
-def _whole(
+def _compare_whole(
     comparison: Comparison,
     periods: Sequence[Period],
     effort: Effort,
@@ -118,7 +121,7 @@ def _whole(
     return result
 
 
-def _in_chunks(
+def _compare_in_chunks(
     comparison: Comparison,
     periods: Sequence[Period],
     effort: Effort,

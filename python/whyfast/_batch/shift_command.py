@@ -38,6 +38,7 @@ def shift(
     progress: bool | None = None,
     **options: Any,
 ) -> str:
+    """Compare two files, or two models on one, and return the text to print."""
     check_output(out, (".parquet", ".png"), overwrite)
     check_output(changed, (".parquet",), overwrite, "--changed")
     _check_files([out, changed], [data, reference])

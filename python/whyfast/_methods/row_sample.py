@@ -24,7 +24,7 @@ class RowSample:
 
     Attributes:
         table: Those rows.
-        chosen: The rows' positions in X, if they are a sample.
+        indices: The rows' positions in X, if they are a sample.
         weights: Their weights as given, if any.
         total_rows: The number of rows in X.
     """
@@ -46,7 +46,7 @@ class RowSample:
         weights = check_weights("sample_weight", sample_weight, count)
         if max_rows is None or (limit := check_int("max_rows", max_rows)) >= count:
             return cls(table, None, weights, count, seed)
-        indices = np.sort(np.random.default_rng(seed).choice(count, limit, replace=False))
+        indices = random_rows(count, limit, seed)
         if weights is not None:
             weights = check_weights("sample_weight of the sampled rows", weights[indices], limit)
         return cls(table.take(indices), indices, weights, count, seed)
@@ -61,6 +61,16 @@ class RowSample:
             "total_rows": self.total_rows,
             "container": self.table.origin,
         }
+
+
+def random_rows(count: int, size: int, seed: int) -> Integers:
+    """Choose up to `size` of `count` positions at random, and return them in order."""
+    return np.sort(np.random.default_rng(seed).choice(count, min(size, count), replace=False))
+
+
+def effective_rows(weights: Floats) -> float:
+    """Return how many equal rows give as precise a mean as weights that sum to 1 (Kish 1965)."""
+    return float(1 / (weights @ weights))
 
 
 def normalize_weights(weights: Floats | None, count: int) -> Floats:

@@ -88,17 +88,32 @@ def link_of_loss(loss: Any) -> "_core.link.Link | None":
     }.get(type(loss.link).__name__)
 
 
+def link_by_name(name: str) -> "_core.link.Link | None":
+    """Return the inverse link of a GLM, by the name that statsmodels or interpret gives it."""
+    scale = {"logit": "log-odds", "mlogit": "softmax margin", "softmax": "softmax margin"}
+    return links_by_scale().get(scale.get(name, name))
+
+
+def links_by_scale() -> dict[str, "_core.link.Link"]:
+    """Return the link from margins on each scale to the probability or the prediction."""
+    links = _core.link.Link
+    return {
+        "identity": links.identity(),
+        "log": links.exponential(1.0),
+        "log-odds": links.logistic(1.0),
+        "half log-odds": links.logistic(2.0),
+        "softmax margin": links.softmax(),
+    }
+
+
 def margin_scale(link: "_core.link.Link | None") -> str:
     """Name the scale of margins that `link` maps to the probability or the prediction."""
-    links = _core.link.Link
-    known = (
-        (links.identity(), "identity"),
-        (links.exponential(1.0), "log"),
-        (links.logistic(1.0), "log-odds"),
-        (links.logistic(2.0), "half log-odds"),
-        (links.softmax(), "softmax margin"),
-    )
-    return next((name for candidate, name in known if candidate == link), "margin")
+    return next((scale for scale, known in links_by_scale().items() if known == link), "margin")
+
+
+def full_head(margins: int, link: "_core.link.Link") -> "_core.link.Head":
+    """Return the head that applies a link and keeps all outputs."""
+    return _core.link.Head.outputs(margins, link, list(range(margins)))
 
 
 @dataclass(frozen=True, kw_only=True)

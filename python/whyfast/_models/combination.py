@@ -12,7 +12,7 @@ import numpy as np
 
 from whyfast import _core
 from whyfast._base.typing import Floats
-from whyfast._models.adapter import NativeModel, Output, OutputLinks
+from whyfast._models.adapter import NativeModel, Output, OutputLinks, full_head
 from whyfast._models.linear import NativeLinear
 from whyfast._models.pipeline import Domain
 from whyfast._models.transformed import NativeTransformed, share_transform
@@ -47,7 +47,7 @@ class _Part(NamedTuple):
     def to_core(self) -> _core.Model:
         if isinstance(self.link_or_head, _core.link.Head):
             return self.native.to_core(self.link_or_head)
-        return self.native.to_core(_full_head(self.native.margins, self.link_or_head))
+        return self.native.to_core(full_head(self.native.margins, self.link_or_head))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,7 +134,7 @@ def shifted(native: NativeModel, shift: Floats | float) -> NativeModel:
 
 def margins_of(native: NativeModel) -> _core.Model:
     """Return the core model whose outputs are the margins."""
-    return native.to_core(_full_head(native.margins, _core.link.Link.identity()))
+    return native.to_core(full_head(native.margins, _core.link.Link.identity()))
 
 
 def concatenate(natives: Sequence[NativeModel]) -> NativeModel:
@@ -179,14 +179,10 @@ def _merge_logistic(parts: Sequence[_Part]) -> tuple[_core.Model, Floats]:
     units = concatenate([part.native for part in parts])
     weights = np.vstack([part.weights for part in parts])
     count, links = weights.shape[1], _core.link.Link
-    linear = units.to_core(_full_head(units.margins, links.logistic(1.0)))
-    head = _full_head(count, links.identity())
+    linear = units.to_core(full_head(units.margins, links.logistic(1.0)))
+    head = full_head(count, links.identity())
     sums = _core.mlp.logistic_sums(linear, np.ascontiguousarray(weights), [0.0] * count, head)
     return sums, np.eye(count)
-
-
-def _full_head(margins: int, link: "_core.link.Link") -> "_core.link.Head":
-    return _core.link.Head.outputs(margins, link, list(range(margins)))
 
 
 def _inherited_fields(natives: Sequence[NativeModel], margins: int) -> dict[str, Any]:

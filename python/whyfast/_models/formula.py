@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from whyfast._base.typing import Data, Floats
-from whyfast._models.adapter import ModelAdapter, NativeModel, Output, OutputLinks
-from whyfast._models.linear import NativeLinear
+from whyfast._models.adapter import NativeModel, Output, OutputLinks
+from whyfast._models.linear import LinearMap, NativeLinear
 from whyfast._models.pipeline import StepInput
 from whyfast._models.pipeline.adapter import PipelineAdapter
 from whyfast._models.pipeline.graph import OBJECT, Step, Values
@@ -38,7 +38,7 @@ def import_formula(
     design = _design_of(results)
     if (by_column := _terms_by_column(design, X)) is None or data.frame is None:
         steps = [FormulaStep(results)]
-        return PipelineAdapter(results, _Coefficients(weights, links), steps).to_native(X, output)
+        return PipelineAdapter(results, LinearMap(weights, 0.0, links), steps).to_native(X, output)
     constants = [weights[part] for term, part in design.term_slices.items() if not term.factors]
     columns, slopes, margins = [], [], weights.shape[1]
     for i, terms in by_column.items():
@@ -144,14 +144,3 @@ class FormulaStep:
 
     def transform(self, data: Data) -> Floats:
         return np.asarray(self.results._transform_predict_exog(data)[0], np.float64)
-
-
-class _Coefficients(ModelAdapter):
-    """The linear model of those columns."""
-
-    def __init__(self, weights: Floats, links: OutputLinks) -> None:
-        super().__init__(None)
-        self._weights, self._links = weights, links
-
-    def to_native(self, X: StepInput, output: Output) -> NativeModel:
-        return NativeLinear.from_input(X, self._weights, 0.0, self._links)

@@ -9,7 +9,14 @@ import numpy as np
 
 from whyfast import _core
 from whyfast._base.typing import Floats
-from whyfast._models.adapter import ModelAdapter, NativeModel, Output, OutputLinks, Predictor
+from whyfast._models.adapter import (
+    ModelAdapter,
+    NativeModel,
+    Output,
+    OutputLinks,
+    Predictor,
+    links_by_scale,
+)
 from whyfast._models.combination import concatenate
 from whyfast._models.linear import NativeLinear
 from whyfast._models.pipeline import StepInput
@@ -18,10 +25,8 @@ from whyfast._models.trees.ensemble import fold_into_trees
 from whyfast._models.trees.sklearn import read_trees
 from whyfast._models.trees.term_tables import TermAxis, term_tree
 from whyfast._tables import Column
-from whyfast._tables.column import FLOAT64, is_missing
+from whyfast._tables.column import FLOAT64, MICROSECONDS_A_DAY, is_missing
 from whyfast.errors import UnreadableModelError
-
-_MICROSECONDS_A_DAY = 86_400e6
 
 
 class GlassBoxLinearAdapter(ModelAdapter):
@@ -61,7 +66,7 @@ class GlassBoxLinearAdapter(ModelAdapter):
                 codings[i] = _level_weights(column.levels, terms[i], design.references.get(i))
             elif column.kind == "date":
                 columns[i] = replace(derived, dtype=FLOAT64)
-                weights[i] = terms[i][None] / _MICROSECONDS_A_DAY
+                weights[i] = terms[i][None] / MICROSECONDS_A_DAY
             else:
                 weights[i] = terms[i][None]
         for position, term in enumerate(design.terms):
@@ -114,7 +119,7 @@ class ExplainableBoostingAdapter(ModelAdapter):
 
     def to_native(self, X: StepInput, output: Output) -> NativeModel:
         """Import the terms. A level is encoded as the rank of its bin along the pairs' axes."""
-        shapes, links = self.model.summary_, _core.link.Link
+        shapes = self.model.summary_
         X.require_width(self.model.n_features_in_)
         orders = [np.arange(len(bins)) for bins in shapes.bins]
         for term in shapes.terms:
@@ -138,12 +143,7 @@ class ExplainableBoostingAdapter(ModelAdapter):
 
         trees = [term_tree([*map(axis, x.bins, x.indices)], x.scores) for x in shapes.terms]
         ensemble = read_trees(X, trees, shapes.intercepts, 1.0, range(self.n_offsets()))
-        link = {
-            "identity": links.identity(),
-            "log": links.exponential(1.0),
-            "log-odds": links.logistic(1.0),
-            "softmax margin": links.softmax(),
-        }[shapes.scale]
+        link = links_by_scale()[shapes.scale]
         return fold_into_trees(X, ensemble, self.output_links_with(link))
 
 

@@ -203,3 +203,14 @@ def _merge_tables(tables: Iterable[_LookupTable]) -> list[_LookupTable]:
         key = column, starts.tobytes()
         merged[key] = column, starts, values + merged[key][2] if key in merged else values
     return list(merged.values())
+
+
+class LinearMap(ModelAdapter):
+    """An affine function, as the estimator after some steps."""
+
+    def __init__(self, weights: Floats, intercepts: Floats | float, links: OutputLinks) -> None:
+        super().__init__(None)
+        self.weights, self.intercepts, self.links = weights, intercepts, links
+
+    def to_native(self, X: StepInput, output: Output) -> NativeLinear:
+        return NativeLinear.from_input(X, self.weights, self.intercepts, self.links)

@@ -138,9 +138,7 @@ class MeanAdapter(ModelAdapter):
                 "array is ambiguous. Pass frames with named columns."
             )
         for member, positions in zip(self.members, self._member_positions(schema), strict=True):
-            columns = tuple(schema.columns[i] for i in positions)
-            labels = tuple(schema.labels[i] for i in positions)
-            member.input_schema(replace(schema, columns=columns, labels=labels))
+            member.input_schema(schema.select(positions))
         return schema
 
     def predictor(self, output: Output) -> Predictor | None:
@@ -359,8 +357,7 @@ def _predict_from_file(
     from whyfast._models.preparation import adapt
 
     table, job = replace(read_table(data, names=saved.names()), offset=offset), _core.Job()
-    core = adapt(saved, [table], job, output=output).with_offset_columns()
-    return core.predict(table.matrix_with_offsets(), job)
+    return adapt(saved, [table], job, output=output).predict(table, job)
 
 
 def _positions(names: Sequence[str] | None, labels: Sequence[Any]) -> list[int]:

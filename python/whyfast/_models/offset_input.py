@@ -8,21 +8,14 @@ from typing import Any
 import numpy as np
 
 from whyfast._base.typing import Data, Floats
-from whyfast._base.validation import format_list
 from whyfast._models.adapter import ModelAdapter
 from whyfast._models.registry import get_adapter
 from whyfast._models.trees.dmatrix import check_dmatrix
 from whyfast._tables import Schema, Table, read_table
 from whyfast._tables.containers import container_library, stored_offset
+from whyfast._tables.named_columns import check_has_columns, column_names, named_columns
 from whyfast._tables.records import as_records, record_reader
-from whyfast._tables.registry import detect_backend
 from whyfast.errors import InputError, InputTypeError
-
-
-def offset_columns(offset: Any) -> list[str]:
-    """Return the columns that `offset` names; none if it holds numbers."""
-    names = offset if isinstance(offset, list | tuple) else [offset]
-    return list(names) if all(isinstance(name, str) for name in names) else []
 
 
 def feature_names(adapter: ModelAdapter, data: Data, role: str, offset: Any) -> list[str] | None:
@@ -30,9 +23,9 @@ def feature_names(adapter: ModelAdapter, data: Data, role: str, offset: Any) -> 
 
     A model without names reads all columns but the offset's, unless it was fitted on that many.
     """
-    if (names := adapter.names()) is not None or not (held := offset_columns(offset)):
+    if (names := adapter.names()) is not None or not (held := named_columns(offset)):
         return names
-    labels = _labels(data, role)
+    labels = column_names(data, role)
     if not labels or len(labels) == len(adapter.column_specs() or ()):
         return None
     return [label for label in labels if label not in held]
@@ -52,12 +45,12 @@ def with_offset(table: Table, model: Any, X: Data, offset: Any) -> Table:
 
 def shared_offset(offset: Any) -> Any:
     """Return an offset that also applies to another table: one number, or columns' names."""
-    return offset if isinstance(offset, Real) or offset_columns(offset) else None
+    return offset if isinstance(offset, Real) or named_columns(offset) else None
 
 
 def read_offset(X: Data, offset: Any, rows: int, count: int | None) -> Floats:
     """Return the (rows, margins) offsets of X. `count` is the number of margins, if it is known."""
-    names = offset_columns(offset)
+    names = named_columns(offset)
     values = _read_columns(X, names) if names else _read_numbers(offset)
     if values.ndim == 0:
         values = np.full((rows, count or 1), values)
@@ -73,18 +66,10 @@ def read_offset(X: Data, offset: Any, rows: int, count: int | None) -> Floats:
     return values
 
 
-def _labels(data: Data, role: str) -> list[str]:
-    backend, data = detect_backend(data, role)
-    return [str(label) for label in backend.labels(data) or ()]
-
-
 def _read_columns(X: Data, names: list[str]) -> Floats:
     if (records := as_records(X)) is not None:
         return record_reader(_offset_schema(tuple(names))).read(records).matrix()
-    labels = _labels(X, "X")
-    if absent := [name for name in names if name not in labels]:
-        found = f"X has: {format_list(labels)}." if labels else "X has no names, so pass numbers."
-        raise InputError(f"X lacks the column {absent[0]!r}, which offset names. {found}")
+    check_has_columns(X, names, "offset", "numbers")
     table = read_table(X, "X", names)
     for column in table.schema.columns:
         if column.kind not in ("float", "integer"):

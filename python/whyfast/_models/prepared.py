@@ -156,6 +156,14 @@ class PreparedModel:
         assert original is not None
         return original
 
+    def predict(self, table: Table, job: _core.Job) -> Floats:
+        """Return the outputs of a table's rows, each at its own offset, (n, k)."""
+        return self.with_offset_columns().predict(table.matrix_with_offsets(), job)
+
+    def predict_without_offsets(self, table: Table, job: _core.Job) -> Floats:
+        """Return the outputs of `core` alone, a chunk of rows at a time, (n, k)."""
+        return np.concatenate([self.core.predict(rows, job) for _, rows in table.chunks()])
+
     def predict_at_offsets(self, rows: Floats, offsets: Floats, job: _core.Job) -> Iterator[Floats]:
         """Yield the outputs of all the rows at each offset."""
         native = self.native_model

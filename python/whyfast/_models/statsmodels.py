@@ -17,6 +17,7 @@ from whyfast._models.adapter import (
     Output,
     OutputLinks,
     Predictor,
+    link_by_name,
     margin_scale,
 )
 from whyfast._models.column_spec import NUMBER, ColumnSpec
@@ -160,13 +161,7 @@ class LinearResultsAdapter(ResultsAdapter):
         return parameters[:count, None]
 
     def _link(self) -> "_core.link.Link | None":
-        links = _core.link.Link
-        return {
-            "identity": links.identity(),
-            "log": links.exponential(1.0),
-            "logit": links.logistic(1.0),
-            "softmax": links.softmax(),
-        }.get(self._link_name)
+        return link_by_name(self._link_name)
 
     def _predict_labels(self, data: Data, **options: Any) -> Any:
         probabilities = np.asarray(self.model.predict(data, **options))

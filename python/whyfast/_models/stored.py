@@ -10,7 +10,7 @@ import numpy as np
 
 from whyfast import _core
 from whyfast._base.typing import Floats
-from whyfast._models.adapter import ModelAdapter, NativeModel, Output, Predictor
+from whyfast._models.adapter import ModelAdapter, NativeModel, Output, Predictor, full_head
 from whyfast._models.column_spec import NUMBER, TEXT, UNUSED, ColumnSpec, spec_from_column
 from whyfast._models.fixed_schema import UNSEEN, FixedSchema
 from whyfast._models.levels import placeholder_of
@@ -120,7 +120,7 @@ class StoredModel(ModelAdapter):
         return np.array(self.model.classes)[outputs[:, 0].astype(np.intp)]
 
     def _predict_margins(self, rows: "_EncodedRows") -> Floats:
-        """Those of a mean with log links are the log of that mean, and not its raw output."""
+        """Predict what offsets add to. For a mean with log links, that is the log of the mean."""
         return self.predict_rows(self._encode(rows), "raw")
 
     def _check_output(self, output: Output) -> None:
@@ -137,8 +137,7 @@ class StoredModel(ModelAdapter):
         if output not in self._cores:
             native = self.model.native
             label = native.output_links.label_head(native.margins, output)
-            margins, links = native.margins, native.output_links.links
-            head = label or _core.link.Head.outputs(margins, links[output], [*range(margins)])
+            head = label or full_head(native.margins, native.output_links.links[output])
             self._cores[output] = native.to_core(head)
         return self._cores[output].predict(rows, _core.Job())
 

@@ -51,7 +51,7 @@ class Task:
             job.count_model_rows(len(sample))
         predictor, classes = adapt(model, [table], job), _declared_classes(model)
         if not classes and len(predictor.output_names) > 1:
-            outputs = predictor.with_offset_columns().predict(sample.matrix_with_offsets(), job)
+            outputs = predictor.predict(sample, job)
             if infer_function_kind(outputs) is FunctionKind.PROBABILITIES:
                 predictor = adapt(model, [table], job, output="probability")
                 return cls(model, list(range(outputs.shape[1])), predictor, predictor)
@@ -71,7 +71,7 @@ class Task:
 
     def predict(self, table: Table, job: _core.Job) -> Floats:
         """Return the rows' outputs at their offsets, with a column for each of `output_names`."""
-        outputs = self.predictor.with_offset_columns().predict(table.matrix_with_offsets(), job)
+        outputs = self.predictor.predict(table, job)
         if outputs.shape[1] == len(self.output_names):
             return outputs
         return np.hstack([(self.predictor.output == "probability") - outputs, outputs])
@@ -93,8 +93,8 @@ class Task:
 
     def predict_classes(self, table: Table, job: _core.Job) -> NDArray[np.intp]:
         """Return the index of the class that the model chooses for each row."""
-        labels = adapt(self.model, [table], job, output="label").with_offset_columns()
-        return labels.predict(table.matrix_with_offsets(), job)[:, 0].astype(np.intp)
+        labels = adapt(self.model, [table], job, output="label")
+        return labels.predict(table, job)[:, 0].astype(np.intp)
 
 
 def owner_of(model: Any) -> Any:

@@ -7,33 +7,32 @@ import narwhals as nw
 import numpy as np
 
 from whyfast._base.typing import Data, Integers
-from whyfast._base.validation import format_list
-from whyfast._models.offset_input import feature_names, offset_columns
+from whyfast._models.offset_input import feature_names
 from whyfast._models.registry import get_adapter
 from whyfast._results.result import format_count
 from whyfast._tables import Table, read_table
-from whyfast._tables.registry import detect_backend
+from whyfast._tables.named_columns import check_has_columns, named_columns
 from whyfast.errors import InputError
 
 
 def without_labels(model: Any, X: Data, ids: Any, segments: Any, offset: Any) -> Data:
     """Return X without the columns that are named as labels, for a model that goes by position."""
-    labels = [ids] * isinstance(ids, str) + offset_columns(segments)
+    labels = [ids] * isinstance(ids, str) + named_columns(segments)
     adapter = get_adapter(model)[0]
     if not labels or adapter.names() is not None or not adapter.column_specs():
         return X
-    _check_names("ids or segments", labels, X)
-    if feature_names(adapter, X, "X", [*labels, *offset_columns(offset)]) is None:
+    check_has_columns(X, labels, "ids or segments")
+    if feature_names(adapter, X, "X", [*labels, *named_columns(offset)]) is None:
         return X
-    return nw.from_native(X).drop([*{*labels} - {*offset_columns(offset)}]).to_native()
+    return nw.from_native(X).drop([*{*labels} - {*named_columns(offset)}]).to_native()
 
 
 def read_segments(segments: Any, X: Data, n_rows: int) -> list[Table]:
     """Return a table of `n_rows` rows for the columns, or one for each."""
     if segments is None or (isinstance(segments, list | tuple) and not segments):
         return []
-    if names := offset_columns(segments):
-        _check_names("segments", names, X)
+    if names := named_columns(segments):
+        check_has_columns(X, names, "segments")
         return [read_table(X, "X", [*dict.fromkeys(names)])]
     if np.ndim(segments) == 1:
         segments = {getattr(segments, "name", None) or "segment": segments}
@@ -54,19 +53,11 @@ def read_ids(ids: Any, X: Data, table: Table, positions: Integers) -> list[str]:
     if ids is None:
         return [*map(str, positions if table.index is None else table.index[positions])]
     if isinstance(ids, str):
-        _check_names("ids", [ids], X)
+        check_has_columns(X, [ids], "ids")
     column = read_table(X, "X", [ids]) if isinstance(ids, str) else _read_column("ids", ids)
     if len(column) != len(table):
         raise InputError(f"ids has {len(column):,} values, but X has {len(table):,} rows.")
     return list(column.texts(0, positions))
-
-
-def _check_names(option: str, names: list[str], X: Data) -> None:
-    backend, data = detect_backend(X, "X")
-    labels = [str(label) for label in backend.labels(data) or ()]
-    if absent := [name for name in names if name not in labels]:
-        found = f"X has: {format_list(labels)}." if labels else "X has no names, so pass values."
-        raise InputError(f"X lacks the column {absent[0]!r}, which {option} names. {found}")
 
 
 def _read_column(name: str, values: Any) -> Table:

@@ -12,10 +12,9 @@ import numpy as np
 from whyfast._base.typing import Booleans, Floats, Integers
 from whyfast._base.validation import format_list
 from whyfast._tables import Column, Schema, Table, find_column
-from whyfast._tables.column import is_missing
+from whyfast._tables.column import MICROSECONDS_A_DAY, is_missing
 from whyfast.errors import CostError, InputError, InputTypeError
 
-_DAY = 86_400e6
 _MAX_ENTRIES = 2**29
 
 MISSING = -1
@@ -125,7 +124,7 @@ class DesignInfo:
                 continue
             values = table.column(i)
             values = values if fill is None else np.where(np.isnan(values), fill, values)
-            term[:] = values / (_DAY if columns[i].kind == "date" else 1.0)
+            term[:] = values / (MICROSECONDS_A_DAY if columns[i].kind == "date" else 1.0)
         return matrix
 
     def _known_codes(self, table: Table, i: int) -> Integers:

@@ -12,9 +12,9 @@ from whyfast._base.typing import Booleans, Floats, Frame, Integers
 from whyfast._base.validation import check_choice, check_int
 from whyfast._results.factors import format_factor
 from whyfast._results.plain import to_plain
+from whyfast._results.reason_names import name_reasons
 from whyfast._results.result import Result, format_count, format_error, format_table
 from whyfast._results.sliceable import Sliceable
-from whyfast._results.wording import make_wording
 from whyfast._tables import Feature, Table
 
 _SIGNS = {"any": 0, "up": 1, "down": -1}
@@ -85,10 +85,10 @@ class Reasons(Result):
         check_choice("direction", direction, _SIGNS)
         features, feature_codes = source.features, None
         if names or codes or exclude:
-            wording = make_wording(features, names, codes, exclude)
-            features, feature_codes = wording.features, wording.codes
+            named = name_reasons(features, names, codes, exclude)
+            features, feature_codes = named.features, named.codes
             # The errors' correlation is unknown, and their sum bounds the error of a sum.
-            values, errors = wording.totals(values), wording.totals(errors)
+            values, errors = named.totals(values), named.totals(errors)
         count = min(check_int("k", count), len(features))
         positions, contributions, errors, tied = _core.reasons.rank(
             np.ascontiguousarray(values, float), np.asarray(errors, float), count, _SIGNS[direction]

@@ -20,8 +20,7 @@ from whyfast._models.adapter import NativeModel, Output
 from whyfast._models.deviance import deviance_power
 from whyfast._models.fixed_schema import UNSEEN, FixedSchema
 from whyfast._models.formula import FormulaStep
-from whyfast._models.offset_input import offset_columns
-from whyfast._models.pipeline.structure import Selection, is_traced, leaves
+from whyfast._models.pipeline.structure import Selection, is_traced, leaves, step_title
 from whyfast._models.registry import get_adapter
 from whyfast._models.request_reader import RequestReader
 from whyfast._models.stored import ModelDescription, StoredModel
@@ -32,6 +31,7 @@ from whyfast._saved.codec import UnsavableError, as_loaded, is_listed, write_obj
 from whyfast._tables import Column, Table
 from whyfast._tables.arrays import DenseBackend
 from whyfast._tables.column import FLOAT64
+from whyfast._tables.named_columns import named_columns
 from whyfast.errors import InputError, ModelError, UnreadableModelError
 
 _Prepare = Callable[[Sequence[Table], _core.Job], PreparedModel]
@@ -46,7 +46,7 @@ def save_explainer(
 ) -> None:
     """Write an explainer, given by its reader, its options and its way to prepare the model."""
     offset = options["offset"]
-    if np.ndim(offset) and not offset_columns(offset):
+    if np.ndim(offset) and not named_columns(offset):
         raise InputError("An offset for each row cannot be saved. Name a column that holds it.")
     fixed = reader.fixed.with_unseen_levels()
     try:
@@ -79,7 +79,7 @@ def _verified_content(
     schema, background, job = fixed.schema, reader.background, _core.Job()
     offsets = None
     if (offset := options["offset"]) is not None:
-        count = len(offset_columns(offset)) or get_adapter(reader.model)[0].n_offsets() or 1
+        count = len(named_columns(offset)) or get_adapter(reader.model)[0].n_offsets() or 1
         offsets = np.empty((0, count))
     empty = Table(schema, np.empty((0, len(schema.columns))), schema.backend, offset=offsets)
     backgrounds = [] if background is None else [replace(background, schema=schema)]
@@ -142,17 +142,13 @@ def _as_plain_data(prepared: PreparedModel) -> NativeModel:
         if any(isinstance(step, FormulaStep) for step in steps):
             reason = "A term of its formula reads several columns or a date."
             raise _unsavable_error(reason) from None
-        names = " and ".join(dict.fromkeys(map(_title, _unfolded(steps)))) or "one"
+        names = " and ".join(dict.fromkeys(map(step_title, _unfolded(steps)))) or "one"
         raise _unsavable_error(f"Of its steps, {names} must be run on each row.") from None
     return native
 
 
 def _unfolded(steps: Sequence[Any]) -> list[Any]:
     return [x for x in leaves(steps) if not isinstance(x, Selection) and not is_traced([x])]
-
-
-def _title(step: Any) -> str:
-    return getattr(getattr(step, "func", None), "__name__", type(step).__name__.lstrip("_"))
 
 
 def _made_up_rows(fixed: FixedSchema, background: Table | None, native: NativeModel) -> Floats:

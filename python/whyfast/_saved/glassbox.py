@@ -9,6 +9,7 @@ from whyfast._base.typing import Floats
 from whyfast._saved.check_rows import CHECK_ROWS, make_rows
 from whyfast._saved.codec import UnsavableError, write_objects
 from whyfast._tables import Column
+from whyfast._tables.column import MICROSECONDS_A_DAY
 from whyfast.errors import InputError, ModelError
 
 
@@ -40,7 +41,7 @@ def _choices(column: Column) -> Floats:
         return np.arange(2.0)
     if column.kind == "category":
         return np.arange(float(len(column.levels))) if column.levels else np.array([np.nan])
-    day = 86_400e6 if column.kind == "date" else 1
+    day = MICROSECONDS_A_DAY if column.kind == "date" else 1
     return np.array([0.0, 1, 2, 5, 20, 100, 1000, 20_000]) * day
 
 

@@ -17,6 +17,7 @@ STORED_ZERO = 5e-324
 
 FLOAT64 = np.dtype(np.float64)
 MICROSECONDS = np.dtype("datetime64[us]")
+MICROSECONDS_A_DAY = 86_400e6
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 
 

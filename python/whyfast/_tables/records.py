@@ -110,7 +110,7 @@ class RecordReader:
         return Table(schema, matrix, schema.backend)
 
     def _encode_plain(self, record: Any) -> list[Any] | None:
-        """Encode a record of Python's numbers and known levels, several times as fast as any."""
+        """Encode a record of Python's numbers and known levels, far faster than `_encode` does."""
         try:
             values = [record[name] for name in self._schema.names]
             for i, codes in self._codes.items():

@@ -1,6 +1,6 @@
 """`Table` and `Schema`: rows encoded as float64, and the metadata that decodes them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
@@ -57,6 +57,11 @@ class Schema:
         """The NumPy dtypes of the columns, or None unless all are numeric."""
         numeric = all(c.kind != "category" and c.storage.kind in "fiub" for c in self.columns)
         return frozenset(column.storage for column in self.columns) if numeric else None
+
+    def select(self, positions: Sequence[int]) -> "Schema":
+        """Return the schema of some of the columns."""
+        columns = tuple(self.columns[i] for i in positions)
+        return replace(self, columns=columns, labels=tuple(self.labels[i] for i in positions))
 
     def has_same_encoding(self, other: "Schema") -> bool:
         """Whether another schema derived from the same first table encodes values identically."""

@@ -14,6 +14,7 @@ from matplotlib.colors import Colormap, to_rgba_array
 
 from whyfast._base.typing import Floats, Integers
 from whyfast._tables import Column
+from whyfast._tables.column import MICROSECONDS_A_DAY
 from whyfast.plot._colors import MISSING, OTHER, PALETTE, Color
 from whyfast.plot._format import format_feature_number
 
@@ -85,8 +86,7 @@ def format_value(column: Column, value: float, span: float) -> str:
     """Format a number or date briefly."""
     if column.kind != "date":
         return format_feature_number(value, span)
-    day = 86_400e6
-    return column.text(value)[: 10 if span > 3 * day else 19]
+    return column.text(value)[: 10 if span > 3 * MICROSECONDS_A_DAY else 19]
 
 
 def shuffle_rows(rows: int) -> Integers:

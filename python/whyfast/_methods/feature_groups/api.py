@@ -17,7 +17,7 @@ from whyfast._base.typing import Data, Floats, Integers
 from whyfast._base.validation import check_choice, check_float
 from whyfast._methods.effects.grids import ColumnDistribution, categorical_columns
 from whyfast._methods.feature_groups.result import FeatureGroups
-from whyfast._methods.row_sample import RowSample, check_size
+from whyfast._methods.row_sample import RowSample, check_size, effective_rows
 from whyfast._tables import Groups, Table, group_features, read_table
 
 _MIN_BINS, _MAX_BINS = 4, 16
@@ -110,7 +110,7 @@ def _bin_columns(
     table: Table, weights: Floats | None, categorical: set[int]
 ) -> list[NDArray[np.uint8]]:
     """Give each level, or each quantile bin, a code. Missing values have one of their own."""
-    rows = len(table) if weights is None else 1 / (weights @ weights)
+    rows = len(table) if weights is None else effective_rows(weights)
     bins = min(max(math.isqrt(int(rows) // _CELL_ROWS), _MIN_BINS), _MAX_BINS)
     codes = []
     for j in range(table.width):

@@ -16,7 +16,8 @@ _INFINITE = 1e36
 """Libraries split off missing values at a threshold beyond this, which no value crosses."""
 
 _MAX_CANDIDATES, _MAX_DISTINCT = 4096, 512
-"""Of so many values of a column, up to so many that differ to the trees behind a step are tried."""
+"""Behind a called step: how many of a column's values are examined, and how many of them the trees
+may tell apart for all those to be tried."""
 
 
 class Path(NamedTuple):
@@ -42,7 +43,7 @@ class PathFinder:
         self._thresholds = _core.review.thresholds(model.core)
 
     def path(self, check: Check, order: Floats | None) -> Path:
-        """`order` holds the numbers of the check's own order."""
+        """Choose a check's path. `order` is the user's order of its values, encoded, if any."""
         leader, *followers = check.columns
         column = self._table.schema.columns[leader]
         found = ColumnDistribution.from_column(

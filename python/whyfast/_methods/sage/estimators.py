@@ -31,6 +31,8 @@ class Options(NamedTuple):
 
 
 class Found(NamedTuple):
+    """The fields of `SageImportance` that an estimator gives."""
+
     values: Floats
     standard_errors: Floats
     row_errors: Floats

@@ -101,7 +101,7 @@ class ShapleyEngine:
         if isinstance(quantity, Rescaling):
             if background is None or self.method in ("auto", "exact", "kernel"):
                 raise InputError(
-                    f'output="{quantity.output}" needs a background, and method="auto".'
+                    'output="rescaled_probability" needs a background, and method="auto".'
                 )
             return Rescaled(model, games, quantity, job)
         if self.method not in ("auto", "exact", "kernel"):

@@ -11,7 +11,7 @@ from whyfast._base.job import open_job
 from whyfast._base.typing import Data
 from whyfast._base.validation import check_choice, check_float, check_int, check_seed, check_weights
 from whyfast._methods.shapley.engine import Method, SamplingOptions, ShapleyEngine
-from whyfast._methods.shapley.quantities import Quantity, adapt_for, quantity_of, read_truths
+from whyfast._methods.shapley.quantities import adapt_for, quantity_of, read_truths
 from whyfast._models import PreparedModel, read_background
 from whyfast._models.consistency import Fingerprint
 from whyfast._models.prepared import compute_fingerprint
@@ -295,14 +295,12 @@ class ShapleyExplainer:
     def _adapt(self, tables: Sequence[Table], job: _core.Job) -> PreparedModel:
         return adapt_for(self._output, self._model, tables, job, self._target)
 
-    def _quantity(self, model: PreparedModel) -> Quantity:
-        return quantity_of(self._output, self._model, model)
-
     def _make_engine(self, model: PreparedModel, rows: Rows, job: _core.Job) -> ShapleyEngine:
         table, *backgrounds = rows.tables()
         background = (backgrounds[0], self._weights) if backgrounds else None
+        quantity = quantity_of(self._output, self._model, model)
         return ShapleyEngine(
-            model, table.schema, background, self._method, job, self._groups, self._quantity(model)
+            model, table.schema, background, self._method, job, self._groups, quantity
         )
 
     def _build_engine(self, model: PreparedModel, rows: Rows, job: _core.Job) -> _CachedEngine:

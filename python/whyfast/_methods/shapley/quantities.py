@@ -29,16 +29,10 @@ def adapt_for(
     if output != "rescaled_probability":
         return adapt(model, tables, job, output=output, target=target, additive=True)
     linked = adapt(model, tables, job, output="probability", target=target)
-    return log_odds_or(linked, model, tables, job, target)
-
-
-def log_odds_or(
-    linked: PreparedModel, model: Any, tables: Sequence[Table], job: _core.Job, target: Any
-) -> PreparedModel:
-    """Return a binary classifier's additive log-odds, or else `linked`, which verified the link."""
     is_linked = linked.native_model is not None and not linked.additive_parts
     if linked.output != "probability" or not is_linked:
         return linked
+    # Preparing the probability has verified the link, so the log-odds can stand for it.
     margins = adapt(model, tables, job, target=target, additive=True)
     return linked if log_odds_factor(margins) is None else margins
 
@@ -49,14 +43,12 @@ def quantity_of(output: str | None, model: Any, prepared: PreparedModel) -> Quan
         return Loss.of(model, prepared)
     # A forest adds up in its probability, so there is nothing to rescale.
     is_sum = prepared.output == "probability" and prepared.additive_parts
-    return (
-        Rescaling.probability(prepared) if output == "rescaled_probability" and not is_sum else None
-    )
+    return Rescaling.of(prepared) if output == "rescaled_probability" and not is_sum else None
 
 
 def read_truths(quantity: Quantity, y: Any, n_rows: int) -> Floats | None:
     """Check `y`, which a loss needs and nothing else takes."""
-    loss = quantity.loss if isinstance(quantity, Rescaling) else quantity
+    loss = quantity if isinstance(quantity, Loss) else None
     if loss is None and y is not None:
         raise InputError('y is only for output="loss". Pass that too, or drop y.')
     return None if loss is None else loss.read(y, n_rows)

@@ -13,14 +13,15 @@ import numpy as np
 from whyfast import _core
 from whyfast._base.typing import Floats, Integers
 from whyfast._base.validation import format_list
-from whyfast._methods.row_sample import model_metadata, squeeze_outputs
+from whyfast._methods.moments import Moments
+from whyfast._methods.row_sample import effective_rows, model_metadata, squeeze_outputs
 from whyfast._methods.shapley.loss import Loss
 from whyfast._methods.shift.decisions import changed_rows
 from whyfast._methods.shift.distributions import Distribution, Histograms
-from whyfast._methods.shift.errors import Moments, standard_errors
 from whyfast._methods.shift.game import Effort, Estimate, Game, Outputs
 from whyfast._methods.shift.result import Shift
 from whyfast._methods.shift.sides import Given, Side, read_sides
+from whyfast._methods.shift.standard_errors import standard_errors
 from whyfast._models import PreparedModel, adapt, get_classes
 from whyfast._models.common_output import common_output
 from whyfast._tables import Groups, Schema, column_to_feature, group_features
@@ -70,7 +71,7 @@ class Comparison:
         parts = {name: (values[i], errors[i]) for i, name in enumerate(others, len(features))}
 
         new, old = estimates[0].outputs, estimates[-1].outputs
-        totals = effort.totals or [side.effective_rows for side in readings[0]]
+        totals = effort.totals or [effective_rows(side.weights) for side in readings[0]]
         changed = None
         if len(self.models) > 1:
             parts["model"] = _model_part(new, old, totals, job)

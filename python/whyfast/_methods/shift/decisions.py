@@ -95,7 +95,7 @@ def _decide(
         or not (adapted := adapt(model, [table], job, output="label")).classes
     ):
         return None
-    outputs = adapted.with_offset_columns().predict(table.matrix_with_offsets(), job)[:, 0]
+    outputs = adapted.predict(table, job)[:, 0]
     if threshold is not None:
         return outputs > threshold
     return np.fromiter(adapted.classes, object)[outputs.astype(np.intp)]

@@ -13,11 +13,12 @@ import numpy as np
 
 from whyfast import _core
 from whyfast._base.typing import Floats, Integers
-from whyfast._methods.row_sample import check_cost, check_size
+from whyfast._methods.moments import Moments
+from whyfast._methods.row_sample import check_cost, check_size, effective_rows, random_rows
 from whyfast._methods.shapley.loss import Loss
 from whyfast._methods.shapley.strategies import ClosedForm, Games, Values, Work
-from whyfast._methods.shift.errors import Moments, paired_errors, standard_errors
 from whyfast._methods.shift.sides import Side
+from whyfast._methods.shift.standard_errors import paired_errors, standard_errors
 from whyfast._models import PreparedModel
 from whyfast._tables.table import CHUNK_CELLS
 from whyfast.errors import CostError
@@ -85,8 +86,10 @@ class Game:
         return Outputs(side.weights @ rows, rows, side.weights)
 
     def estimate(self, sides: Sequence[Side], effort: Effort, job: _core.Job) -> Estimate:
-        """This is one unit of progress."""
-        if effort.method != "sampled" and (effort.method == "exact" or self._is_linear(sides, job)):
+        """Choose a method, and compute the values with it. This is one unit of progress."""
+        if effort.method != "sampled" and (
+            effort.method == "exact" or self._is_affordable(sides, job)
+        ):
             # A column that is derived from many features leaves no closed form.
             with suppress(CostError):
                 if self._parts:
@@ -97,7 +100,7 @@ class Game:
             return self._exact(self._enumeration, "exact", sides, effort, job)
         return self._sampled(sides, effort, job)
 
-    def _is_linear(self, sides: Sequence[Side], job: _core.Job) -> bool:
+    def _is_affordable(self, sides: Sequence[Side], job: _core.Job) -> bool:
         """Whether the closed form's time is about linear in the rows. Deep trees meet each pair."""
 
         def cycles(rows: int, background: int) -> float:
@@ -123,12 +126,12 @@ class Game:
         part = job.one_of(len(current) + len(sample))
         forward, predictions, base = self._moments(against(reference, part), current, part)
         size = int(np.clip(len(current) // 4, *_ERROR_BACKGROUND))
-        few = current.take(_random_rows(len(current), size, effort.seed))
+        few = current.take(random_rows(len(current), size, effort.seed))
         backward, sampled, _ = self._moments(against(few, part), sample, part)
         job.count_model_rows(part.model_rows)
         # A reference row adds the negative of its own values, so odd powers change their sign.
         backward.powers[1] *= -1
-        totals = effort.totals or [side.effective_rows for side in sides]
+        totals = effort.totals or [effective_rows(side.weights) for side in sides]
         errors = standard_errors([forward, backward], totals)
         outputs = [
             Outputs(current.weights @ predictions, predictions, current.weights),
@@ -207,8 +210,4 @@ class Game:
 def _error_rows(sides: Sequence[Side], effort: Effort) -> Integers:
     """Choose the reference rows whose own values and outputs give its part of the errors."""
     size = max(sum(map(len, sides)) // 8, _MIN_ERROR_ROWS) if effort.with_errors else 1
-    return _random_rows(len(sides[1]), size, effort.seed)
-
-
-def _random_rows(count: int, size: int, seed: int) -> Integers:
-    return np.sort(np.random.default_rng(seed).choice(count, min(size, count), replace=False))
+    return random_rows(len(sides[1]), size, effort.seed)

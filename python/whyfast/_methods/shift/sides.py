@@ -35,11 +35,6 @@ class Side:
     def __len__(self) -> int:
         return len(self.weights)
 
-    @property
-    def effective_rows(self) -> float:
-        """The number of equally weighted rows whose mean is as precise (Kish 1965)."""
-        return float(1 / (self.weights @ self.weights))
-
     def matrix(self) -> Floats:
         """Return the rows, followed by any offsets and true values."""
         rows = self.table.matrix_with_offsets()

@@ -33,8 +33,8 @@ from whyfast._tables import (
     group_features,
     read_table,
 )
+from whyfast._tables.named_columns import column_names
 from whyfast._tables.records import as_records, to_frame
-from whyfast._tables.registry import detect_backend
 from whyfast.errors import InputError
 
 
@@ -152,8 +152,7 @@ def _searched_columns(table: Table, X: Data, features: Columns | None) -> tuple[
     wanted: list[Any] = list(cast("Iterable[Any]", features)) if is_several else [features]
     if records := as_records(X):
         X = to_frame(records, "X", None)
-    backend, data = detect_backend(X, "X")
-    labels = [str(label) for label in backend.labels(data) or ()]
+    labels = column_names(X, "X")
     if unread := [name for name in labels if name in wanted and name not in schema.positions]:
         table = read_table(X, "X", [*schema.names, *unread])
         schema = table.schema

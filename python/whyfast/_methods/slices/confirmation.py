@@ -1,4 +1,4 @@
-"""Tests on held-out rows the rules that a search proposes, and keeps those that hold.
+"""Test the rules that a search proposes on held-out rows, and keep those that hold.
 
 The k-th rule that is tested gets the share 1 / (k (k + 1)) of the significance level. The shares
 sum to 1, and the order of the rules depends on the searched rows alone, so the chance of any false

@@ -10,10 +10,10 @@ from whyfast import _core
 from whyfast._base.job import open_job
 from whyfast._base.typing import Data, Floats, Integers
 from whyfast._base.validation import check_choice, check_int, format_list
+from whyfast._methods.moments import Moments
 from whyfast._methods.row_sample import RowSample
 from whyfast._methods.shapley.api import shapley
 from whyfast._methods.shapley.engine import MissingBackgroundError
-from whyfast._methods.shift.errors import Moments
 from whyfast._methods.stability.result import ReasonStability, Swap
 from whyfast._models import adapt, read_rows
 from whyfast._models.common_output import common_output
@@ -188,7 +188,7 @@ def _predicted_classes(
     adapted = adapt(mean, [table], job, output="label")
     if not adapted.classes or any(label not in outputs for label in adapted.classes):
         raise InputError(f"Reasons are for one output. Pass target= one of {format_list(outputs)}.")
-    labels = adapted.with_offset_columns().predict(table.matrix_with_offsets(), job)[:, 0]
+    labels = adapted.predict(table, job)[:, 0]
     return np.array([outputs.index(label) for label in adapted.classes])[labels.astype(np.intp)]
 
 

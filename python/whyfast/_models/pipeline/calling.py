@@ -6,9 +6,9 @@ dependencies: stated by the steps, or else found and verified.
 """
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -25,30 +25,34 @@ from whyfast._models.adapter import (
 )
 from whyfast._models.column_spec import ColumnSpec, infer_input_specs
 from whyfast._models.combination import margins_of
-from whyfast._models.linear import NativeLinear
-from whyfast._models.pipeline.affine import AffineEnd, affine_end
+from whyfast._models.linear import LinearMap, NativeLinear
+from whyfast._models.pipeline.affine import affine_end
 from whyfast._models.pipeline.blocks import Block, Caller
+from whyfast._models.pipeline.called_steps import CalledSteps
 from whyfast._models.pipeline.dependencies import MAX_PROBED_COLUMNS, FoundDependencies
 from whyfast._models.pipeline.domain import Domain
-from whyfast._models.pipeline.features import Features, Reader, comparable
+from whyfast._models.pipeline.features import Features, comparable
 from whyfast._models.pipeline.graph import Evidence, StepInput
+from whyfast._models.pipeline.plans import (
+    Plan,
+    fold_affine_ends,
+    offset_size,
+    reader_for_check,
+    selected_inputs,
+    sum_by_inputs,
+)
 from whyfast._models.pipeline.probes import Probes
 from whyfast._models.pipeline.rowwise import check_branches, check_rowwise
+from whyfast._models.pipeline.stated import DeclarationError, compose, stated_dependencies
 from whyfast._models.pipeline.structure import (
-    Branch,
-    DeclarationError,
-    Dependencies,
-    Selection,
     Steps,
     as_table,
-    compose,
     flatten,
     is_rowwise,
     is_traced,
     is_wide,
     run,
     split,
-    state,
 )
 from whyfast._models.transformed import NativeTransformed, Transform, is_movable, moved
 from whyfast._tables import read_table
@@ -112,33 +116,11 @@ def refuse_batch_dependence(steps: Sequence[Any], X: StepInput) -> None:
 
 def _fold(steps: Steps, final: ModelAdapter, X: StepInput, output: Output) -> NativeModel:
     for step in steps:
+        # Imported here, so that a model without steps needs no scikit-learn.
         from whyfast._models.pipeline.transformers import trace_transformer
 
         X = trace_transformer(step, X)
     return final.to_native(X, output)
-
-
-@dataclass
-class _Plan:
-    """A branch on its way to a block.
-
-    Attributes:
-        inputs: The user's columns that it reads.
-        probes: Those columns.
-        steps: What follows their selection.
-        features: The outputs of all steps that the model reads from it.
-        reader: Reads those from the branch's output.
-        weights: For a linear model, the weight of each of the reader's results.
-    """
-
-    inputs: list[int]
-    probes: Probes
-    steps: Steps
-    features: Integers
-    reader: Reader
-    weights: Floats | None = None
-    dependencies: Dependencies = field(default_factory=list)
-    found: FoundDependencies | None = None
 
 
 @dataclass
@@ -174,10 +156,10 @@ class _Import:
             raise UnreadableModelError("A step that whyfast does not know reads a sparse table.")
         plans = list(self._plans(features, _read_features(last, len(features.schema.columns))))
         if linear is not None:
-            linear = _without_affine_ends(linear, plans)
+            linear = fold_affine_ends(linear, plans)
         self._find_dependencies(plans)
         if linear is not None:
-            last = _on_terms(linear, plans)
+            last = sum_by_inputs(linear, plans)
         elif is_movable(last):
             read = np.concatenate([plan.features for plan in plans])
             places = np.full(len(features.schema.columns), -1)
@@ -219,39 +201,41 @@ class _Import:
         if (end := affine_end(self.called)) is None or not is_traced(end.front):
             return None
         weights, intercepts = end.matrix @ last.weights, end.offset @ last.weights + last.intercepts
-        final = _LinearMap(weights, intercepts, last.output_links)
+        final = LinearMap(weights, intercepts, last.output_links)
         try:
             whole = _fold(end.front, final, self.X.fork(), self.output)
         except UnreadableModelError:
             return None
         assert isinstance(whole, NativeLinear)
-        offsets = whole.offsets + _offset_size(end, last.weights)
+        offsets = whole.offsets + offset_size(end, last.weights)
         return replace(whole, epsilon=max(whole.epsilon, last.epsilon), offsets=offsets)
 
-    def _plans(self, features: Features, read: Integers) -> Iterator[_Plan]:
+    def _plans(self, features: Features, read: Integers) -> Iterator[Plan]:
         every = range(len(features.schema.columns))
         for branch in split(self.called, self.probes.sample(), every):
             own = read[(read >= branch.outputs.start) & (read < branch.outputs.stop)]
             if len(own):
-                inputs, steps = _selected_inputs(branch, len(self.probes.schema.columns))
+                inputs, steps = selected_inputs(branch, len(self.probes.schema.columns))
                 reader = features.reader(own, branch.outputs.start)
-                yield _Plan(inputs, self.probes.select(inputs), steps, own, reader)
+                yield Plan(inputs, self.probes.select(inputs), steps, own, reader)
 
-    def _find_dependencies(self, plans: Sequence[_Plan]) -> None:
+    def _find_dependencies(self, plans: Sequence[Plan]) -> None:
         """Set the plans' dependencies. First steps that branches share are probed once."""
-        unknown: dict[tuple[int, ...], list[tuple[_Plan, int]]] = {}
+        unknown: dict[tuple[int, ...], list[tuple[Plan, int]]] = {}
         for plan in plans:
-            count, stated = state(plan.steps, plan.probes.sample())
+            count, stated = stated_dependencies(plan.steps, plan.probes.sample())
             plan.dependencies = [stated[i] for i in plan.reader.positions.tolist()]
             if count:
                 key = (*plan.inputs, *map(id, plan.steps[:count]))
                 unknown.setdefault(key, []).append((plan, count))
             if not is_rowwise(plan.steps):
-                check_rowwise(Caller(plan.steps, plan.probes.schema, _checked(plan)), plan.probes)
+                check_rowwise(
+                    Caller(plan.steps, plan.probes.schema, reader_for_check(plan)), plan.probes
+                )
         for members in unknown.values():
             self._probe([plan for plan, _ in members], members[0][1])
 
-    def _probe(self, plans: Sequence[_Plan], count: int) -> None:
+    def _probe(self, plans: Sequence[Plan], count: int) -> None:
         """Put the dependencies of the plans' `count` first steps before those that are stated."""
         steps, probes, width = plans[0].steps[:count], plans[0].probes, len(plans[0].inputs)
         between = sorted({i for plan in plans for inputs in set(plan.dependencies) for i in inputs})
@@ -264,7 +248,7 @@ class _Import:
             plan.dependencies = compose(dict(zip(between, first, strict=True)), plan.dependencies)
             plan.found = found
 
-    def _blocks(self, plans: Sequence[_Plan], last: NativeModel) -> Iterator[Block]:
+    def _blocks(self, plans: Sequence[Plan], last: NativeModel) -> Iterator[Block]:
         first = 0
         for plan in plans:
             width, reference = len(plan.dependencies), plan.probes.ordinary[0]
@@ -277,7 +261,7 @@ class _Import:
             yield block
             first += width
 
-    def _staged(self, plan: _Plan, block: Block) -> _core.Model | None:
+    def _staged(self, plan: Plan, block: Block) -> _core.Model | None:
         """Return a wide step's features from the imported steps before it, if that saves work."""
         wide = next((i for i, step in enumerate(plan.steps) if is_wide(step)), None)
         if wide is None:
@@ -289,17 +273,17 @@ class _Import:
         sample = block.call.output(probes.ordinary[:2].copy())
         if end and reader.weights is None and np.asarray(sample).dtype == np.float64:
             matrix, offset = end.matrix[:, reader.positions], end.offset[reader.positions]
-            final = _LinearMap(np.ascontiguousarray(matrix), offset, OutputLinks.only("raw"))
+            final = LinearMap(np.ascontiguousarray(matrix), offset, OutputLinks.only("raw"))
             native = import_steps(end.front, final, X, "raw")
         elif wide:
-            final_steps = _CalledSteps(plan.steps[wide:], reader, block.width)
+            final_steps = CalledSteps(plan.steps[wide:], reader, block.width)
             native = _Import(plan.steps[:wide], (), final_steps, X, "raw").model()
         else:
             return None
         core, local = margins_of(native), native.domain.guard_ranges()
         return _core.verification.guarded(core, original, local) if local else core
 
-    def _domain(self, features: Features, plans: Sequence[_Plan]) -> Domain:
+    def _domain(self, features: Features, plans: Sequence[Plan]) -> Domain:
         """Limit a numeric column that becomes labels to the values whose labels are known."""
         columns, gaps, is_open = self.probes.schema.columns, {}, set(features.open)
         for plan in plans if is_open else ():
@@ -308,37 +292,16 @@ class _Import:
                     raise UnreadableModelError("A step makes labels from several columns.")
                 for i in (plan.inputs[i] for i in inputs if feature in is_open):
                     if not columns[i].is_categorical and i not in gaps:
-                        gaps[i] = _only([table.column(i) for table in self.probes.tables])
+                        gaps[i] = _gaps_between([table.column(i) for table in self.probes.tables])
         return replace(Domain.everything(len(columns)), gaps=gaps)
 
 
-def _only(columns: Sequence[Floats]) -> tuple[Floats, Any]:
+def _gaps_between(columns: Sequence[Floats]) -> tuple[Floats, Any]:
     """Return the gaps of a domain that holds just these values."""
     values = np.unique(np.concatenate(columns))
     values = values[~np.isnan(values)]
     starts = np.unique(np.concatenate([[-np.inf], values, np.nextafter(values, np.inf)]))
     return starts, np.isin(starts, values)
-
-
-def _checked(plan: _Plan) -> Callable[[Data], Floats]:
-    """Return the reader for the check of batches. A linear model's many features are summed."""
-    if plan.weights is None or len(plan.weights) <= MAX_PROBED_COLUMNS:
-        return partial(comparable, positions=plan.reader.positions.tolist())
-    from scipy.sparse import csr_matrix
-
-    return replace(plan.reader, weights=csr_matrix(plan.weights))
-
-
-def _selected_inputs(branch: Branch, width: int) -> tuple[list[int], Steps]:
-    """Return the columns that a branch's first selections keep, and its steps from there on."""
-    inputs, steps = list(range(width)), branch.steps
-    while steps and isinstance(first := steps[0], Selection):
-        if len(set(first.positions)) < len(first.positions):
-            break
-        inputs, steps = [inputs[i] for i in first.positions], steps[1:]
-        if isinstance(first.columns, int):
-            return inputs, (Selection(0), *steps)
-    return inputs, steps
 
 
 def _read_features(last: NativeModel, width: int) -> Integers:
@@ -349,93 +312,3 @@ def _read_features(last: NativeModel, width: int) -> Integers:
     if width > _MAX_UNPRUNED_FEATURES:
         raise TooManyFeaturesError(f"The steps give the model {width:,} columns.")
     return np.arange(width)
-
-
-def _offset_size(end: AffineEnd, weights: Floats) -> float:
-    return float((np.abs(end.offset) @ np.abs(weights)).max())
-
-
-def _without_affine_ends(last: NativeLinear, plans: Sequence[_Plan]) -> NativeLinear:
-    """Give each plan its weights, with the affine end of its steps folded into them."""
-    for plan in plans:
-        plan.weights = last.weights[plan.features]
-        if (end := affine_end(plan.steps)) is not None and len(plan.inputs) > 1:
-            kept = plan.reader.positions
-            end = end._replace(matrix=end.matrix[:, kept], offset=end.offset[kept])
-            offsets = last.offsets + _offset_size(end, plan.weights)
-            last = replace(
-                last, intercepts=last.intercepts + end.offset @ plan.weights, offsets=offsets
-            )
-            plan.steps, plan.weights = end.front, end.matrix @ plan.weights
-            plan.reader = Reader(np.arange(len(plan.weights)))
-    return last
-
-
-def _on_terms(last: NativeLinear, plans: Sequence[_Plan]) -> NativeLinear:
-    """Return the linear model of the plans' features, after summing those with the same inputs."""
-    margins = last.margins
-    for plan in plans:
-        assert plan.weights is not None
-        sets = {inputs: i for i, inputs in enumerate(dict.fromkeys(plan.dependencies))}
-        if 2 * len(sets) * margins > len(plan.weights):
-            continue
-        from scipy.sparse import csr_matrix
-
-        terms = np.array([*map(sets.__getitem__, plan.dependencies)])[:, None] * margins
-        columns, ends = (terms + np.arange(margins)).ravel(), np.arange(len(terms) + 1) * margins
-        sums = csr_matrix((plan.weights.ravel(), columns, ends), (len(terms), len(sets) * margins))
-        plan.reader = replace(plan.reader, weights=sums)
-        plan.dependencies = [inputs for inputs in sets for _ in range(margins)]
-        plan.weights = np.tile(np.eye(margins), (len(sets), 1))
-    weights = np.vstack([plan.weights for plan in plans if plan.weights is not None])
-    largest = np.full(len(weights), np.finfo(np.float64).max)
-    return replace(
-        last, weights=weights, domain=Domain(-largest, largest, np.zeros(len(weights), bool))
-    )
-
-
-class _LinearMap(ModelAdapter):
-    """An affine function, as the estimator after some steps."""
-
-    def __init__(self, weights: Floats, intercepts: Floats, links: OutputLinks) -> None:
-        super().__init__(None)
-        self.weights, self.intercepts, self.links = weights, intercepts, links
-
-    def to_native(self, X: StepInput, output: Output) -> NativeModel:
-        return NativeLinear.from_input(X, self.weights, self.intercepts, self.links)
-
-
-class _CalledSteps(ModelAdapter):
-    """Steps that are called on the table of features, as the estimator after some others."""
-
-    def __init__(self, steps: Steps, reader: Reader, width: int) -> None:
-        super().__init__(None)
-        self.steps, self.reader, self.width = steps, reader, width
-
-    def to_native(self, X: StepInput, output: Output) -> NativeModel:
-        schema = X.graph.schema
-        if schema.storages is None or schema.backend.is_sparse:
-            raise UnreadableModelError("Only dense numbers are quicker to pass than to compute.")
-        return _NativeCall(
-            call=Caller(self.steps, schema, self.reader),
-            margins=self.width,
-            output_links=OutputLinks.only("raw"),
-            domain=Domain.everything(len(schema.columns)),
-            epsilon=0.0,
-        )
-
-
-@dataclass(frozen=True, kw_only=True)
-class _NativeCall(NativeModel):
-    call: Caller
-    kind = "native"
-
-    def to_core(self, head: "_core.link.Head") -> _core.Model:
-        call, schema = self.call, self.call.schema
-        return _core.Model.callback(
-            lambda rows: np.require(call(rows), np.float64, ["C", "A"]),
-            inputs=len(schema.columns),
-            outputs=self.margins,
-            batch_rows=2**13,
-            by_column=schema.backend.is_frame,
-        )

@@ -66,7 +66,8 @@ class FoundDependencies:
         self._try_unseen_values(function_for, steps, probes)
         verified = None
         # A new set of inputs brings a new mix, which the rows before it have not had.
-        while verified != (verified := self._masks().tobytes()):
+        while (masks := self._masks().tobytes()) != verified:
+            verified = masks
             for rows in probes.chunks(self._chunk_rows()):
                 self._verify(rows)
                 job.advance(0.0)

@@ -12,7 +12,7 @@ import numpy as np
 from whyfast._base.typing import Data, Floats
 from whyfast._models.verification import sample_rows
 from whyfast._tables import Column, Schema, Table
-from whyfast._tables.column import ColumnData
+from whyfast._tables.column import MICROSECONDS_A_DAY, ColumnData
 
 _ORDINARY_ROWS = 64
 _FOLLOWED_ROWS = 32
@@ -21,7 +21,6 @@ _UNSEEN_ROWS = 48
 _SAMPLED_ROWS = 512
 _MAX_CONSTANTS = 4096
 _MAX_VISITED = 100_000
-_DAY = 86_400e6
 _AXES = ("index", "columns")
 
 
@@ -40,11 +39,7 @@ class Probes:
         """Keep some columns. The result is for reading only, and must not outlive the tables."""
         if list(inputs) == list(range(len(self.schema.columns))):
             return self
-        schema = replace(
-            self.schema,
-            columns=tuple(self.schema.columns[i] for i in inputs),
-            labels=tuple(self.schema.labels[i] for i in inputs),
-        )
+        schema = self.schema.select(inputs)
         tables = [replace(t, schema=schema, cells=_columns(t, inputs)) for t in self.tables]
         return replace(self, tables=tables)
 
@@ -96,15 +91,14 @@ class Probes:
         for column, values in zip(self.schema.columns, rows.T, strict=True):
             size = len(values)
             if column.kind == "date":
-                values += rng.integers(-800, 800, size) * _DAY + rng.integers(24, size=size) * 3.6e9
+                hours = 24 * rng.integers(-800, 800, size) + rng.integers(24, size=size)
+                values += hours * (MICROSECONDS_A_DAY / 24)
             elif column.is_categorical:
                 if count := len(column.levels) or 2 * (column.kind == "boolean"):
                     values[:] = rng.integers(count, size=size)
             else:
-                moved = np.nan_to_num(values) * rng.choice(factors, size) + rng.integers(
-                    4, size=size
-                )
-                values[:] = _representable(column, moved)
+                scaled = np.nan_to_num(values) * rng.choice(factors, size)
+                values[:] = _representable(column, scaled + rng.integers(4, size=size))
         return rows
 
     def unseen_missing(self) -> Floats:

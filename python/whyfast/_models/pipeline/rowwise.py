@@ -18,6 +18,7 @@ from whyfast._models.pipeline.structure import (
     names_of,
     run,
     split,
+    step_title,
     width_of,
 )
 from whyfast.errors import UnreadableModelError
@@ -79,5 +80,4 @@ def check_branches(steps: Steps, probes: Probes) -> None:
 
 def _titles(steps: Steps) -> str:
     unknown = (step for step in leaves(steps) if not is_rowwise([step]))
-    titles = (getattr(getattr(s, "func", None), "__name__", type(s).__name__) for s in unknown)
-    return " or ".join(dict.fromkeys(titles))
+    return " or ".join(dict.fromkeys(map(step_title, unknown)))

@@ -1,21 +1,18 @@
-"""What a Pipeline's structure states: its branches, and the inputs of each output of a step.
+"""The structure of a Pipeline: its steps, what kind each is, and the branches of its unions.
 
 Nothing here imports scikit-learn unless a step comes from it.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from whyfast import _core
 from whyfast._base.typing import Data
 from whyfast._models.overrides import overridden_method
-from whyfast._models.pipeline.graph import StepInput
-from whyfast._tables import read_table
-from whyfast.errors import InputError, UnreadableModelError
+from whyfast.errors import UnreadableModelError
 
 Dependencies = list[tuple[int, ...]]
 """For each output of some steps, the inputs that it depends on, in rising order."""
@@ -104,6 +101,11 @@ def library_class(step: Any) -> str | None:
     return type(step).__name__ if is_known else None
 
 
+def step_title(step: Any) -> str:
+    """Name a step in a message: by its function if it wraps one, or else by its class."""
+    return getattr(getattr(step, "func", None), "__name__", type(step).__name__.lstrip("_"))
+
+
 def leaves(steps: Iterable[Any]) -> Iterator[Any]:
     """Yield the steps within some steps that hold no others."""
     for step in flatten(steps):
@@ -150,7 +152,7 @@ def split(steps: Iterable[Any], data: Data, outputs: range, prefix: Steps = ()) 
         yield Branch(prefix + steps, outputs)
         return
     data, start = run(steps[:-1], data), outputs.start
-    for selection, inner, count in _members(steps[-1], data):
+    for selection, inner, count in union_members(steps[-1], data):
         selected, part = run(selection, data), range(start, start + count)
         yield from split([inner], selected, part, prefix + steps[:-1] + selection)
         start = part.stop
@@ -158,12 +160,12 @@ def split(steps: Iterable[Any], data: Data, outputs: range, prefix: Steps = ()) 
         raise UnreadableModelError(f"The outputs of {type(steps[-1]).__name__} do not add up.")
 
 
-def _members(union: Any, data: Data) -> Iterator[tuple[Steps, Any, int]]:
+def union_members(union: Any, data: Data) -> Iterator[tuple[Steps, Any, int]]:
     """Yield each member of a union that has outputs: its selection, itself and their number."""
     if type(union).__name__ == "FeatureUnion":
         for _, inner in union.transformer_list:
             if inner != "drop":
-                yield (), inner, width_of(run(flatten([inner]), _copy(data)))
+                yield (), inner, width_of(run(flatten([inner]), copy_table(data)))
         return
     names, labels = getattr(union, "feature_names_in_", None), names_of(data)
     by_name = {name: i for i, name in enumerate(labels or ())}
@@ -176,7 +178,7 @@ def _members(union: Any, data: Data) -> Iterator[tuple[Steps, Any, int]]:
             yield (selection,), inner, outputs.stop - outputs.start
 
 
-def _copy(data: Data) -> Data:
+def copy_table(data: Data) -> Data:
     """Copy a table that a step may change in place. Polars and Arrow tables are immutable."""
     return data.copy() if hasattr(data, "copy") else data
 
@@ -184,113 +186,3 @@ def _copy(data: Data) -> Data:
 def names_of(data: Data) -> list[str] | None:
     labels = getattr(data, "column_names", None) or getattr(data, "columns", None)
     return None if labels is None else [str(label) for label in labels]
-
-
-class Stated(NamedTuple):
-    """What is stated of a chain of steps.
-
-    Attributes:
-        unknown: The number of first steps, up to the last one whose dependencies are not stated.
-        dependencies: Those of the other steps, on the outputs of the first ones.
-    """
-
-    unknown: int
-    dependencies: Dependencies
-
-
-def state(steps: Steps, data: Data) -> Stated:
-    """Follow a sample through some steps, and compose the dependencies that they state."""
-    unknown, known = 0, _identity(width_of(data))
-    for count, step in enumerate(steps, 1):
-        output = run([step], _copy(data))
-        if known and all(inputs == known[0] for inputs in known):
-            known = known[:1] * (_readable_width(output) or 1)
-        elif known and (own := _dependencies(step, data, output)) and len(own) == width_of(output):
-            known = compose(known, own)
-        else:
-            # An output such as a list of dicts cannot be probed, so the next step is unknown too.
-            unknown, known = count, _identity(_readable_width(output))
-        data = output
-    return Stated(unknown, known)
-
-
-def _identity(width: int) -> Dependencies:
-    return [(i,) for i in range(width)]
-
-
-def _readable_width(data: Data) -> int:
-    """Return the number of columns of a step's output; 0 unless it is a table of plain values."""
-    try:
-        table = as_table(data)
-        return width_of(table) if hasattr(table, "nnz") else read_table(table).width
-    except (AttributeError, InputError, ValueError):
-        return 0
-
-
-def compose(
-    first: Mapping[int, tuple[int, ...]] | Dependencies, then: Dependencies
-) -> Dependencies:
-    @cache
-    def inputs_of(between: tuple[int, ...]) -> tuple[int, ...]:
-        return tuple(sorted({i for j in between for i in first[j]}))
-
-    return [*map(inputs_of, then)]
-
-
-def _dependencies(step: Any, data: Data, output: Data) -> Dependencies | None:
-    if isinstance(step, Selection):
-        return [(i,) for i in step.positions]
-    if (declared := getattr(step, "feature_dependencies", None)) is not None:
-        return _declared(step, declared, data, output)
-    if is_wide(step):
-        return [tuple(range(width_of(data)))] * width_of(output)
-    if (name := library_class(step)) == "PolynomialFeatures":
-        return [tuple(np.flatnonzero(powers).tolist()) for powers in step.powers_]
-    if name in ("ColumnTransformer", "FeatureUnion"):
-        members = [
-            state(flatten([*first, inner]), data) for first, inner, _ in _members(step, data)
-        ]
-        is_stated = not any(member.unknown for member in members)
-        return (
-            [inputs for member in members for inputs in member.dependencies] if is_stated else None
-        )
-    if not is_traced([step]):
-        return None
-    from whyfast._models.pipeline.transformers import trace_transformer
-
-    try:
-        traced = trace_transformer(step, StepInput.of(read_table(data).schema, _core.Job(1)))
-    except (InputError, UnreadableModelError):
-        return None
-    return [(derived.source,) for derived in traced.columns]
-
-
-class DeclarationError(InputError):
-    """A step's `feature_dependencies` that name no column of its input or output."""
-
-
-def _declared(step: Any, declared: Any, data: Data, output: Data) -> Dependencies:
-    """Read a mapping from outputs to inputs. Any other output is the input of its name or place."""
-    title = f"{type(step).__name__}.feature_dependencies"
-    if not isinstance(declared, Mapping):
-        raise DeclarationError(f"{title} must map outputs to lists of inputs.")
-    inputs, outputs = _keys(data), _keys(output)
-
-    def position(keys: Sequence[Any], key: Any, side: str) -> int:
-        if key in keys:
-            return keys.index(key)
-        if isinstance(key, int) and 0 <= key < len(keys):
-            return key
-        raise DeclarationError(f"{title} needs the {side} {key!r}, which the step does not have.")
-
-    given = {position(outputs, key, "output"): value for key, value in declared.items()}
-    dependencies = []
-    for i, key in enumerate(outputs):
-        named = given.get(i, [key if isinstance(inputs[0], str) else i])
-        named = [named] if isinstance(named, str | int) else named
-        dependencies.append(tuple(sorted({position(inputs, each, "input") for each in named})))
-    return dependencies
-
-
-def _keys(data: Data) -> Sequence[Any]:
-    return names_of(as_table(data)) or range(width_of(data))

@@ -8,7 +8,14 @@ import numpy as np
 
 from whyfast import _core
 from whyfast._base.typing import Data, Floats
-from whyfast._models.adapter import ModelAdapter, Output, OutputLinks, Predictor, margin_scale
+from whyfast._models.adapter import (
+    ModelAdapter,
+    Output,
+    OutputLinks,
+    Predictor,
+    full_head,
+    margin_scale,
+)
 from whyfast._models.pipeline import StepInput
 from whyfast._models.trees.ensemble import NativeTrees, fold_into_trees
 from whyfast._models.trees.sklearn import NodeArrays
@@ -45,8 +52,7 @@ class ArrayTrees:
         """Return the sum of the trees, (n, k)."""
         table = read_table(X)
         ensemble = self.ensemble(table.width)
-        outputs = list(range(ensemble.n_margins))
-        head = _core.link.Head.outputs(len(outputs), _core.link.Link.identity(), outputs)
+        head = full_head(ensemble.n_margins, _core.link.Link.identity())
         return ensemble.model(head).predict(table.matrix(), _core.Job(1))
 
     def ensemble(self, width: int) -> "_core.importers.Ensemble":

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from whyfast import _core
 from whyfast._base.typing import Data, Floats, Integers
-from whyfast._models.adapter import ModelAdapter, Output, Predictor, margin_scale
+from whyfast._models.adapter import ModelAdapter, Output, Predictor, link_by_name, margin_scale
 from whyfast._models.column_spec import NUMBER, UNKNOWN, ColumnSpec
 from whyfast._models.pipeline import StepInput
 from whyfast._models.trees.ensemble import NativeTrees, fold_into_trees
@@ -38,7 +37,7 @@ class EBMAdapter(ModelAdapter):
         return [NUMBER if kind == "continuous" else _category_spec(bins) for kind, bins in kinds]
 
     def raw_scale(self) -> str:
-        return margin_scale(self._link())
+        return margin_scale(link_by_name(self.model.link_))
 
     def predictor(self, output: Output) -> Predictor | None:
         if output == "raw" and self.has_link:
@@ -58,19 +57,10 @@ class EBMAdapter(ModelAdapter):
         terms = zip(model.term_features_, model.term_scores_, model.bin_weights_, strict=True)
         trees = [self._term_tree(*term) for term in terms]
         ensemble = read_trees(X, trees, intercepts, 1.0, range(len(intercepts)))
-        return fold_into_trees(X, ensemble, self.output_links_with(self._link()))
+        return fold_into_trees(X, ensemble, self.output_links_with(link_by_name(self.model.link_)))
 
     def _predict_margins(self, data: Data, init_score: Any = None) -> Any:
         return self.model._predict_score(data, init_score)
-
-    def _link(self) -> "_core.link.Link | None":
-        links = _core.link.Link
-        return {
-            "identity": links.identity(),
-            "log": links.exponential(1.0),
-            "logit": links.logistic(1.0),
-            "mlogit": links.softmax(),
-        }.get(self.model.link_)
 
     def _term_tree(self, features: tuple[int, ...], scores: Floats, weights: Floats) -> NodeArrays:
         axes = []

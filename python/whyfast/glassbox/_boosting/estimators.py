@@ -19,11 +19,12 @@ from whyfast import _core
 from whyfast._base.job import open_job
 from whyfast._base.typing import Data, Floats, Frame
 from whyfast._base.validation import check_choice, check_float, check_int, check_seed, check_weights
-from whyfast._models.offset_input import offset_columns, read_offset
+from whyfast._models.offset_input import read_offset
 from whyfast._results.attribution import Attribution
 from whyfast._results.importance import Importance
 from whyfast._tables import Schema, Table
 from whyfast._tables.features import Feature, find_column
+from whyfast._tables.named_columns import named_columns
 from whyfast.errors import InputError, InputTypeError
 from whyfast.glassbox._base import GlassBox, GlassBoxClassifier, GlassBoxRegressor
 from whyfast.glassbox._boosting.shapes import FeatureBins, Shape, Shapes
@@ -69,7 +70,7 @@ class ExplainableBoostingBase(GlassBox):
             offset: What each row's margin starts from, such as the log of its exposure: (n,)
                 numbers, or the name of a column of X, which is then no feature.
         """
-        features = _without_columns(X, offset_columns(offset))
+        features = _without_columns(X, named_columns(offset))
         table, targets, weights = self._read_training(features, y, sample_weight)
         offsets = None
         if offset is not None:
@@ -103,10 +104,10 @@ class ExplainableBoostingBase(GlassBox):
         extremes = zip(
             np.fmin.reduce(matrix).tolist(), np.fmax.reduce(matrix).tolist(), strict=True
         )
-        features = zip(table.schema.columns, codings, extremes, strict=True)
+        by_column = zip(table.schema.columns, codings, extremes, strict=True)
         bins = [
             FeatureBins(column, i, np.array(values, np.float64), ends)
-            for i, (column, (_, values), ends) in enumerate(features)
+            for i, (column, (_, values), ends) in enumerate(by_column)
         ]
         self.n_rounds_ = sum(rounds)
         self.summary_ = Shapes(

@@ -148,7 +148,7 @@ class Shapes(Result):
 
         On the log scale, the column `factor` makes it a rating table.
         """
-        shape = len(self.intercepts)
+        n_outputs = len(self.intercepts)
         names, conditions = ["intercept"], [("always", None)]
         for term in self.terms:
             names += [term.name] * term.shares.size
@@ -156,11 +156,13 @@ class Shapes(Result):
         columns: dict[str, Any] = {"term": np.array(names, object)}
         columns["condition"], columns["second_condition"] = np.array(conditions, object).T
         columns["share"] = np.concatenate([[1.0], *(term.shares.ravel() for term in self.terms)])
-        scores = np.vstack([self.intercepts, *(x.scores.reshape(-1, shape) for x in self.terms)])
-        errors = [term.standard_errors.reshape(-1, shape) for term in self.terms]
-        errors_by_output = np.vstack([np.full(shape, np.nan), *errors]).T
+        scores = np.vstack(
+            [self.intercepts, *(x.scores.reshape(-1, n_outputs) for x in self.terms)]
+        )
+        errors = [term.standard_errors.reshape(-1, n_outputs) for term in self.terms]
+        errors_by_output = np.vstack([np.full(n_outputs, np.nan), *errors]).T
         for i, output in enumerate(self.output_names):
-            suffix = f" [{output}]" if shape > 1 else ""
+            suffix = f" [{output}]" if n_outputs > 1 else ""
             columns[f"score{suffix}"] = scores[:, i]
             columns[f"standard_error{suffix}"] = errors_by_output[i]
         if self.scale == "log":

@@ -30,7 +30,6 @@ from whyfast._tables import Table, group_features
 from whyfast.compat.shap._algorithms.sampled_background import (
     SampledBackgroundEngine,
     make_additive,
-    predict_table,
     sample_size,
 )
 from whyfast.errors import InputError
@@ -159,7 +158,7 @@ class _SampledTrees:
         background = self._background.source()
         arrays = self._explainer.explain(table.source(), background, batches, seed, job)
         values, variances = (array.reshape(len(table), table.width, -1) for array in arrays)
-        predictions = predict_table(self.model, table)
+        predictions = self.model.predict_without_offsets(table, _core.Job())
         is_sampled = len(self._background) > _WHOLE_ROWS
         if is_sampled:
             make_additive(values, variances, predictions - self._base_values)
@@ -185,7 +184,7 @@ class _SampledTrees:
 
     @cached_property
     def _base_values(self) -> Floats:
-        return np.asarray(predict_table(self.model, self._background).mean(axis=0))
+        return self.model.predict_without_offsets(self._background, _core.Job()).mean(axis=0)
 
     def _warn_once(self, values: Floats, variances: Floats) -> None:
         if not self._has_warned:

@@ -14,6 +14,7 @@ import numpy as np
 
 from whyfast import _core
 from whyfast._base.typing import Floats, Integers
+from whyfast._methods.row_sample import random_rows
 from whyfast._methods.shapley.engine import SamplingOptions, ShapleyEngine
 from whyfast._models import PreparedModel
 from whyfast._results.attribution import Attribution, Interactions
@@ -59,7 +60,7 @@ class SampledBackgroundEngine(ShapleyEngine):
 
     @cached_property
     def _base_values(self) -> Floats:
-        return np.asarray(predict_table(self.model, self._background).mean(axis=0))
+        return self.model.predict_without_offsets(self._background, _core.Job()).mean(axis=0)
 
 
 def sample_size(sampling: SamplingOptions) -> int:
@@ -68,12 +69,7 @@ def sample_size(sampling: SamplingOptions) -> int:
 
 def sampled_rows(count: int, sampling: SamplingOptions) -> Integers:
     """Choose the background rows to keep, in order."""
-    size = min(count, sample_size(sampling))
-    return np.sort(np.random.default_rng(sampling.seed).choice(count, size, replace=False))
-
-
-def predict_table(model: PreparedModel, table: Table) -> Floats:
-    return np.concatenate([model.core.predict(rows, _core.Job()) for _, rows in table.chunks()])
+    return random_rows(count, sample_size(sampling), sampling.seed)
 
 
 def for_whole_background(result: Attribution, base_values: Any, kept: float) -> Attribution:

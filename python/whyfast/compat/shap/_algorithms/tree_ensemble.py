@@ -60,9 +60,7 @@ class TreeEnsembleView:
 
     def predict(self) -> Floats:
         """Return the rows' raw outputs, (n, k)."""
-        job = _core.Job()
-        chunks = self.table.chunks()
-        outputs = np.concatenate([self.model.core.predict(rows, job) for _, rows in chunks])
+        outputs = self.model.predict_without_offsets(self.table, _core.Job())
         return outputs if self.table.offset is None else outputs + self.table.offset
 
     def shap_values(self, *, interactions: bool = False) -> Attribution | Interactions:

@@ -10,6 +10,7 @@ import numpy as np
 from whyfast import _core
 from whyfast._base.job import open_job
 from whyfast._base.typing import Floats, Integers
+from whyfast._models.adapter import full_head
 from whyfast._models.registry import get_adapter
 from whyfast._models.trees.booster import ParsedBooster
 from whyfast._models.trees.catboost import features_of
@@ -32,7 +33,9 @@ def explain_pool(model: Any, pool: Any, *, interactions: bool) -> ShapArrays:
     rows = slice(None) if found is None else _whole_groups(pool, _VERIFIED_ROWS)[0]
     totals = bases[rows] + values[rows].sum(axis=(1, 2) if interactions else 1)
     verified = pool if len(totals) == len(bases) else pool.slice(rows)
-    margins = np.reshape(get_adapter(model)[0].predictor("raw")(verified), totals.shape)  # type: ignore[misc]
+    predict = get_adapter(model)[0].predictor("raw")
+    assert predict is not None
+    margins = np.reshape(predict(verified), totals.shape)
     if not np.allclose(totals, margins, 1e-5, 1e-5 * np.abs(margins).max(initial=0)):
         raise ExplainerError(
             "The SHAP values for this Pool do not add up to CatBoost's predictions. Pass the "
@@ -67,8 +70,8 @@ def _values_from_leaves(
         try:
             dump = model._object._serialize_model()
             parsed = ParsedBooster.of(_core.importers.read_catboost(dump, job))
-            margins, identity = parsed.ensemble.n_margins, _core.link.Link.identity()
-            head = _core.link.Head.outputs(margins, identity, list(range(margins)))
+            margins = parsed.ensemble.n_margins
+            head = full_head(margins, _core.link.Link.identity())
             explainer = _core.tree_shap.LeafExplainer(parsed.ensemble.model(head))
         except UnreadableModelError:
             return None

@@ -14,7 +14,7 @@ from whyfast.errors import InputError, InputTypeError
 _Pairs = tuple[tuple[Any, Any], ...]
 
 
-class Wording(NamedTuple):
+class ReasonNames(NamedTuple):
     """The reasons that can be given.
 
     Attributes:
@@ -36,15 +36,15 @@ class Wording(NamedTuple):
         return chosen if is_one_each else np.add.reduceat(chosen, self.starts, axis=1)
 
 
-def make_wording(
+def name_reasons(
     features: tuple[Feature, ...],
     names: Mapping[str, str] | None,
     codes: Mapping[str, Any] | None,
     exclude: Iterable[str],
-) -> Wording:
+) -> ReasonNames:
     """Apply the options of `Attribution.reasons`. A service repeats them, so they are cached."""
     try:
-        return _wording(
+        return _name_reasons(
             features,
             tuple(names.items()) if names else (),
             tuple(codes.items()) if codes else (),
@@ -58,9 +58,9 @@ def make_wording(
 
 
 @lru_cache(maxsize=16)
-def _wording(
+def _name_reasons(
     features: tuple[Feature, ...], names: _Pairs, codes: _Pairs, exclude: tuple[str, ...]
-) -> Wording:
+) -> ReasonNames:
     name_of, code_of, known = dict(names), dict(codes), [feature.name for feature in features]
     for option, given in (("names", name_of), ("codes", code_of), ("exclude", exclude)):
         if unknown := set(given).difference(known):
@@ -85,7 +85,7 @@ def _wording(
             )
         merged.append(Feature(str(shown), tuple(j for i in members for j in features[i].columns)))
         merged_codes.append(own[0] if own else None)
-    return Wording(
+    return ReasonNames(
         tuple(merged),
         tuple(merged_codes) if codes else None,
         np.concatenate(list(reasons.values())),
