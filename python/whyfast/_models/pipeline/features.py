@@ -161,7 +161,7 @@ def _key(label: Any) -> float:
     if not isinstance(label, str):
         if is_missing(label):
             return math.nan
-        if isinstance(label, int | float | np.integer | np.floating) and abs(label) <= 2**53:
+        if isinstance(label, int | float | np.integer | np.floating) and -(2**53) <= label <= 2**53:
             return float(label)
     return hash(label) % 2**44
 
