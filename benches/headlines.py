@@ -38,7 +38,7 @@ HEADLINES = [
     Headline("SHAP values of linear models, 1 to 1,000,000 rows", "shap", rf"{_SHAP}: (ridge|logistic), (?!.*:).*"),
     Headline("Exact SHAP values of MLPs and mixed ensembles", "lightshap", r"Models that.*: Exact.*: peer"),
     Headline("Exact SHAP values of a function", "shap, lightshap", r"Shapley values of any model: Exact.*"),
-    Headline("KernelSHAP of a function, at equal error", "shap, lightshap", r"Shapley values of any model: Kernel.*: time", True),
+    Headline("KernelSHAP of a function, at equal error", "shap, lightshap, shapiq", r"Shapley values of any model: Kernel.*: time", True),
     Headline("Permutation importance of trees, real tables", "scikit-learn", r"Global effects: Importance, (xgboost|lightgbm|forest), \w+"),
     Headline("Partial dependence of trees, real tables", "scikit-learn, woodelf", r"Global effects: Partial dependence( of the margin)?, (xgboost|lightgbm|forest), \w+", True),
     Headline("ALE of trees, real tables", "PyALE", r"Global effects: ALE, (xgboost|lightgbm|forest), \w+"),

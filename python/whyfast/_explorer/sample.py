@@ -12,7 +12,7 @@ from whyfast._base.validation import check_choice, check_int, check_seed, check_
 from whyfast._methods.performance import Outcomes
 from whyfast._methods.shapley.api import shapley
 from whyfast._models import adapt, read_rows
-from whyfast._models.deviance import only_ranks
+from whyfast._models.deviance import refuse_ranking
 from whyfast._models.task import Task, owner_of
 from whyfast._pages.row_labels import read_ids, read_segments, without_labels
 from whyfast._results.attribution import Attribution
@@ -93,11 +93,8 @@ class Sample:
             raise InputError(
                 f"y has shape {np.shape(y)}, but X has {format_count(n_total, 'row')}."
             )
-        if y is not None and only_ranks(model):
-            raise InputError(
-                "The model predicts a risk or a relevance, which is not in the units of y. "
-                "Leave y out; to filter by outcomes, pass them as segments."
-            )
+        if y is not None:
+            refuse_ranking(model, "Leave y out; to filter by outcomes, pass them as segments.")
         weights = check_weights("sample_weight", sample_weight, n_total)
         features = group_features(whole.schema, groups)
         job = _core.Job(None if threads is None else check_int("threads", threads, 1, 1024))

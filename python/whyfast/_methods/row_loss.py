@@ -11,7 +11,7 @@ from whyfast._base.validation import check_choice, format_list
 from whyfast._methods.permutation_importance.targets import Targets
 from whyfast._methods.shapley.loss import VOTE_ROUNDING, Loss
 from whyfast._models import PreparedModel, adapt
-from whyfast._models.deviance import deviance_power
+from whyfast._models.deviance import deviance_power, refuse_ranking
 from whyfast._models.function_kind import THRESHOLD, FunctionKind
 from whyfast._tables import Table
 from whyfast.errors import InputError
@@ -60,6 +60,8 @@ class RowLoss:
             raise InputError(
                 f"{metric!r} is no metric for this classifier. Try {format_list(_OF_CLASSES[:3])}."
             )
+        if metric is None:
+            refuse_ranking(targets.model, "To compare the two all the same, name a metric.")
         model = adapt(targets.model, tables, job)
         if metric == "mae":
             core = _core.importance.RowMetric.absolute()

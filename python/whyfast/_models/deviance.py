@@ -10,6 +10,7 @@ from whyfast._models.pipeline.adapter import PipelineAdapter
 from whyfast._models.registry import get_adapter
 from whyfast._models.stored import StoredModel
 from whyfast._models.survival import risk_sign
+from whyfast.errors import InputError
 
 _POWERS = {"poisson": 1.0, "gamma": 2.0, "inversegaussian": 3.0}
 
@@ -40,6 +41,14 @@ def only_ranks(model: Any) -> bool:
     return risk_sign(adapter) is not None or bool(
         re.search(f"{_RANKING}|{_CATBOOST_RANKING}", name)
     )
+
+
+def refuse_ranking(model: Any, remedy: str) -> None:
+    """Raise if the model only ranks, so that no loss compares its predictions with outcomes."""
+    if only_ranks(model):
+        raise InputError(
+            f"The model predicts a risk or a relevance, which is not in the units of y. {remedy}"
+        )
 
 
 def _power(adapter: ModelAdapter) -> float | None:

@@ -9,7 +9,7 @@ from whyfast import _core
 from whyfast._base.typing import Floats
 from whyfast._base.validation import format_list
 from whyfast._models import PreparedModel, get_classes
-from whyfast._models.deviance import deviance_power
+from whyfast._models.deviance import deviance_power, refuse_ranking
 from whyfast.errors import InputError, InputTypeError
 
 _DEVIANCES = {0.0: "squared error", 1.0: "Poisson deviance", 2.0: "gamma deviance"}
@@ -51,6 +51,7 @@ class Loss:
                 "The model has no probabilities, so it has no log loss. Calibrate it, or pass a "
                 "function that gives a probability for each class."
             )
+        refuse_ranking(model, "It has no loss for a single row. Explain its output, without y.")
         if (power := deviance_power(model)) is None:
             raise InputError(
                 "The model has a log link, but it is unclear which deviance it was fitted on. For "
