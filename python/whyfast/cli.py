@@ -154,6 +154,7 @@ _weight = click.option(
 _groups = _settings_option(
     "--group", "groups", "NAME=COLUMN,...", _split, "Columns that are one feature."
 )
+_fixed = _columns_option("--fixed", "fixed", "Columns that counterfactuals must not change.")
 _names = _settings_option("--name", "names", "COLUMN=TEXT", str, "A column's display name.")
 _class_names = _settings_option(
     "--class-name", "class_names", "CLASS=TEXT", str, "A class's display name."
@@ -287,7 +288,7 @@ def effects(**options: Any) -> None:
 )
 @_columns_option("--segment", "segments", "Columns to compare groups of rows by.")
 @_settings_option("--direction", "directions", "COLUMN=up|down", str, "A direction to check.")
-@_columns_option("--fixed", "fixed", "Columns that counterfactuals must not change.")
+@_fixed
 @_names
 @_class_names
 @_target
@@ -321,7 +322,7 @@ def report(**options: Any) -> None:
 @click.option(
     "--desired", metavar="CLASS|LOW:HIGH", help="The outcome that counterfactuals aim at."
 )
-@_columns_option("--fixed", "fixed", "Columns that counterfactuals must not change.")
+@_fixed
 @_names
 @_class_names
 @_ignore

@@ -12,7 +12,7 @@ import whyfast as wf
 from whyfast._base.atomic import atomic_write
 from whyfast._batch.csv_file import CsvOptions
 from whyfast._batch.inputs import open_data, read_inputs
-from whyfast._batch.model_loading import load_model
+from whyfast._batch.model_loading import LoadedModel, load_model
 from whyfast._conversion.names import find_columns, fitted_names
 from whyfast._conversion.raw import BadValue
 from whyfast._models import get_classes
@@ -21,7 +21,7 @@ from whyfast.errors import InputError, OutputError
 
 
 def explain(model: tuple[str, ...], data: Path, trust_pickle: bool, **options: Any) -> str:
-    loaded = load_model(model if len(model) > 1 else model[0], trust_pickle=trust_pickle)
+    loaded = load_mean(model, trust_pickle)
     directions = {name: way for way in ("increase", "decrease") for name in options.pop(way, ())}
     options |= {"directions": directions} if directions else {}
     return repr(wf.explain_files(loaded, data, **parse_targets(loaded.model, options)))
@@ -75,7 +75,7 @@ class _LoadedInputs(NamedTuple):
 
 def _load_inputs(model: tuple[str, ...], trust_pickle: bool, **options: Any) -> _LoadedInputs:
     csv_options = pop_csv_options(options)
-    loaded = load_model(model if len(model) > 1 else model[0], trust_pickle=trust_pickle).model
+    loaded = load_mean(model, trust_pickle).model
     return _read_rows(loaded, csv_options=csv_options, **options)
 
 
@@ -106,6 +106,11 @@ def _read_rows(
     X, y = schema.frame(table), options.pop("y", None)
     lines = "".join(f"\n{line}" for line in notes.lines())
     return _LoadedInputs(loaded, X, y, parse_targets(loaded, options), lines)
+
+
+def load_mean(names: Sequence[str], trust_pickle: bool) -> LoadedModel:
+    """Load the model of a command. Several names stand for the mean of their models."""
+    return load_model(names if len(names) > 1 else names[0], trust_pickle=trust_pickle)
 
 
 def pop_csv_options(options: dict[str, Any]) -> CsvOptions:

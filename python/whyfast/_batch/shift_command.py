@@ -10,9 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from whyfast._base.atomic import atomic_write
-from whyfast._batch.commands import check_output, parse_targets, pop_csv_options, save
+from whyfast._batch.commands import check_output, load_mean, parse_targets, pop_csv_options, save
 from whyfast._batch.inputs import InputNotes, open_data, read_inputs
-from whyfast._batch.model_loading import load_model
 from whyfast._batch.row_options import JobSchema
 from whyfast._batch.shift import Period, shift_files
 from whyfast._batch.source import Source
@@ -52,8 +51,7 @@ def shift(
         x: options.pop(x) for x in ("y", "sample_weight", "offset") if x in options
     }
     models = [
-        load_model(names if len(names) > 1 else names[0], trust_pickle=trust_pickle).model
-        for names in filter(None, (model, reference_model))
+        load_mean(names, trust_pickle).model for names in filter(None, (model, reference_model))
     ]
     comparison = read_comparison(
         models,

@@ -20,7 +20,7 @@ from whyfast._models.column_spec import ColumnSpec, paired_specs, specs_by_colum
 from whyfast._models.level_pairing import MAX_COMPARED_VALUES, ColumnEvidence
 from whyfast._models.levels import LevelIndex, hash_placeholder, placeholder_of
 from whyfast._tables import Column, Schema, Table, read_table
-from whyfast._tables.column import FLOAT64, ColumnData, is_missing
+from whyfast._tables.column import FLOAT64, ColumnData, is_missing, lightgbm_name
 from whyfast._tables.column_reader import canonical_marker, numeric_kind
 from whyfast._tables.records import KnownLevels, RecordReader, Records, show
 from whyfast._tables.registry import frame_backend
@@ -194,9 +194,8 @@ class FixedSchema:
         else:
             distinct, inverse = np.unique(values, return_inverse=True)
             labels = map(own.label, distinct.tolist())
-            recoded = np.array([np.nan if x is None else self.code(i, x) for x in labels], float)[
-                inverse
-            ]
+            codes = [np.nan if label is None else self.code(i, label) for label in labels]
+            recoded = np.array(codes, float)[inverse]
         if (is_unknown := np.isinf(recoded)).any():
             label = show(own.label(values[is_unknown.argmax()]))
             if i not in self.codes:
@@ -321,12 +320,9 @@ def _recoding(
     is_alike = (other.backend, other.is_mixed) == (schema.backend, schema.is_mixed)
     is_alike |= not fixed.has_dtypes and other.backend.is_frame and schema.backend.is_frame
     by_position = not is_exact and not (schema.named and other.named)
-    # LightGBM stores a name's spaces as underscores.
     has_columns = len(other.names) == len(schema.names) and (
         by_position
-        or all(
-            a in (b, b.replace(" ", "_")) for a, b in zip(schema.names, other.names, strict=True)
-        )
+        or all(a in (b, lightgbm_name(b)) for a, b in zip(schema.names, other.names, strict=True))
     )
     if not has_columns or (is_exact and not is_alike):
         raise MisfitError(f"The table has other columns than {format_list(schema.names)}.")

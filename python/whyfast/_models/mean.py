@@ -31,6 +31,7 @@ from whyfast._models.outputs import choose_output
 from whyfast._models.pipeline import StepInput
 from whyfast._models.trees.saved_model import SavedModel
 from whyfast._tables import Schema, read_table
+from whyfast._tables.column import lightgbm_name
 from whyfast._tables.reading import positions_by_name
 from whyfast._tables.registry import detect_backend
 from whyfast.errors import InputError, ModelError, UnreadableModelError
@@ -114,8 +115,7 @@ class MeanAdapter(ModelAdapter):
         if None in self._member_names:
             return None
         every = list(dict.fromkeys(name for own in self._member_names for name in own or ()))
-        # LightGBM stores a name's spaces as underscores.
-        spelling = {name.replace(" ", "_"): name for name in every if " " in name}
+        spelling = {lightgbm_name(name): name for name in every if " " in name}
         return list(dict.fromkeys(spelling.get(name, name) for name in every))
 
     def column_specs(self) -> list[ColumnSpec] | None:
@@ -131,7 +131,7 @@ class MeanAdapter(ModelAdapter):
 
     def input_schema(self, schema: Schema) -> Schema:
         """Return the schema unchanged, or raise if it does not suit a member."""
-        orders = {"\0".join(own).replace(" ", "_") for own in self._member_names if own}
+        orders = {lightgbm_name("\0".join(own)) for own in self._member_names if own}
         if len(orders) > 1 and not schema.backend.is_frame:
             raise InputError(
                 "The models were fitted on different columns, or in a different order, so an "

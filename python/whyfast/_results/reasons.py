@@ -17,7 +17,7 @@ from whyfast._results.result import Result, format_count, format_error, format_t
 from whyfast._results.sliceable import Sliceable
 from whyfast._tables import Feature, Table
 
-_SIGNS = {"any": 0, "up": 1, "down": -1}
+SIGN_OF_DIRECTION = {"any": 0, "up": 1, "down": -1}
 
 
 class Reason(NamedTuple):
@@ -82,7 +82,7 @@ class Reasons(Result):
         has_factors: bool = False,
     ) -> "Reasons":
         """Rank the (n, p) values of a result. See `Attribution.reasons`."""
-        check_choice("direction", direction, _SIGNS)
+        check_choice("direction", direction, SIGN_OF_DIRECTION)
         features, feature_codes = source.features, None
         if names or codes or exclude:
             named = name_reasons(features, names, codes, exclude)
@@ -91,7 +91,10 @@ class Reasons(Result):
             values, errors = named.totals(values), named.totals(errors)
         count = min(check_int("k", count), len(features))
         positions, contributions, errors, tied = _core.reasons.rank(
-            np.ascontiguousarray(values, float), np.asarray(errors, float), count, _SIGNS[direction]
+            np.ascontiguousarray(values, float),
+            np.asarray(errors, float),
+            count,
+            SIGN_OF_DIRECTION[direction],
         )
         return cls(
             positions=positions,

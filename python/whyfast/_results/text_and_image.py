@@ -9,6 +9,7 @@ from whyfast._base.typing import Floats, Frame
 from whyfast._base.validation import check_int
 from whyfast._maskers import ImageMasker, TextMasker
 from whyfast._results.attribution import Attribution
+from whyfast._results.factors import FactorLink, wants_factors
 from whyfast._results.result_list import ResultList
 from whyfast._tables.arrays import DenseBackend
 
@@ -27,8 +28,13 @@ class PartAttribution(Attribution):
         order = np.argsort(-self.predictions.ravel(), kind="stable")
         return self[..., order[: check_int("count", count)]].squeezed()
 
-    def to_frame(self) -> Frame:  # type: ignore[override]
-        """Return a table with a row for each part and output."""
+    def to_frame(self, *, link: FactorLink = "identity") -> Frame:
+        """Return a table with a row for each part and output.
+
+        The factors that `link="log"` gives have a column each instead.
+        """
+        if wants_factors(self, link):
+            return super().to_frame(link=link)
         return DenseBackend().frame(self.columns())
 
     def columns(self) -> dict[str, Any]:

@@ -167,9 +167,8 @@ def _made_up_rows(fixed: FixedSchema, background: Table | None, native: NativeMo
             values = sample[:, i]
         else:
             # Numbers of all sizes, since nothing says where the thresholds are.
-            sizes = rng.choice([-1, 1, 1, 1], VERIFIED_ROWS) * 10 ** rng.uniform(
-                -2, 6, VERIFIED_ROWS
-            )
+            signs = rng.choice([-1, 1, 1, 1], VERIFIED_ROWS)
+            sizes = signs * 10 ** rng.uniform(-2, 6, VERIFIED_ROWS)
             values = np.concatenate([sizes, sizes.round(), [0, 1]]).astype(column.storage)
         if column.kind == "category" or column.storage.kind in "fM":
             values = np.append(values, [np.nan] * (len(values) // _MISSING_FRACTION + 1))

@@ -130,6 +130,11 @@ class ParsedColumn(NamedTuple):
     data: ColumnData
 
 
+def lightgbm_name(name: str) -> str:
+    """Spell a column's name as LightGBM stores it, with underscores for spaces."""
+    return name.replace(" ", "_")
+
+
 def is_missing(label: Any) -> bool:
     """Whether an object marks a missing value: None, NaN, NaT or `pd.NA`."""
     if isinstance(label, float | np.floating | np.datetime64 | np.timedelta64):

@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any, NamedTuple, TypeAlias
 
 from whyfast._base.validation import format_list
+from whyfast._tables.column import lightgbm_name
 from whyfast._tables.table import Schema
 from whyfast.errors import InputError, InputTypeError
 
@@ -30,8 +31,7 @@ def find_column(schema: Schema, column: Any, role: str) -> int:
             return int(column) % len(schema.columns)
     elif str(column) in schema.positions:
         return schema.positions[str(column)]
-    elif (stored := str(column).replace(" ", "_")) in schema.positions:
-        # LightGBM stores a name's spaces as underscores.
+    elif (stored := lightgbm_name(str(column))) in schema.positions:
         return schema.positions[stored]
     raise InputError(f"{role} names {column!r}, but the columns are {format_list(schema.names)}.")
 

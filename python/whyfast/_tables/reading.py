@@ -11,7 +11,7 @@ import numpy as np
 from whyfast._base.typing import Data
 from whyfast._base.validation import format_list
 from whyfast._tables.backend import TableBackend
-from whyfast._tables.column import Column, ColumnData, ParsedColumn
+from whyfast._tables.column import Column, ColumnData, ParsedColumn, lightgbm_name
 from whyfast._tables.column_reader import NUMERIC_KINDS, read_codes
 from whyfast._tables.records import as_records, record_reader
 from whyfast._tables.registry import detect_backend
@@ -182,8 +182,7 @@ def positions_by_name(labels: list[Any]) -> dict[str, int]:
     joined = {
         " ".join(map(str, label)): i for i, label in enumerate(labels) if isinstance(label, tuple)
     }
-    # LightGBM stores a name's spaces as underscores.
-    return joined | {name.replace(" ", "_"): i for name, i in by_name.items()} | by_name
+    return joined | {lightgbm_name(name): i for name, i in by_name.items()} | by_name
 
 
 def _numeric_block(backend: TableBackend, data: Data, positions: Sequence[int]) -> Any:

@@ -19,7 +19,7 @@ import numpy as np
 from whyfast._base.extras import require
 from whyfast._base.typing import Data, Floats
 from whyfast._base.validation import format_list
-from whyfast._tables.column import FLOAT64, Column, is_missing
+from whyfast._tables.column import FLOAT64, Column, is_missing, lightgbm_name
 from whyfast._tables.table import Schema, Table
 from whyfast.errors import InputError, InputTypeError
 
@@ -255,7 +255,7 @@ def _by_name(record: Any, role: str, row: int) -> dict[str, Any]:
     if not isinstance(record, Mapping):
         raise InputTypeError(f"{role}[{row}] must be a dict like the others, not {show(record)}.")
     named = {str(key): value for key, value in record.items()}
-    return {name.replace(" ", "_"): value for name, value in named.items()} | named
+    return {lightgbm_name(name): value for name, value in named.items()} | named
 
 
 def _missing_keys_error(keys: Sequence[str], role: str, row: int, rows: int) -> InputError:

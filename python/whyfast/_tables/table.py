@@ -188,9 +188,8 @@ class Table:
     def texts(self, position: int, rows: Any = slice(None)) -> NDArray[np.object_]:
         """Format the rows' values in one column for display."""
         numbers, inverse = np.unique(self.column(position)[rows], return_inverse=True)
-        return np.array([*map(self.schema.columns[position].text, numbers.tolist())], object)[
-            inverse
-        ]
+        distinct = [*map(self.schema.columns[position].text, numbers.tolist())]
+        return np.array(distinct, object)[inverse]
 
     def chunks(self, cells_per_row: int = 0) -> Iterator[tuple[slice, Floats]]:
         """Yield at least one chunk of rows, sized so that rows and results use bounded memory."""

@@ -17,7 +17,7 @@ from whyfast._methods.shapley.strategies import (
     ClosedForm,
     Games,
     Linked,
-    SamplingOptions as SamplingOptions,
+    SamplingOptions,
     Values,
     Work,
 )
@@ -128,7 +128,9 @@ class ShapleyEngine:
             return compute(self, table, truths)
         if not isinstance(loss := self.quantity, Loss):
             return explain_at_offsets(
-                self.model, table, lambda model, rows: compute(self._for(model, job), rows, None)
+                self.model,
+                table,
+                lambda model, rows: compute(self._engine_for(model, job), rows, None),
             )
         assert truths is not None
         n_offsets, is_black_box = table.n_offsets, self._strategy is None
@@ -138,7 +140,7 @@ class ShapleyEngine:
         def explain(positions: Any, key: Floats) -> _Result:
             model = self.model.at_offset(key[:n_offsets] if n_offsets else None)
             if is_black_box:
-                engine = self._for(loss.as_model(model, key[n_offsets:]), job)
+                engine = self._engine_for(loss.as_model(model, key[n_offsets:]), job)
             else:
                 engine = ShapleyEngine(model, *self._setup, job, self._groups, loss)
             return compute(engine, table.take(positions), truths[positions])
@@ -147,7 +149,7 @@ class ShapleyEngine:
             return explain(slice(0), np.ones(keys.shape[1]))
         return join_groups(table, ((rows, explain(rows, key)) for rows, key in groups_of(keys)))
 
-    def _for(self, model: PreparedModel, job: _core.Job) -> "ShapleyEngine":
+    def _engine_for(self, model: PreparedModel, job: _core.Job) -> "ShapleyEngine":
         """Return the engine of the model at some offset, or of its loss."""
         return (
             self if model is self.model else ShapleyEngine(model, *self._setup, job, self._groups)

@@ -10,8 +10,9 @@ from whyfast import _core
 from whyfast._base.job import open_job
 from whyfast._base.typing import Data
 from whyfast._base.validation import check_choice, check_float, check_int, check_seed, check_weights
-from whyfast._methods.shapley.engine import Method, SamplingOptions, ShapleyEngine
+from whyfast._methods.shapley.engine import Method, ShapleyEngine
 from whyfast._methods.shapley.quantities import adapt_for, quantity_of, read_truths
+from whyfast._methods.shapley.strategies import SamplingOptions
 from whyfast._models import PreparedModel, read_background
 from whyfast._models.consistency import Fingerprint
 from whyfast._models.prepared import compute_fingerprint

@@ -19,11 +19,10 @@ from whyfast._models import adapt, read_rows
 from whyfast._models.common_output import common_output
 from whyfast._models.mean import members_of
 from whyfast._results.attribution import Attribution
+from whyfast._results.reasons import SIGN_OF_DIRECTION
 from whyfast._results.result import check_same_scale
 from whyfast._tables import Groups
 from whyfast.errors import InputError, InputTypeError
-
-_SIGNS = {"any": 0, "up": 1, "down": -1}
 
 
 def stability(
@@ -89,7 +88,7 @@ def stability(
     if len(members) < 2:
         raise InputError(f"Stability compares two or more models, but got {len(members)}.")
     top = check_int("top", top)
-    check_choice("direction", direction, _SIGNS)
+    check_choice("direction", direction, SIGN_OF_DIRECTION)
     sample = RowSample.from_table(
         read_rows(members[0], X, offset=offset), sample_weight=sample_weight
     )
@@ -143,7 +142,9 @@ def _compare(
             means, squares = (np.pad(each, [(0, 0), (0, added)]) for each in (means, squares))
         top = min(top, len(positions)) if number == 0 else top
         spread = number, means, squares
-        own, sizes = _core.review.add_model(values, weights, top, _SIGNS[direction], spread, job)
+        own, sizes = _core.review.add_model(
+            values, weights, top, SIGN_OF_DIRECTION[direction], spread, job
+        )
         reasons.append(own)
         importances.append(sizes)
     shares, overlap, swaps = _core.review.compare_reasons(reasons, top, weights, job)

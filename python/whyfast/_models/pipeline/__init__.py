@@ -2,8 +2,8 @@
 
 Known steps are folded into the model: `transformers` traces them into a `graph`, from which
 `intervals` (for trees) and `terms` (for linear models and networks) are computed. Any others are
-called: `calling` divides them into `blocks`, whose dependencies the `structure` states or
-`dependencies` finds.
+called: `calling` divides them by their `structure` into `blocks`, whose dependencies are `stated`
+or else found by trial in `dependencies`.
 """
 
 from whyfast._models.pipeline.domain import Domain

@@ -222,9 +222,8 @@ class RuleFitClassifier(_RuleFit, GlassBoxClassifier):
             return self._store_terms(self._fit_weights(table, weights, bases, solve))
         bases, term_classes = [], list[int]()
         # Quota that the rarer classes leave unused goes to the more common ones.
-        for done, code in enumerate(
-            np.argsort(np.bincount(codes, weights), kind="stable").tolist()
-        ):
+        rarest_first = np.argsort(np.bincount(codes, weights), kind="stable").tolist()
+        for done, code in enumerate(rarest_first):
             quota = (self._max_terms - len(bases)) // (len(classes) - done)
             bases += self._select_bases(table, 1 * (codes == code), weights, 2, quota)
             term_classes += [code] * (len(bases) - len(term_classes))
@@ -276,9 +275,8 @@ def _fit_multinomial(
         errors = (np.exp(logs) - is_label) * counts
         weight_gradient = (term_mask * (errors @ design)).sum(axis=0) + weights
         gradient = np.append(errors.sum(axis=1), weight_gradient)
-        return (
-            weights @ weights / 2 - (logs * counts)[is_label].sum()
-        ) / counts.sum(), gradient / counts.sum()
+        total = weights @ weights / 2 - (logs * counts)[is_label].sum()
+        return total / counts.sum(), gradient / counts.sum()
 
     start = np.append(np.log(totals / totals.mean()), np.zeros(len(term_classes)))
     best = minimize(loss, start, method="L-BFGS-B", jac=True, tol=1e-12).x

@@ -15,7 +15,7 @@ from whyfast._base.validation import check_int
 from whyfast._methods.effects import grids
 from whyfast._methods.effects.ale.bins import BinEdges
 from whyfast._methods.effects.ale.category_order import CategorySimilarity
-from whyfast._methods.effects.ale.curves import Moments, Sums, binned_curve, level_curve
+from whyfast._methods.effects.ale.curves import CellMoments, Sums, binned_curve, level_curve
 from whyfast._methods.effects.ale.surfaces import interaction_surface
 from whyfast._methods.effects.result import Effects
 from whyfast._methods.row_sample import RowSample, adapt_for_averaging, squeeze_outputs
@@ -162,7 +162,7 @@ def _cells(columns: tuple[int, ...], bin_edges: list[BinEdges]) -> list[Any]:
 def _effect(edges: list[BinEdges], sums: Floats, outputs: int, *, is_flat: bool) -> dict[str, Any]:
     """Return an `Effect`'s fields. `is_flat` means that the model's structure makes it zero."""
     cells = sums.reshape(*(len(s.cuts) + 2 for s in edges), outputs, -1, len(Sums._fields))
-    moments = Moments(cells)
+    moments = CellMoments(cells)
     support = None
     if len(edges) == 2:
         values, errors, support = interaction_surface(edges[0], edges[1], moments)

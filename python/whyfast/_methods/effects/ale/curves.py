@@ -41,7 +41,7 @@ class Sums(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Moments:
+class CellMoments:
     """Each cell's `Sums`, with the rows' weights to the powers 0 to 4.
 
     Attributes:
@@ -54,12 +54,12 @@ class Moments:
         """Return the sums in which each row counts as its weight to this power."""
         return Sums(*np.moveaxis(self.sums[..., min(power, self.sums.shape[-2] - 1), :], -1, 0))
 
-    def merged(self, indices: Integers, size: int, axis: int = 0) -> "Moments":
+    def merged(self, indices: Integers, size: int, axis: int = 0) -> "CellMoments":
         """Add up the cells that have the same index along an axis."""
         stacked = self.sums.swapaxes(0, axis)
         sums = np.zeros((size, *stacked.shape[1:]))
         np.add.at(sums, indices, stacked)
-        return Moments(sums.swapaxes(0, axis))
+        return CellMoments(sums.swapaxes(0, axis))
 
     def covariance(self, first: str, second: str) -> Floats:
         """Return the covariance of a cell's sums of "a" or "b". For one row, use its product."""
@@ -144,7 +144,7 @@ def _standard_errors(powers: Floats, steps: Floats) -> Floats:
     return np.sqrt(np.maximum(powers[0], 0) * factors**2 + unseen_variance(steps))
 
 
-def binned_curve(bin_edges: BinEdges, moments: Moments) -> tuple[Floats, Floats]:
+def binned_curve(bin_edges: BinEdges, moments: CellMoments) -> tuple[Floats, Floats]:
     """Return the curve and errors of a feature whose rows lie between the points."""
     moments = moments.merged(bin_edges.steps, len(bin_edges.points) - 1)
     count, anchor = moments.weighted().count, bin_edges.anchor
@@ -163,7 +163,7 @@ def binned_curve(bin_edges: BinEdges, moments: Moments) -> tuple[Floats, Floats]
     return values, _standard_errors(powers + moments.centring_powers(centres), steps)
 
 
-def level_curve(bin_edges: BinEdges, moments: Moments) -> tuple[Floats, Floats]:
+def level_curve(bin_edges: BinEdges, moments: CellMoments) -> tuple[Floats, Floats]:
     """Return the curve and errors if the rows lie at the points. A step uses both ends' rows."""
     moments = moments.merged(bin_edges.indices, len(bin_edges.points))
     count, a, b = moments.weighted()[:3]

@@ -16,7 +16,7 @@ _MAX_PROBES = 512
 
 
 def interaction_surface(
-    first: BinEdges, second: BinEdges, moments: curves.Moments
+    first: BinEdges, second: BinEdges, moments: curves.CellMoments
 ) -> tuple[Floats, Floats, Integers]:
     """Return the values and errors, (g1, g2, k), and each cell's row count, (g1 - 1, g2 - 1)."""
     size = (len(first.points) - 1, len(second.points) - 1)
@@ -26,7 +26,7 @@ def interaction_surface(
     moments = moments.merged(first.steps, size[0]).merged(second.steps, size[1], 1)
     rows, support, squared = (moments.weighted(power).count[..., 0] for power in range(3))
     filled, sources = support > 0, _nearest_filled(support)
-    moments = curves.Moments(moments.sums[filled])
+    moments = curves.CellMoments(moments.sums[filled])
     powers = curves.powers_of_means(moments.powers_of("a"), moments.weighted().count)
     variances = powers[0]
     values = _accumulate(moments.mean("a")[sources], support)

@@ -15,7 +15,8 @@ import numpy as np
 from whyfast import _core
 from whyfast._base.typing import Floats, Integers
 from whyfast._methods.row_sample import random_rows
-from whyfast._methods.shapley.engine import SamplingOptions, ShapleyEngine
+from whyfast._methods.shapley.engine import ShapleyEngine
+from whyfast._methods.shapley.strategies import SamplingOptions
 from whyfast._models import PreparedModel
 from whyfast._results.attribution import Attribution, Interactions
 from whyfast._tables import Groups, Schema, Table

@@ -13,7 +13,8 @@ from whyfast import _core
 from whyfast._base.job import open_job
 from whyfast._base.typing import Data, Floats
 from whyfast._methods.offsets import explain_at_offsets
-from whyfast._methods.shapley.engine import SamplingOptions, ShapleyEngine
+from whyfast._methods.shapley.engine import ShapleyEngine
+from whyfast._methods.shapley.strategies import SamplingOptions
 from whyfast._models import PreparedModel, adapt, read_inputs, read_rows
 from whyfast._results.attribution import Attribution, Interactions
 from whyfast._tables import Table, group_features

@@ -154,8 +154,8 @@ class MaskingExplainer(Explainer):
             return SHAP_BACKGROUND_ROWS
         if request.additive:  # A background row costs as much as an explained one.
             return max(n_rows, _MIN_CUT_ROWS // 4) if count > n_rows else None
-        shaps_rows = n_rows * min(request.masks, 2**width) * SHAP_BACKGROUND_ROWS
-        return max(shaps_rows // 6, _MIN_CUT_ROWS // 4) if 2 * count > shaps_rows else None
+        rows_in_shap = n_rows * min(request.masks, 2**width) * SHAP_BACKGROUND_ROWS
+        return max(rows_in_shap // 6, _MIN_CUT_ROWS // 4) if 2 * count > rows_in_shap else None
 
     def _cut_game(self, kept: int, request: Request) -> TableGame:
         """Return the game on so many sampled rows. A loop of calls predicts them only once."""

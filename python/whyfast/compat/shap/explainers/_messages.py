@@ -24,7 +24,7 @@ def in_shap_terms(*, background: str, budget: str = "max_evals") -> Iterator[Non
             "Drop `output`": "Drop `model_output`",
         }
         message = str(error)
-        for native, shaps in wordings.items():
-            message = message.replace(native, shaps)
+        for native, reworded in wordings.items():
+            message = message.replace(native, reworded)
         error.args = (message,)
         raise

@@ -27,7 +27,7 @@ _VERIFIED_ROWS = 1024
 def explain_pool(model: Any, pool: Any, *, interactions: bool) -> ShapArrays:
     """Return path-dependent values, and raise unless they add up to the model's margins."""
     found = _values_from_leaves(model, pool, interactions=interactions)
-    values, bases = found or _catboosts_values(model, pool, interactions=interactions)
+    values, bases = found or _values_from_catboost(model, pool, interactions=interactions)
     if (baseline := stored_offset(pool)) is not None:
         bases = bases + baseline
     rows = slice(None) if found is None else _whole_groups(pool, _VERIFIED_ROWS)[0]
@@ -44,7 +44,7 @@ def explain_pool(model: Any, pool: Any, *, interactions: bool) -> ShapArrays:
     return ShapArrays(values, bases)
 
 
-def _catboosts_values(model: Any, pool: Any, *, interactions: bool) -> tuple[Floats, Floats]:
+def _values_from_catboost(model: Any, pool: Any, *, interactions: bool) -> tuple[Floats, Floats]:
     kind = "ShapInteractionValues" if interactions else "ShapValues"
     values = model.get_feature_importance(pool, kind)
     values = np.moveaxis(values, 1, -1) if values.ndim > 2 + interactions else values[..., None]

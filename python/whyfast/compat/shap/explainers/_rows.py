@@ -8,6 +8,7 @@ import numpy as np
 
 from whyfast._base.typing import Floats
 from whyfast._results.attribution import Attribution, Interactions
+from whyfast._tables.column import lightgbm_name
 from whyfast._tables.containers import container_library, unpack
 from whyfast.compat.shap.utils._exceptions import DimensionError
 from whyfast.compat.shap.utils._general import as_array, is_frame, is_series
@@ -105,7 +106,7 @@ class InputRows:
         if self.names is None or self.is_renamed or self.names == names:
             return arrays
         columns = [str(name) for name in self.names]
-        positions = {name.replace(" ", "_"): i for i, name in enumerate(columns)}
+        positions = {lightgbm_name(name): i for i, name in enumerate(columns)}
         positions |= {name: i for i, name in enumerate(columns)}
         if columns == names or not all(name in positions for name in names):
             return arrays
@@ -132,8 +133,8 @@ def with_model_names(data: Any, model_names: list[str] | None) -> Any:
     given = [str(name) for name in data.axes[-1].tolist()]
     names = _numbered(given) if len(set(given)) < len(given) else given
     if model_names is not None and len(names) == len(model_names) and names != model_names:
-        stored = {name.replace(" ", "_") for name in model_names}
-        is_unrelated = stored.isdisjoint(name.replace(" ", "_") for name in given)
+        stored = {lightgbm_name(name) for name in model_names}
+        is_unrelated = stored.isdisjoint(lightgbm_name(name) for name in given)
         names = model_names if is_unrelated else names
     elif model_names is not None and names != model_names:
         return data

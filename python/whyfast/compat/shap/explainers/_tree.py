@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import whyfast as wf
-from whyfast._methods.shapley.engine import SamplingOptions
+from whyfast._methods.shapley.strategies import SamplingOptions
 from whyfast._tables.containers import hides_rows
 from whyfast.compat._unsupported import check_unsupported
 from whyfast.compat.shap import links
