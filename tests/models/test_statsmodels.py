@@ -109,3 +109,27 @@ def test_a_formula_keeps_the_errors_and_interactions_of_its_model():
     model = sm.OLS.from_formula("y ~ a * c + a:b", table.assign(y=y)).fit()
     result = wf.shapley(model, table[:3], background=table[5:12])
     assert_allclose(result.values, oracle.values(model.predict, table[:3], table[5:12]), atol=1e-9)
+
+
+@pytest.mark.parametrize("terms", ["bs(a, df=4) * c", "a * b * c"])
+def test_interactions_take_a_weighted_background_with_repeated_values(terms):
+    table, y = labelled()
+    table = table[["a", "b", "c"]].round()
+    model = sm.OLS.from_formula(f"y ~ {terms}", table.assign(y=y)).fit()
+    rows, background, weights = table[:4], table[5:40], np.arange(35) % 4
+    for method, truth in (wf.shapley, oracle.values), (wf.shapley_interactions, oracle.interactions):
+        result = method(model, rows, background=background, background_weights=weights)
+        expected = truth(model.predict, rows, background, weights)
+        assert_allclose(result.values, expected, atol=1e-9)
+
+
+def test_an_interaction_with_a_category_is_not_computed_for_every_pair_of_rows():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"a": rng.normal(size=70_000), "c": rng.choice(list("uvwx"), 70_000)})
+    is_u = table.c == "u"
+    model = sm.OLS.from_formula("y ~ a * c", table.assign(y=table.a * is_u)[:99]).fit()
+    result = wf.shapley(model, table, background=table)
+    joint = (table.a * is_u - (table.a * is_u).mean()) / 2
+    alone = (table.a * is_u.mean() - table.a.mean() * is_u) / 2
+    assert_allclose(result.values, np.c_[joint + alone, joint - alone], atol=1e-9)
+    assert result.model_rows < 20 * len(table)

@@ -1,18 +1,19 @@
 //! Linear SHAP in the user's columns, for a linear model behind a transform.
 //!
 //! The term of a feature of one player goes to that player, less its mean. The terms of a
-//! derivation are a small game of its own players, which is enumerated.
+//! derivation are a small game of its own players, which is enumerated. A coalition's value costs
+//! one call for each distinct part of a row and each distinct rest of a background row.
 
 use std::sync::OnceLock;
 
 use super::{DerivedTerms, LinearTerms, check_finite};
-use crate::data::background::Background;
 use crate::data::matrix::{Rows, Source};
 use crate::data::players::Players;
+use crate::models::mixes::{Arguments, mean_outputs};
 use crate::models::model::Model;
 use crate::models::transformed::Transformed;
 use crate::runtime::job::Job;
-use crate::shapley::{BlackBoxExplainer, ModelOutputs, Order};
+use crate::shapley::{ModelOutputs, Order, exact};
 use crate::{Result, require};
 
 /// The size limit of a chunk's inputs, features and values: 32 MB.
@@ -34,7 +35,7 @@ struct PreparedBackground {
     means: Vec<f64>,
     base_values: Vec<f64>,
     /// For each game.
-    explainers: Vec<BlackBoxExplainer>,
+    arguments: Vec<Arguments>,
 }
 
 impl TransformedExplainer {
@@ -66,8 +67,7 @@ impl TransformedExplainer {
         job: &Job,
     ) -> Result<ModelOutputs> {
         let (terms, outputs) = (linear_terms(self.model.last()), self.model.outputs());
-        let PreparedBackground { means, base_values, explainers } =
-            self.prepare(background, job)?;
+        let PreparedBackground { means, base_values, arguments } = self.prepare(background, job)?;
         let width = order.cells(self.players) * outputs;
         let stride = if order == Order::Interactions { self.players + 1 } else { 1 } * outputs;
         let (size, mut predictions, mut buffer) = (self.chunk_rows(width), Vec::new(), Vec::new());
@@ -84,20 +84,10 @@ impl TransformedExplainer {
                 }
             }
             let share = 1.0 / (self.games.len() + 1) as f64;
-            for (game, explainer) in self.games.iter().zip(explainers) {
-                let arguments = game.derivation.read(inputs, features.view());
-                let explain = |job: &Job| explainer.explain(game, arguments.view(), order, job);
-                let (found, cells) = (
-                    job.scaled(share, explain)?.values,
-                    cells_of(&game.players, order, self.players),
-                );
-                let by_row =
-                    values.chunks_exact_mut(width).zip(found.chunks(cells.len() * outputs));
-                for (values, found) in by_row {
-                    for (cell, found) in cells.iter().zip(found.chunks(outputs)) {
-                        values[cell * outputs..].iter_mut().zip(found).for_each(|(v, f)| *v += f);
-                    }
-                }
+            for (game, others) in self.games.iter().zip(arguments) {
+                let own = game.derivation.read(inputs, features.view());
+                let add = |job: &Job| self.add_game(game, (own.view(), others), order, values, job);
+                job.scaled(share, add)?;
             }
             predictions.extend(terms.margins(self.model.read_by_last(features).view()));
             job.advance(share * rows.len() as f64)?;
@@ -106,6 +96,35 @@ impl TransformedExplainer {
             base_values: base_values.clone(),
             predictions: check_finite(predictions)?,
         })
+    }
+
+    /// Adds the values of one derivation's terms, given their arguments.
+    fn add_game(
+        &self,
+        game: &DerivedTerms,
+        (rows, background): (Rows<'_>, &Arguments),
+        order: Order,
+        values: &mut [f64],
+        job: &Job,
+    ) -> Result<()> {
+        let (outputs, coalitions) = (game.outputs(), 1 << game.players.len());
+        let width = order.cells(self.players) * outputs;
+        let cells = cells_of(&game.players, order, self.players);
+        let size = (CHUNK_CELLS / (coalitions * outputs)).max(1);
+        for (values, first) in values.chunks_mut(size * width).zip((0..).step_by(size)) {
+            let own = Arguments::of(rows.slice(first..first + values.len() / width));
+            let function = (game as &dyn Model, &game.argument_players[..]);
+            let means = mean_outputs(function, [&own, background], &self.weights, job)?;
+            for (i, worths) in means.chunks_exact(coalitions).enumerate() {
+                let found = match order {
+                    Order::Values => exact::values(worths),
+                    Order::Interactions => exact::interactions(worths),
+                };
+                let values = &mut values[i / outputs * width + i % outputs..];
+                cells.iter().zip(found).for_each(|(cell, value)| values[cell * outputs] += value);
+            }
+        }
+        Ok(())
     }
 
     fn chunk_rows(&self, values: usize) -> usize {
@@ -149,18 +168,12 @@ impl TransformedExplainer {
             }
         }
         means.iter_mut().zip(origin).for_each(|(mean, start)| *mean += start);
-        let explainer = |(game, cells): (&DerivedTerms, &Vec<f64>)| {
-            let background = Background::new(Rows::new(cells, game.inputs()), Some(&self.weights))?;
-            BlackBoxExplainer::new(
-                game,
-                Players::new(game.argument_players.clone())?,
-                &background,
-                job,
-            )
+        let distinct = |(game, cells): (&DerivedTerms, &Vec<f64>)| {
+            Arguments::of(Rows::new(cells, game.inputs()))
         };
-        let explainers = self.games.iter().zip(&arguments).map(explainer).collect::<Result<_>>()?;
+        let arguments = self.games.iter().zip(&arguments).map(distinct).collect();
         let base_values = check_finite(base_values)?;
-        Ok(self.background.get_or_init(|| PreparedBackground { means, base_values, explainers }))
+        Ok(self.background.get_or_init(|| PreparedBackground { means, base_values, arguments }))
     }
 }
 
