@@ -10,7 +10,7 @@ from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import log_loss, mean_poisson_deviance
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from xgboost import XGBRegressor
 
 import whyfast as wf
@@ -111,6 +111,31 @@ def test_a_deep_forest_on_large_tables_is_sampled(monkeypatch):
     assert result.method == "sampled"
     gap = forest.predict(rows + 0.2).mean() - forest.predict(rows).mean()
     assert result.values.sum() == pytest.approx(gap)
+
+
+@pytest.mark.parametrize(
+    ("last", "other", "groups", "method"),
+    [
+        (LGBMRegressor(n_estimators=5, verbose=-1), "b", None, "sampled"),
+        (LGBMRegressor(n_estimators=5, verbose=-1), "b", {"both": ["a", "b"]}, "tree"),
+        (LinearRegression(), "b", None, "sampled"),
+        (LinearRegression(), "flag", None, "linear"),
+    ],
+)
+def test_a_derived_column_is_not_computed_for_every_pair_of_rows(last, other, groups, method):
+    counts = []
+
+    def product(X):
+        counts.append(len(X))
+        return X.assign(product=X.a * X[other])
+
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(3000, 2)), columns=["a", "b"])
+    X["flag"] = 1.0 * (X.a + X.b > 0)
+    model = make_pipeline(FunctionTransformer(product), last).fit(X, X.a * X[other])
+    now = X.assign(a=X.a + 0.3)
+    result = wf.shift(model, now, reference=X, groups=groups)
+    assert (result.method, sum(counts) < len(X) ** 2 / 10) == (method, True)
+    assert result.values.sum() == pytest.approx(model.predict(now).mean() - model.predict(X).mean())
 
 
 def test_groups_and_new_levels_and_missing_values_of_a_pipeline():

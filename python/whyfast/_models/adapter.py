@@ -143,9 +143,13 @@ class NativeModel(ABC):
         return ()
 
     @property
+    def derived_inputs(self) -> set[tuple[int, ...]]:
+        """The columns of each step's output that it reads and that has several, or none known."""
+        return set()
+
+    @property
     def has_derived(self) -> bool:
-        """Whether it reads a step's output that has several inputs, or none that is known."""
-        return False
+        return bool(self.derived_inputs)
 
     @property
     def calls_steps(self) -> bool:

@@ -68,8 +68,8 @@ class _Combined(NativeModel):
         return _core.combination.model(parts, self.intercepts.tolist(), self.step, head)
 
     @property
-    def has_derived(self) -> bool:
-        return any(part.native.has_derived for part in self.parts)
+    def derived_inputs(self) -> set[tuple[int, ...]]:
+        return {columns for part in self.parts for columns in part.native.derived_inputs}
 
     @property
     def calls_steps(self) -> bool:

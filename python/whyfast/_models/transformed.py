@@ -97,8 +97,10 @@ class NativeTransformed(NativeModel):
         return any(block.is_wide for block in self.transform.blocks)
 
     @property
-    def has_derived(self) -> bool:
-        return self.last.has_derived or any(len(each) != 1 for each in self.transform.dependencies)
+    def derived_inputs(self) -> set[tuple[int, ...]]:
+        inputs = self.transform.dependencies
+        later = {tuple(j for i in each for j in inputs[i]) for each in self.last.derived_inputs}
+        return later | {tuple(each) for each in inputs if len(each) != 1}
 
     def to_core(self, head: "_core.link.Head") -> _core.Model:
         transform = self.transform

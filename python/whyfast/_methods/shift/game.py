@@ -5,6 +5,7 @@ enumerated. Otherwise each row meets a few random rows of the other table. That 
 to the gap, and costs two model rows for each pair and feature.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple
@@ -101,16 +102,35 @@ class Game:
         return self._sampled(sides, effort, job)
 
     def _is_affordable(self, sides: Sequence[Side], job: _core.Job) -> bool:
-        """Whether the closed form's time is about linear in the rows. Deep trees meet each pair."""
+        """Whether the closed form's time is about linear in the rows.
+
+        Deep trees meet each pair of rows, and so do columns that are derived from several.
+        """
 
         def cycles(rows: int, background: int) -> float:
             each = (_core.review.tree_shap_cycles(x, rows, background, job) for _, x in self._parts)
             return sum(filter(None, each))
 
         n, m = map(len, sides)
-        if min(n, m) <= _AFFORDABLE_BACKGROUND or (needed := cycles(n, m)) <= _MAX_TREE_CYCLES:
+        if min(n, m) <= _AFFORDABLE_BACKGROUND:
             return True
-        return needed <= 2 * cycles(n + m, _AFFORDABLE_BACKGROUND)
+        if self._mixes_per_row(sides) * max(n, m) > 2 * self._count * max(n, m, _ENOUGH_PAIRS):
+            return False
+        needed = cycles(n, m)
+        return needed <= _MAX_TREE_CYCLES or needed <= 2 * cycles(n + m, _AFFORDABLE_BACKGROUND)
+
+    def _mixes_per_row(self, sides: Sequence[Side]) -> int:
+        """About how often the closed form calls steps for each row of the larger table.
+
+        A linear model needs only the distinct mixes, so its column of most values does not count.
+        """
+        native, smaller, mixes = self._model.native_model, min(sides, key=len), 0
+        for columns in native.derived_inputs if native is not None and self._parts else ():
+            if len({self._players[i] for i in columns}) > 1:
+                counts = sorted(len(np.unique(smaller.table.column(i))) for i in columns)
+                is_linear = self._model.kind == "linear"
+                mixes += min(math.prod(counts[:-1]), len(smaller)) if is_linear else len(smaller)
+        return mixes
 
     def _exact(
         self,
