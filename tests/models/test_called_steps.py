@@ -183,7 +183,7 @@ def test_long_work_on_a_derived_column_is_forecast(monkeypatch):
 
     model = fitted([apply(slow_ratio)])
     monkeypatch.setattr(slow_path, "LONG_SECONDS", 0.0)
-    with pytest.warns(wf.SlowPathWarning, match="derives a column from several"):
+    with pytest.warns(wf.SlowPathWarning, match="derives a column from several.* with groups"):
         wf.shapley(model, people(1500)[0], background=X[:200])
 
 

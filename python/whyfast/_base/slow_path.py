@@ -19,9 +19,13 @@ OBSERVED_SECONDS = 1.5
 """How long progress is measured before it is extrapolated."""
 
 _MAX_GUESSED_SHARE = 0.75
-_REMEDY = (
-    "To shorten it, pass a model that whyfast reads (docs/models.md lists them), fewer rows, a "
-    "smaller background or a lower budget."
+_MODEL_ADVICE = (
+    "the model is called rather than read. {} To shorten it, pass a model that whyfast reads "
+    "(docs/models.md lists them), fewer rows, a smaller background or a lower budget."
+)
+_STEP_ADVICE = (
+    "of the model's preprocessing. {} To shorten it, pass fewer rows or a smaller background, or "
+    "join those columns with groups."
 )
 
 
@@ -73,10 +77,8 @@ class Forecast:
         seconds = self._expected_seconds()
         if seconds * repeats > LONG_SECONDS:
             self._outer._has_warned = True
-            _warn(
-                f"{self._title} will take about {format_duration(seconds * repeats)}, because the "
-                f"model is called rather than read. {self._reason} {_REMEDY}"
-            )
+            duration = format_duration(seconds * repeats)
+            _warn(f"{self._title} will take about {duration}, because {self._reason}")
 
     def _expected_seconds(self) -> float:
         """Extrapolate the rate since the first progress, which leaves out a model's warm-up."""
@@ -96,10 +98,10 @@ class Forecast:
 _current: ContextVar[Forecast | None] = ContextVar("whyfast_forecast", default=None)
 
 
-def record_model_call(reason: str, rows: int) -> None:
-    """Tell the current job that a model predicts some rows itself, and why, as a sentence."""
+def record_model_call(reason: str, rows: int, *, is_step: bool = False) -> None:
+    """Tell the current job that a model, or a step of it, is called, and why, as a sentence."""
     if (forecast := _current.get()) is not None:
-        forecast._reason = reason
+        forecast._reason = (_STEP_ADVICE if is_step else _MODEL_ADVICE).format(reason)
         forecast._rows += rows
 
 

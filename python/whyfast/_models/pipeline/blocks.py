@@ -148,7 +148,7 @@ class Block:
                 rows = np.repeat(reference[:, None], len(values), axis=1).T
                 rows[:, arguments] = values
             if reason:
-                record_model_call(reason, len(rows))
+                record_model_call(reason, len(rows), is_step=True)
             result = np.require(read(call.output(rows)), np.float64, ["C", "A"])
             if (
                 not domain.accepts_everything
