@@ -1,5 +1,6 @@
 """statsmodels' linear models and GLMs, against enumeration with their own `predict`."""
 
+import re
 from functools import partial
 
 import numpy as np
@@ -96,13 +97,14 @@ def test_a_formula_is_exact_in_the_columns_of_the_frame(terms):
     fitting = table.assign(y=np.exp(y / 4))
     model = sm.GLM.from_formula(f"y ~ {terms}", fitting, family=families.Poisson()).fit()
     margin = partial(model.predict, which="linear")
+    table = table[[name for name in table if re.search(rf"\b{name}\b", terms)]]
     assert_enumerates(model, table[:4], table[5:12], margin, "linear", 1e-9)
     assert_enumerates(model, table[:2], table[5:12], method="exact", output="prediction")
 
 
 def test_a_formula_keeps_the_errors_and_interactions_of_its_model():
     table, y = labelled()
-    table = table.astype({"c": str})
+    table = table[["a", "b", "c"]].astype({"c": str})
     model = sm.OLS.from_formula("y ~ a + c", table.assign(y=y)).fit()
     with pytest.raises(Exception, match="'new' does not match"):
         wf.shapley(model, table.assign(c="new"), background=table)
@@ -111,13 +113,16 @@ def test_a_formula_keeps_the_errors_and_interactions_of_its_model():
     assert_allclose(result.values, oracle.values(model.predict, table[:3], table[5:12]), atol=1e-9)
 
 
-@pytest.mark.parametrize("terms", ["bs(a, df=4) * c", "a * b * c"])
+@pytest.mark.parametrize("terms", ["b + bs(a, df=4) * c", "a * b * c"])
 def test_interactions_take_a_weighted_background_with_repeated_values(terms):
     table, y = labelled()
     table = table[["a", "b", "c"]].round()
     model = sm.OLS.from_formula(f"y ~ {terms}", table.assign(y=y)).fit()
     rows, background, weights = table[:4], table[5:40], np.arange(35) % 4
-    for method, truth in (wf.shapley, oracle.values), (wf.shapley_interactions, oracle.interactions):
+    for method, truth in (
+        (wf.shapley, oracle.values),
+        (wf.shapley_interactions, oracle.interactions),
+    ):
         result = method(model, rows, background=background, background_weights=weights)
         expected = truth(model.predict, rows, background, weights)
         assert_allclose(result.values, expected, atol=1e-9)
@@ -133,3 +138,14 @@ def test_an_interaction_with_a_category_is_not_computed_for_every_pair_of_rows()
     alone = (table.a * is_u.mean() - table.a.mean() * is_u) / 2
     assert_allclose(result.values, np.c_[joint + alone, joint - alone], atol=1e-9)
     assert result.model_rows < 20 * len(table)
+
+
+def test_a_formulas_features_are_the_columns_that_it_reads_and_never_its_outcome():
+    table, y = labelled()
+    table = table.assign(y=y, mid=0, **{"net pay": table.b})
+    model = sm.OLS.from_formula("y ~ Q('net pay') + a * I(c == 'mid')", table).fit()
+    result = wf.shapley(model, table[:3], background=table)
+    assert result.feature_names == ["a", "c", "net pay"]
+    assert_allclose(result.predictions, model.predict(table[:3]))
+    noisy = table.assign(y=y + 50 * (np.arange(len(y)) % 4 == 0))
+    assert not any("y >" in each.premise for each in wf.weak_slices(model, noisy, noisy.y))

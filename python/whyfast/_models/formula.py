@@ -7,6 +7,7 @@ Otherwise the formula is a Pipeline's step, whose dependencies are found by tria
 import ast
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -65,6 +66,24 @@ def formula_levels(results: Any, name: str) -> tuple[Any, ...]:
     return _levels_of(_design_of(results), name)
 
 
+def formula_columns(results: Any) -> list[str] | None:
+    """Return the columns of the training frame that patsy's terms read, if these are known."""
+    frame = getattr(results.model.data, "frame", None)
+    if frame is None or not hasattr(design := _design_of(results), "factor_infos"):
+        return None
+    read = _variables_of(design.factor_infos)
+    return [name for name in frame if name in read] or None
+
+
+def _variables_of(factors: Iterable[Any]) -> set[str]:
+    """Return the names in factors' code. One that is no identifier is quoted: Q("net pay")."""
+    nodes = [node for factor in factors for node in ast.walk(ast.parse(factor.code))]
+    calls = (node for node in nodes if isinstance(node, ast.Call))
+    quoted = (call.args[0] for call in calls if ast.unparse(call.func) == "Q")
+    names = {node.id for node in nodes if isinstance(node, ast.Name)}
+    return names | {str(node.value) for node in quoted if isinstance(node, ast.Constant)}
+
+
 def _design_of(results: Any) -> Any:
     data = results.model.data
     return getattr(data, "model_spec", None) or data.design_info
@@ -91,11 +110,8 @@ def _terms_by_column(design: Any, X: StepInput) -> dict[int, list[Any]] | None:
     if not hasattr(design, "factor_infos") or X.form != "frame" or X.columns is not X.graph.roots:
         return None
     for term in (term for term in design.terms if term.factors):
-        nodes = [node for factor in term.factors for node in ast.walk(ast.parse(factor.code))]
-        # A name that is no identifier is a string, as in Q("net pay").
-        words = {node.id for node in nodes if isinstance(node, ast.Name)}
-        words |= {str(node.value) for node in nodes if isinstance(node, ast.Constant)}
-        read = [i for i, name in enumerate(schema.names) if name in words]
+        variables = _variables_of(term.factors)
+        read = [i for i, name in enumerate(schema.names) if name in variables]
         if len(read) != 1 or schema.columns[read[0]].kind == "date":
             return None
         by_column[read[0]].append(term)

@@ -21,7 +21,7 @@ from whyfast._models.adapter import (
     margin_scale,
 )
 from whyfast._models.column_spec import NUMBER, ColumnSpec
-from whyfast._models.formula import formula_levels, import_formula
+from whyfast._models.formula import formula_columns, formula_levels, import_formula
 from whyfast._models.linear import NativeLinear
 from whyfast._models.offset_predictors import OffsetPredictor, passing_offset
 from whyfast._models.overrides import overridden_method
@@ -88,9 +88,10 @@ class LinearResultsAdapter(ResultsAdapter):
         return not self.is_classifier() and self._link_name != "identity"
 
     def names(self) -> list[str] | None:
-        """A formula finds its columns by name itself."""
+        if self._has_formula:
+            return formula_columns(self.model)
         columns = getattr(getattr(self.model.model.data, "orig_exog", None), "columns", None)
-        return None if columns is None or self._has_formula else [str(name) for name in columns]
+        return None if columns is None else [str(name) for name in columns]
 
     def column_specs(self) -> list[ColumnSpec] | None:
         return None if self._has_formula else [NUMBER] * len(self._weights())
