@@ -211,6 +211,20 @@ def test_separable_classes_and_constant_columns_are_fitted():
     assert_allclose(Regressor().fit(X, np.full(200, 3.0)).predict(X), 3)
 
 
+def test_a_few_rows_without_events_get_a_moderate_score_and_a_few_with_many_a_high_one():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.normal(size=8000), "lucky": 0, "risky": 0})
+    y = rng.random(8000) < expit(X.x - 3.3)
+    X.loc[np.flatnonzero(~y)[:40], "lucky"] = 1
+    X.loc[np.flatnonzero(y)[:8], "risky"] = 1
+    model = Classifier(interactions=0).fit(X, y)
+    rows = pd.DataFrame({"x": 0.0, "lucky": [0, 1, 0], "risky": [0, 0, 1]})
+    usual, lucky, risky = model.decision_function(rows)
+    # Two events were expected among the lucky rows, and one in seven such groups has none.
+    assert lucky - usual > -2
+    assert risky - usual > 3
+
+
 def test_rare_levels_beyond_the_bins_share_a_score():
     rng = np.random.default_rng(0)
     codes = np.where(rng.random(6000) < 0.7, rng.integers(0, 5, 6000), rng.integers(5, 2000, 6000))

@@ -23,6 +23,9 @@ const PAIR_LEARNERS: [Learner; 3] =
 const MIN_CONFIRMED: f32 = 0.3;
 /// The ridge penalty of a numeric feature's missing values, as a multiple of the dispersion.
 const MISSING_PENALTY: f32 = 30.0;
+/// The events, expected or unexpected, that the rows which a step moves must hold. A few rows
+/// without any event confirm every step, so their score would otherwise fall without end.
+const MIN_EVENTS: f32 = 0.5;
 /// The most that a learner's direction is stretched to fit the training rows.
 const MAX_STRETCH: f32 = 10.0;
 
@@ -115,11 +118,8 @@ impl StepFinder {
             remove_effects_of_levels(cells, rule);
             let (gain, length) = self.choose(cells, rule, scores);
             // Shortening the whole step, rather than clipping it, keeps a monotone shape so.
-            let mut longest = Bags::splat(1e-30);
-            for &direction in &self.best {
-                longest = longest.max(direction.max(Bags::ZERO - direction));
-            }
-            let length = Bags::splat(rate * length).min(Bags::splat(rule.max_step) / longest);
+            let limit = Bags::splat(rule.max_step) / longest(&self.best);
+            let length = Bags::splat(rate * length).min(limit);
             for direction in &mut self.best {
                 *direction = constant + *direction * length;
             }
@@ -164,12 +164,25 @@ impl StepFinder {
             let length = (confirmed - rule.min_confirmed) / (1.0 - rule.min_confirmed);
             let gain = length * length * curvature / 2.0;
             if length > 0.0 && gain > best.0 {
-                best = (gain, length);
-                std::mem::swap(&mut self.best, &mut self.candidate);
+                let size = longest(&self.candidate).sum() / BAGS as f32;
+                if (curvature / size).max(slope) / size >= MIN_EVENTS * rule.dispersion {
+                    best = (gain, length);
+                    std::mem::swap(&mut self.best, &mut self.candidate);
+                }
             }
         }
         best
     }
+}
+
+/// The largest change that a direction makes to a cell, in each bag.
+#[inline(always)]
+fn longest(direction: &[Bags]) -> Bags {
+    let mut longest = Bags::splat(1e-30);
+    for &value in direction {
+        longest = longest.max(value.max(Bags::ZERO - value));
+    }
+    longest
 }
 
 /// Takes each level's own effect out of a pair's gradients. The order of the levels has seen the
