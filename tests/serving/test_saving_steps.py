@@ -113,3 +113,14 @@ def test_explainable_boosting_takes_the_levels_that_its_background_lacks(backgro
     model = kind(outer_bags=1, max_rounds=5, interactions=0, n_jobs=1).fit(TEXT, IS_BAD)
     found = reloaded(wf.ShapleyExplainer(model, background), tmp_path)(records_of(TEXT[10:40]))
     assert_allclose(found.predictions, model.decision_function(TEXT[10:40]))
+
+
+@pytest.mark.filterwarnings("error")
+def test_saving_does_not_warn_of_levels_that_it_made_up(tmp_path):
+    X = pd.DataFrame({"home": ["own", "rent"] * 40})
+    encoder = steps.OneHotEncoder(drop="if_binary", handle_unknown="ignore")
+    model = make_pipeline(encoder, Ridge()).fit(X, TARGET)
+    loaded = reloaded(wf.ShapleyExplainer(model, X), tmp_path)
+    assert_allclose(loaded(X).predictions, model.predict(X))
+    with pytest.raises(wf.InputError, match=r"Pass its model, explainer\.model"):
+        wf.partial_dependence(loaded, X)

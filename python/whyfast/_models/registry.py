@@ -55,6 +55,8 @@ def get_adapter(model: Any) -> tuple[ModelAdapter, Output | None]:
         return model, None
     if not isinstance(model, type) and any(hasattr(model, name) for name in OUTPUT_OF_METHOD):
         return _adapter_for(model), None
+    if type(model).__name__ == "ShapleyExplainer":
+        raise InputTypeError("model is an explainer. Pass its model, explainer.model.")
     if callable(model) and not isinstance(model, type):
         return FunctionAdapter(model), None
     raise InputTypeError(

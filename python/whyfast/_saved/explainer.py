@@ -5,6 +5,7 @@ rows that have them. The file then needs nothing of the original but some of tho
 """
 
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -49,13 +50,15 @@ def save_explainer(
     if np.ndim(offset) and not named_columns(offset):
         raise InputError("An offset for each row cannot be saved. Name a column that holds it.")
     fixed = reader.fixed.with_unseen_levels()
-    try:
-        content = _verified_content(reader, fixed, options, prepare)
-    except Exception:
-        if fixed is reader.fixed:
-            raise
-        # Some models refuse a category that so much as declares a new level.
-        content = _verified_content(reader, reader.fixed, options, prepare)
+    # The model would warn of made-up rows, such as those with an unknown level.
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            content = _verified_content(reader, fixed, options, prepare)
+        except Exception:
+            if fixed is reader.fixed:
+                raise
+            # Some models refuse a category that so much as declares a new level.
+            content = _verified_content(reader, reader.fixed, options, prepare)
     try:
         write_objects(path, "explainer", content)
     except UnsavableError as error:
