@@ -162,3 +162,10 @@ def test_values_read_in_the_users_labels_and_lead_back_to_their_numbers(name, te
     column, numbers = table.schema.columns[0], table.column(0)
     assert table.texts(0).tolist() == texts
     np.testing.assert_array_equal([column.number(column.label(n)) for n in numbers], numbers)
+
+
+@pytest.mark.parametrize("unit", ["s", "us", "ns"])
+def test_a_duration_is_shown_in_days_and_hours(unit):
+    waits = pd.Series(pd.to_timedelta(["3 days", "90 minutes"]), dtype=f"timedelta64[{unit}]")
+    texts = read_table(waits.to_frame("wait")).texts(0)
+    assert (texts[0], texts[1][-7:]) == ("3 days", "1:30:00")

@@ -78,6 +78,10 @@ class Column:
             return "missing"
         if isinstance(label, dt.datetime):
             return label.isoformat(sep=" ").removesuffix(" 00:00:00")
+        if isinstance(label, np.timedelta64):
+            label = label.astype("m8[us]").item() if label == label.astype("m8[us]") else label
+        if isinstance(label, dt.timedelta):
+            return str(label).removesuffix(", 0:00:00").removesuffix(" 00:00:00")
         if isinstance(label, float):
             return f"{label:.0f}" if 1e6 <= abs(label) < 1e15 else f"{label:.6g}"
         return str(label)
