@@ -6,7 +6,6 @@ import sys
 from collections import Counter
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 
 import numpy as np
 import pytest
@@ -20,9 +19,8 @@ compat.install()
 # pytest would load a test file's parent packages from disk, were they not imported.
 for library in ("lime", "sklearn.inspection"):
     import_module(library)
-# pytest looks for a file's package by name, which now leads to the drop-in.
-sys.modules["whyfast.compat.lime.tests"] = package = ModuleType("lime.tests")
-package.__path__ = []
+# The test files have names inside the libraries, but pytest's own finder must load them.
+sys.meta_path[:2] = reversed(sys.meta_path[:2])
 CALLS, FAILURES, PASSED = Counter(), {}, Counter()
 
 
