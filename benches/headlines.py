@@ -18,7 +18,7 @@ class Headline(NamedTuple):
     in_readme: bool = False
 
 
-_SHAP, _METHODS = "Shapley values on inputs of other shapes", "Unusual shapes.*"
+_SHAP, _METHODS = "SHAP values on unusual shapes", "Effects, local rules.*"
 _BOOSTERS = "the booster's own, shap, woodelf"
 
 HEADLINES = [
@@ -28,8 +28,14 @@ HEADLINES = [
     Headline("TreeSHAP of one row, with a prepared explainer", "the booster's own, shap", r"TreeSHAP: .*one row, prepared"),
     Headline("TreeSHAP of one row, in one call", "the booster's own, shap", rf"{_SHAP}: \w+, NumPy, 1 row", True),
     Headline("TreeSHAP of unpruned forests, 1,000 rows", "shap", r"TreeSHAP: forest on \w+, 1,000 rows( against 100)?", True),
+    Headline("TreeSHAP of boosters of tuned size, 10,000 rows", "the booster's own", r"TreeSHAP on boosters.*, 10,000 rows"),
+    Headline("The same against 1,000 background rows", "shap", r"TreeSHAP on boosters.* against 1,000"),
+    Headline("SHAP values behind custom Pipeline steps", "shap on rows transformed by hand", r"Pipelines.*\((stated|found)\), 15,000 rows", True),
+    Headline("SHAP values of CatBoost with categories", "CatBoost's own", r"CatBoost with.*: \w+, [\d,]+ rows", True),
+    Headline("Exact SHAP values of a probability or loss", "whyfast's KernelSHAP", r"Probabilities and.*: (XGBoost on|Five|Log loss).*"),
+    Headline("From a dict to JSON reasons", "the booster's own, shap", r"A service.*: (LightGBM|XGBoost)[^:]*", True),
     Headline("SHAP interaction values of boosters, 10,000 rows", _BOOSTERS, r"TreeSHAP: .*interactions.*"),
-    Headline("SHAP values of linear models, 1 to 1,000,000 rows", "shap", rf"{_SHAP}: (ridge|logistic), (?!.*:).*"),
+    Headline("SHAP values of linear models, 1 to 1,000,000 rows", "shap", rf"{_SHAP}: linear, (?!.*:).*"),
     Headline("Exact SHAP values of MLPs and mixed ensembles", "lightshap", r"Models that.*: Exact.*: peer"),
     Headline("Exact SHAP values of a function", "shap, lightshap", r"Shapley values of any model: Exact.*"),
     Headline("KernelSHAP of a function, at equal error", "shap, lightshap, shapiq", r"Shapley values of any model: Kernel.*: time", True),
@@ -37,15 +43,19 @@ HEADLINES = [
     Headline("Partial dependence of trees, real tables", "scikit-learn, woodelf", r"Global effects: Partial dependence( of the margin)?, (xgboost|lightgbm|forest), \w+", True),
     Headline("ALE of trees, real tables", "PyALE", r"Global effects: ALE, (xgboost|lightgbm|forest), \w+"),
     Headline("Importance, partial dependence and ALE of a function", "scikit-learn, PyALE", r"Global effects: [\w ]+, mlp, \w+"),
-    Headline("The same three on unusual shapes", "scikit-learn, PyALE", rf"{_METHODS}: (Importance|Dependence|Local effects), .*"),
+    Headline("The same three on unusual shapes", "scikit-learn, PyALE", rf"{_METHODS}: (Importance|Partial dependence|ALE), .*"),
+    Headline("SAGE values, at equal error", "sage-importance", r"SAGE values.* columns\)"),
+    Headline("Weak slices", "pysubgroup, sliceline", r"SAGE values.*: Rules of.*"),
     Headline("LIME and anchors of trees, 100 rows of real tables", "lime, anchor-exp", r"LIME and anchors: .*, 100 rows", True),
     Headline("The same two on unusual shapes", "lime, anchor-exp", rf"{_METHODS}: (LIME|Anchors), .*"),
     Headline("Counterfactuals, 100 rows of real tables", "treecf, DiCE", r"Counterfactuals: .*, (array|Pipeline)"),
     Headline("Surrogate trees", "one tree of LightGBM", rf"Surrogate trees.*against one tree|{_METHODS}: Surrogate.*"),
     Headline("RuleFit and rule lists", "imodels", r"Rule models.*: fit"),
+    Headline("Fitting an explainable boosting machine", "interpret", r"Explainable boosting.*: Fit, \w+, .*", True),
     Headline("Ten million rows from Parquet to Parquet", "a shap script", r"Batch jobs: 10,000,000 rows", True),
     Headline("Integrated gradients, at the same steps", "captum", r"Gradient attr.*: Integrated gradients, 50 steps.*", True),
     Headline("LRP, DeepLIFT and DeepSHAP", "captum", r"LRP, DeepLIFT.*: (LRP|DeepLIFT|DeepSHAP).*"),
+    Headline("Ablation of a language model's prompt", "captum", r"Generated text: .*"),
     Headline("TCAV", "captum", r"TCAV: (?!.*memory).*"),
     Headline("Gradient attributions on a GPU", "captum", r"On a GPU: .*"),
 ]  # fmt: skip

@@ -1,8 +1,7 @@
-"""Unusual shapes: effects, local rules and surrogates.
+"""Effects, local rules and surrogates on unusual shapes.
 
-The usual case is XGBoost with 200 trees of depth 6, two classes, and an array of 5,000 rows and 20
-features. Each other case changes one thing. Local methods explain 20 rows. The model's import is in
-whyfast's time.
+The models are classifiers of synthetic tables of 5,000 rows, with 20 columns and two classes unless
+a line says otherwise. Local methods explain 20 rows. The model's import is in whyfast's time.
 
 Peers work through features or rows one by one, so they are stopped early and scaled; "over" marks
 one that had not finished its first. They get sparse tables dense, and the local ones get codes for
@@ -16,7 +15,7 @@ import io
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -25,16 +24,13 @@ import pandas as pd
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn import inspection
-from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
 
 import whyfast as wf
 from benches.harness import Line, Timing, measure, ratio_line
+from benches.shapes import Shape
 
-ROWS, WIDTH, EXPLAINED, REPEATS = 5000, 20, 20, 5
+ROWS, EXPLAINED, REPEATS = 5000, 20, 5
 PEER_SECONDS = 0.4
 TARGET = 2
 
@@ -88,89 +84,23 @@ class Case:
         return self.model.predict_proba(rows)[:, -1]
 
 
-def booster(**changes: Any) -> Any:
-    import xgboost
-
-    usual = {"n_estimators": 200, "max_depth": 6, "learning_rate": 0.05, "max_bin": 64}
-    return xgboost.XGBClassifier(**usual | changes)
-
-
-def numbers(rows: int = ROWS, width: int = WIDTH, classes: int = 2) -> tuple[Any, Any]:
-    """Correlated columns of fading importance, and noisy classes of equal size."""
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(rows, width)) + 0.4 * rng.normal(size=(rows, 1))
-    score = X @ (2 * (-0.7) ** np.arange(width)) + X[:, 1] * X[:, 2] + 0.7 * rng.normal(size=rows)
-    return X, np.searchsorted(np.quantile(score, np.arange(1, classes) / classes), score)
+_USUAL = Shape("xgboost", classes=2)
+_FORMS = ("3 columns", "1,000 columns", "half missing", "500 categories", "pandas", "polars")
+_KINDS = ("histogram stumps", "xgboost of depth 12", "forest", "lightgbm of 2,000 trees", "linear")
+_SHAPES = [
+    _USUAL,
+    *(replace(_USUAL, form=form) for form in _FORMS),
+    *(replace(_USUAL, kind=kind) for kind in _KINDS),
+    replace(_USUAL, classes=10),
+    Shape("lightgbm", "sparse", 2),
+]
 
 
-def fitted(model: Any, X: Any, y: Any) -> Case:
-    return Case(model.fit(X, y), X, y)
-
-
-def with_gaps() -> Case:
-    X, y = numbers()
-    return fitted(booster(), np.where(np.random.default_rng(1).random(X.shape) < 0.4, np.nan, X), y)
-
-
-def with_strings(columns: list[int], levels: int) -> tuple[pd.DataFrame, Any]:
-    X, y = numbers()
-    frame = pd.DataFrame(X).add_prefix("x")
-    labels = np.random.default_rng(1).permutation([f"level {at}" for at in range(levels)])
-    for at in columns:
-        frame.isetitem(at, labels[pd.qcut(X[:, at], levels, labels=False)])
-    return frame, y
-
-
-def with_categories() -> Case:
-    frame, y = with_strings([1], 500)
-    return fitted(booster(enable_categorical=True), frame.astype({"x1": "category"}), y)
-
-
-def with_pipeline() -> Case:
-    frame, y = with_strings([1, 4, 7, 10, 13], 8)
-    strings = (OneHotEncoder(sparse_output=False), list(frame.select_dtypes(exclude="number")))
-    encode = make_column_transformer(strings, remainder="passthrough")
-    return fitted(make_pipeline(encode, booster()), frame, y)
-
-
-def in_polars() -> Case:
-    import polars
-
-    return replace(example := case("pandas with strings"), X=polars.from_pandas(example.X))
-
-
-def mostly_zeros() -> Case:
-    import lightgbm
-
-    X, _ = numbers(width=300)
-    X[np.random.default_rng(1).random(X.shape) > 0.02 + 0.5 * 0.9 ** np.arange(300)] = 0
-    y = (X @ (-0.9) ** np.arange(300) > 0).astype(int)
-    return fitted(lightgbm.LGBMClassifier(n_estimators=200, verbose=-1), sparse.csr_matrix(X), y)
-
-
-CASES: dict[str, Callable[[], Case]] = {
-    "usual": lambda: fitted(booster(), *numbers()),
-    "1 row": lambda: replace(case("usual"), count=1),
-    "1,000,000 rows": lambda: Case(case("usual").model, *numbers(1_000_000)),
-    "3 features": lambda: fitted(booster(), *numbers(width=3)),
-    "1,000 features": lambda: fitted(booster(colsample_bytree=0.2), *numbers(width=1000)),
-    "stumps": lambda: fitted(HistGradientBoostingClassifier(max_iter=200, max_depth=1), *numbers()),
-    "depth 12": lambda: fitted(booster(max_depth=12, min_child_weight=0), *numbers()),
-    "unpruned forest": lambda: fitted(RandomForestClassifier(random_state=0), *numbers()),
-    "2,000 trees": lambda: fitted(booster(n_estimators=2000, learning_rate=0.005), *numbers()),
-    "linear": lambda: fitted(LogisticRegression(), *numbers()),
-    "10 classes": lambda: fitted(booster(n_estimators=100), *numbers(classes=10)),
-    "40% missing": with_gaps,
-    "500 categories": with_categories,
-    "sparse": mostly_zeros,
-    "pandas with strings": with_pipeline,
-    "polars": in_polars,
-}
-
-
-@cache
-def case(name: str) -> Case:
-    return CASES[name]()
+def cases() -> Iterator[tuple[str, Case]]:
+    for shape in _SHAPES:
+        yield str(shape), Case(shape.model(), *shape.table())
+    yield f"{_USUAL}, 1 row", Case(_USUAL.model(), *_USUAL.table(), count=1)
+    yield f"{_USUAL}, 1,000,000 rows", Case(_USUAL.model(), *_USUAL.table(1_000_000, 1))
 
 
 class OutOfTimeError(Exception):
@@ -192,11 +122,9 @@ def one_by_one(call: Callable[[Any], Any], items: Iterable[Any]) -> tuple[float,
     return elapsed() / len(results), results
 
 
-def importance(example: Case) -> tuple[Timing, str, float]:
-    ours = measure(
-        partial(wf.permutation_importance, example.model, example.X, example.y, repeats=REPEATS)
-    )
-    table, scores = example.frame if example.levels else example.dense, []
+def importance(case: Case) -> tuple[Timing, str, float]:
+    ours = measure(partial(wf.permutation_importance, case.model, case.X, case.y, repeats=REPEATS))
+    table, scores = case.frame if case.levels else case.dense, []
     elapsed = stopwatch()
 
     def accuracy(model: Any, X: Any, y: Any) -> float:
@@ -206,26 +134,26 @@ def importance(example: Case) -> tuple[Timing, str, float]:
         return scores[-1]
 
     with contextlib.suppress(OutOfTimeError):
-        inspection.permutation_importance(example.model, table, example.y, scoring=accuracy)
+        inspection.permutation_importance(case.model, table, case.y, scoring=accuracy)
     seconds = elapsed() / len(scores) * (1 + REPEATS * table.shape[1])
     assert_allclose(ours.result.baseline, scores[0], atol=1e-3)
     assert_allclose(ours.result.values[0], scores[0] - scores[1], atol=0.03)
     return ours, "scikit-learn", seconds
 
 
-def dependence(example: Case) -> tuple[Timing, str, float]:
-    X = example.dense[:1] if example.count == 1 else example.X
-    grid = {at: np.linspace(-2, 2, 50) for at in range(X.shape[1]) if at not in example.levels}
-    is_stumps = isinstance(example.model, HistGradientBoostingClassifier)
+def dependence(case: Case) -> tuple[Timing, str, float]:
+    X = case.dense[:1] if case.count == 1 else case.X
+    grid = {at: np.linspace(-2, 2, 50) for at in range(X.shape[1]) if at not in case.levels}
+    is_stumps = isinstance(case.model, HistGradientBoostingClassifier)
     output, method = ("raw", "recursion") if is_stumps else ("probability", "brute")
-    ours = measure(partial(wf.partial_dependence, example.model, X, grid=grid, output=output))
-    table = example.frame if example.levels else example.dense[: X.shape[0]]
-    points = 50 if is_stumps or example.count == 1 else 2 if len(table) > ROWS else 10
+    ours = measure(partial(wf.partial_dependence, case.model, X, grid=grid, output=output))
+    table = case.frame if case.levels else case.dense[: X.shape[0]]
+    points = 50 if is_stumps or case.count == 1 else 2 if len(table) > ROWS else 10
 
     def peer(at: int) -> Any:
         values = {at: grid[at][:points]}
         return inspection.partial_dependence(
-            example.model, table, [at], custom_values=values, method=method
+            case.model, table, [at], custom_values=values, method=method
         )["average"][-1]
 
     seconds, theirs = one_by_one(peer, grid)
@@ -236,89 +164,83 @@ def dependence(example: Case) -> tuple[Timing, str, float]:
     return ours, f"scikit-learn, {method}", seconds * asked / points
 
 
-def local_effects(example: Case) -> tuple[Timing, str, float]:
+def ale(case: Case) -> tuple[Timing, str, float]:
     import PyALE
 
-    ours = measure(partial(wf.ale, example.model, example.X))
-    frame = example.frame.fillna(example.frame.median(numeric_only=True))
-    model = SimpleNamespace(predict=example.scores)
+    ours = measure(partial(wf.ale, case.model, case.X))
+    frame = case.frame.fillna(case.frame.median(numeric_only=True))
+    model = SimpleNamespace(predict=case.scores)
 
     def peer(name: str) -> Any:
         return PyALE.ale(frame, model, [name], feature_type="continuous", plot=False)
 
     seconds, curves = one_by_one(peer, frame.select_dtypes("number"))
-    if not example.frame.isna().any(axis=None):
+    if not case.frame.isna().any(axis=None):
         edges = {0: curves[0].index.to_numpy(float)}
-        mine = wf.ale(example.model, example.X, features=0, grid=edges)[0].values
+        mine = wf.ale(case.model, case.X, features=0, grid=edges)[0].values
         assert_allclose(mine.reshape(len(mine), -1)[:, -1], curves[0]["eff"], atol=1e-4)
     return ours, "PyALE", seconds * frame.shape[1]
 
 
-def lime(example: Case) -> tuple[Timing, str, float]:
+def lime(case: Case) -> tuple[Timing, str, float]:
     from lime.lime_tabular import LimeTabularExplainer
 
-    ours = measure(
-        partial(wf.lime, example.model, example.X[: example.count], background=example.X, target=1)
-    )
-    codes, elapsed = example.codes, stopwatch()
+    ours = measure(partial(wf.lime, case.model, case.X[: case.count], background=case.X, target=1))
+    codes, elapsed = case.codes, stopwatch()
     peer = LimeTabularExplainer(
-        codes, categorical_features=[*example.levels], feature_selection="none", random_state=0
+        codes, categorical_features=[*case.levels], feature_selection="none", random_state=0
     )
     preparing = elapsed()
     seconds, theirs = one_by_one(
-        lambda row: peer.explain_instance(
-            row, lambda X: example.model.predict_proba(example.decoded(X))
-        ),
-        codes[: example.count],
+        lambda row: peer.explain_instance(row, lambda X: case.model.predict_proba(case.decoded(X))),
+        codes[: case.count],
     )
     # Where values are missing or mostly zero, the two have different bins.
-    if not (example.frame.isna().any(axis=None) or sparse.issparse(example.X)):
+    if not (case.frame.isna().any(axis=None) or sparse.issparse(case.X)):
         weights = [weight for _, weight in sorted(theirs[0].local_exp[1])]
         assert np.corrcoef(ours.result.values[0, :3], weights[:3])[0, 1] > 0.8
-    return ours, "lime", preparing + seconds * example.count
+    return ours, "lime", preparing + seconds * case.count
 
 
-def anchors(example: Case) -> tuple[Timing, str, float]:
+def anchors(case: Case) -> tuple[Timing, str, float]:
     from anchor.anchor_tabular import AnchorTabularExplainer
 
-    ours = measure(
-        partial(wf.anchors, example.model, example.X[: example.count], background=example.X, beam=1)
-    )
-    names = {at: list(levels) for at, levels in example.levels.items()}
-    codes, elapsed = example.codes, stopwatch()
-    peer = AnchorTabularExplainer(np.unique(example.y), list(example.frame), codes, names)
+    ours = measure(partial(wf.anchors, case.model, case.X[: case.count], background=case.X, beam=1))
+    names = {at: list(levels) for at, levels in case.levels.items()}
+    codes, elapsed = case.codes, stopwatch()
+    peer = AnchorTabularExplainer(np.unique(case.y), list(case.frame), codes, names)
     preparing, elapsed = elapsed(), stopwatch()
-    patience = max(3 * PEER_SECONDS, 20 * ours.seconds / example.count)
+    patience = max(3 * PEER_SECONDS, 20 * ours.seconds / case.count)
 
     def predict(rows: Any) -> Any:
         if elapsed() > patience:
             raise OutOfTimeError
-        return example.model.predict(example.decoded(rows))
+        return case.model.predict(case.decoded(rows))
 
     try:
         seconds, _ = one_by_one(
-            lambda row: peer.explain_instance(row, predict), codes[: example.count]
+            lambda row: peer.explain_instance(row, predict), codes[: case.count]
         )
     except OutOfTimeError:
         # The rows that it finished took less than half of that time.
-        return ours, "anchor-exp, over", preparing + patience / 2 * example.count
-    return ours, "anchor-exp", preparing + seconds * example.count
+        return ours, "anchor-exp, over", preparing + patience / 2 * case.count
+    return ours, "anchor-exp", preparing + seconds * case.count
 
 
-def counterfactuals(example: Case) -> tuple[Timing, str, float]:
-    places = np.flatnonzero(example.model.predict(example.X[:1000]) == 0)[: example.count]
-    X = example.X.iloc[places] if hasattr(example.X, "iloc") else example.X[places]
-    ours = measure(partial(wf.counterfactuals, example.model, X, background=example.X, desired=1))
-    assert (example.model.predict(ours.result.rows) == 1).all()
-    if example.levels or example.y.max() > 1 or hasattr(example.model, "coef_"):
-        return ours, "DiCE", dice_seconds(example, places)
+def counterfactuals(case: Case) -> tuple[Timing, str, float]:
+    places = np.flatnonzero(case.model.predict(case.X[:1000]) == 0)[: case.count]
+    X = case.X.iloc[places] if hasattr(case.X, "iloc") else case.X[places]
+    ours = measure(partial(wf.counterfactuals, case.model, X, background=case.X, desired=1))
+    assert (case.model.predict(ours.result.rows) == 1).all()
+    if case.levels or case.y.max() > 1 or hasattr(case.model, "coef_"):
+        return ours, "DiCE", dice_seconds(case, places)
     import treecf
 
     # A forest's raw score is its probability.
-    is_forest = isinstance(example.model, RandomForestClassifier)
+    is_forest = isinstance(case.model, RandomForestClassifier)
     goal = (treecf.Target.raw if is_forest else treecf.Target.probability)(range=(0.500001, 1.0))
-    rows, elapsed = example.dense[places], stopwatch()
-    peer = treecf.Explainer(example.model, normalizers=ours.result.scales)
+    rows, elapsed = case.dense[places], stopwatch()
+    peer = treecf.Explainer(case.model, normalizers=ours.result.scales)
     preparing = elapsed()
     # Pairs of rows keep both of its threads busy.
     pairs = np.array_split(rows, -(-len(rows) // 2))
@@ -326,21 +248,21 @@ def counterfactuals(example: Case) -> tuple[Timing, str, float]:
     return ours, "treecf", preparing + seconds * len(pairs)
 
 
-def dice_seconds(example: Case, places: Any) -> float:
+def dice_seconds(case: Case, places: Any) -> float:
     """The time of DiCE, for the models that treecf does not read."""
     import dice_ml
 
-    numeric = list(example.frame.select_dtypes("number"))
-    table = example.frame.astype({name: object for name in example.frame if name not in numeric})
+    numeric = list(case.frame.select_dtypes("number"))
+    table = case.frame.astype({name: object for name in case.frame if name not in numeric})
 
     def on_typed_rows(method: Any) -> Any:
-        is_array = isinstance(example.dense, np.ndarray)
-        return lambda X: method(X.to_numpy(float) if is_array else X.astype(example.frame.dtypes))
+        is_array = isinstance(case.dense, np.ndarray)
+        return lambda X: method(X.to_numpy(float) if is_array else X.astype(case.frame.dtypes))
 
-    model = SimpleNamespace(predict_proba=on_typed_rows(example.model.predict_proba))
+    model = SimpleNamespace(predict_proba=on_typed_rows(case.model.predict_proba))
     peer = dice_ml.Dice(
         dice_ml.Data(
-            dataframe=table.assign(y=example.y), continuous_features=numeric, outcome_name="y"
+            dataframe=table.assign(y=case.y), continuous_features=numeric, outcome_name="y"
         ),
         dice_ml.Model(model=model, backend="sklearn"),
         method="random",
@@ -353,23 +275,23 @@ def dice_seconds(example: Case, places: Any) -> float:
         return one_by_one(explain, places)[0] * len(places)
 
 
-def surrogate(example: Case) -> tuple[Timing, str, float]:
+def surrogate(case: Case) -> tuple[Timing, str, float]:
     import lightgbm
 
-    ours = measure(partial(wf.surrogate_tree, example.model, example.X))
+    ours = measure(partial(wf.surrogate_tree, case.model, case.X))
     options = {"max_depth": 4, "num_leaves": 16, "learning_rate": 1, "verbose": -1}
-    table = example.codes if example.levels else example.X
+    table = case.codes if case.levels else case.X
 
     def peer(_: int) -> Any:
-        return lightgbm.train(options, lightgbm.Dataset(table, example.model.predict(example.X)), 1)
+        return lightgbm.train(options, lightgbm.Dataset(table, case.model.predict(case.X)), 1)
 
     return ours, "one tree of LightGBM", one_by_one(peer, range(5))[0]
 
 
 def lines(title: str, comparison: Callable[[Case], Any], *left_out: str) -> Iterator[Line]:
-    for name in CASES:
-        if name not in left_out:
-            yield ratio_line(f"{title}, {name}", *comparison(case(name)), TARGET)
+    for name, case in cases():
+        if not name.endswith(left_out):
+            yield ratio_line(f"{title}, {name}", *comparison(case), TARGET)
 
 
 def bench_importance() -> Iterator[Line]:
@@ -377,11 +299,11 @@ def bench_importance() -> Iterator[Line]:
 
 
 def bench_dependence() -> Iterator[Line]:
-    yield from lines("Dependence", dependence)
+    yield from lines("Partial dependence", dependence)
 
 
 def bench_ale() -> Iterator[Line]:
-    yield from lines("Local effects", local_effects, "1 row")
+    yield from lines("ALE", ale, "1 row")
 
 
 def bench_lime() -> Iterator[Line]:
@@ -389,7 +311,7 @@ def bench_lime() -> Iterator[Line]:
 
 
 def bench_anchors() -> Iterator[Line]:
-    yield from lines("Anchors", anchors, "1,000 features", "sparse")
+    yield from lines("Anchors", anchors, "1,000 columns", "sparse")
 
 
 def bench_counterfactuals() -> Iterator[Line]:

@@ -22,16 +22,13 @@ import numpy as np
 import pandas as pd
 import shap
 import sklearn.inspection
-from lightgbm import LGBMClassifier, LGBMRegressor
 from matplotlib import pyplot
 from scipy import sparse
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
-from sklearn.linear_model import LogisticRegression
-from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
 from benches.batch import COMPILING
 from benches.harness import Line, Scaled, close, compare
+from benches.shapes import Shape, named
 from whyfast.compat import anchor as our_anchor, inspection, lime as our_lime, shap as our_shap
 
 matplotlib.use("Agg")
@@ -43,52 +40,35 @@ LIBRARIES = {
     "anchor-exp": (our_anchor.anchor_tabular, anchor.anchor_tabular),
     "scikit-learn": (inspection, sklearn.inspection),
 }
-# For each shape: its model, and the number of its features.
-SHAPES: dict[str, tuple[Any, int]] = {
-    "3 features": (XGBClassifier(n_estimators=100, max_depth=4), 3),
-    "1,000 features": (LGBMClassifier(n_estimators=50, max_bin=31, verbose=-1), 1000),
-    "stumps": (XGBClassifier(n_estimators=300, max_depth=1), 20),
-    "depth 12": (RandomForestClassifier(100, max_depth=12, random_state=0), 20),
-    "2,000 trees": (LGBMRegressor(n_estimators=2000, num_leaves=15, verbose=-1), 20),
-    "10 classes": (XGBClassifier(n_estimators=30, max_depth=4), 20),
-    "40% missing": (HistGradientBoostingClassifier(max_iter=100, random_state=0), 20),
-    "500 categories": (LGBMClassifier(n_estimators=100, min_data_per_group=2, verbose=-1), 8),
-    "sparse": (XGBClassifier(n_estimators=100, max_depth=4), 2000),
-    "one tree": (DecisionTreeClassifier(max_depth=6, random_state=0), 20),
-    "linear": (LogisticRegression(), 20),
-    "linear, 8 features": (LogisticRegression(), 8),
-    "linear, sparse": (LogisticRegression(), 2000),
-}
-
-
-def table(shape: str, rows: int = 3000) -> tuple[Any, Any]:
-    """Rows of a shape, with their outcomes."""
-    rng, width = np.random.default_rng(rows), SHAPES[shape][1]
-    if "sparse" in shape:
-        stored = sparse.random(rows, width, 0.01, "csr", rng=rng)
-        return stored, stored[:, :70].getnnz(axis=1) > 0
-    X = rng.normal(size=(rows, width))
-    signal = 2 * X[:, 0] + X[:, 1] * X[:, 2] + X[:, -1] + rng.normal(size=rows) / 2
-    if shape == "40% missing":
-        X[rng.random(X.shape) < 0.4] = np.nan
-    if shape == "500 categories":
-        shop = pd.Categorical.from_codes(np.arange(rows) % 500, [f"s{at}" for at in range(500)])
-        return framed(X).assign(shop=shop), signal + np.sin(shop.codes) > 0
-    if shape == "10 classes":
-        return X, signal.argsort().argsort() * 10 // rows
-    return X, signal if shape == "2,000 trees" else (signal > 0).astype(int)
-
-
-def framed(X: Any) -> pd.DataFrame:
-    return pd.DataFrame(X).add_prefix("x")
+NARROW, WIDE = Shape("xgboost", "3 columns", 2), Shape("lightgbm", "1,000 columns", 2)
+STUMPS, FOREST = Shape("xgboost stumps", classes=2), Shape("forest", classes=2)
+MANY_TREES, MANY_CLASSES = Shape("lightgbm of 2,000 trees"), Shape("xgboost", classes=10)
+MISSING, CATEGORIES = Shape("xgboost", "half missing", 2), Shape("lightgbm", "500 categories", 2)
+SPARSE, ONE_TREE = Shape("xgboost", "sparse", 2), Shape("one tree", classes=2)
+LINEAR = Shape("linear", classes=2)
+TREES = (
+    NARROW,
+    WIDE,
+    STUMPS,
+    FOREST,
+    MANY_TREES,
+    MANY_CLASSES,
+    MISSING,
+    CATEGORIES,
+    SPARSE,
+    ONE_TREE,
+)
 
 
 @cache
-def fitted(shape: str, frames: bool = False) -> tuple[Any, Any, Any]:
-    """A shape's model, and the rows and outcomes that it was fitted on."""
-    X, y = table(shape)
-    X = framed(X) if frames else X
-    return sklearn.clone(SHAPES[shape][0]).fit(X, y), X, y
+def fitted(shape: Shape, frames: bool = False) -> tuple[Any, Any, Any]:
+    """A shape's model, and the rows and outcomes that it was fitted on, perhaps as a frame."""
+    X, y = shape.table()
+    return (
+        (sklearn.clone(shape.model()).fit(named(X), y), named(X), y)
+        if frames
+        else (shape.model(), X, y)
+    )
 
 
 def line(
@@ -133,16 +113,16 @@ def bench_trees() -> Iterator[Line]:
     def explain(model: Any, X: Any, shap: Any, share: float = 1) -> Any:
         return shap.TreeExplainer(model).shap_values(head(X, share))
 
-    for shape in (own for own in SHAPES if "linear" not in own):
+    for shape in TREES:
         (model, X, _), work = fitted(shape), f"TreeExplainer, {shape}"
-        rows = {"3 features": MILLION, "depth 12": 1000}.get(shape, 10_000)
-        share = {"3 features": 0.01, "depth 12": 0.02, "2,000 trees": 0.02}.get(shape, 0.1)
-        many = partial(explain, model, table(shape, rows)[0])
+        rows = {NARROW: MILLION, FOREST: 1000}.get(shape, 10_000)
+        share = {NARROW: 0.01, FOREST: 0.005, MANY_TREES: 0.02}.get(shape, 0.1)
+        many = partial(explain, model, shape.table(rows)[0])
         yield line(f"{work}, 1 row", "shap", partial(explain, model, X[:1]))
-        if shape not in ("stumps", "40% missing", "10 classes"):
+        if shape not in (STUMPS, MISSING, MANY_CLASSES):
             yield looped(work, lambda shap, model=model: shap.TreeExplainer(model), X)
         yield line(f"{work}, {rows:,} rows", "shap", many, share=share)
-    model, X, _ = fitted("one tree", frames=True)
+    model, X, _ = fitted(ONE_TREE, frames=True)
     yield looped("TreeExplainer, one tree, pandas", lambda shap: shap.TreeExplainer(model), X)
     yield looped(
         "TreeExplainer with a background, one tree, pandas",
@@ -153,12 +133,14 @@ def bench_trees() -> Iterator[Line]:
 
 def bench_options() -> Iterator[Line]:
     """What else programs ask of a tree model."""
-    for shape in "10 classes", "depth 12":
+    for shape in MANY_CLASSES, FOREST:
         model, X, _ = fitted(shape)
         calls: dict[str, Callable[[Any, Any], Any]] = {
-            "interaction values": lambda own, X: own.shap_interaction_values(X),
-            "approximate": lambda own, X: own.shap_values(X, approximate=True),
-            "tree_limit": lambda own, X: own.shap_values(X, None, 20, check_additivity=False),
+            "interaction values": lambda explainer, X: explainer.shap_interaction_values(X),
+            "approximate": lambda explainer, X: explainer.shap_values(X, approximate=True),
+            "tree_limit": lambda explainer, X: explainer.shap_values(
+                X, None, 20, check_additivity=False
+            ),
         }
         for name, call in calls.items():
             yield line(
@@ -177,7 +159,7 @@ def bench_options() -> Iterator[Line]:
             "shap",
             lambda shap, model=model, X=X: totals(shap.Explainer(model, X)(X[:10])),
         )
-    model, X, _ = fitted("stumps")
+    model, X, _ = fitted(STUMPS)
     yield line(
         "TreeExplainer of the probability, stumps, a row in a loop",
         "shap",
@@ -202,17 +184,21 @@ def bench_linear() -> Iterator[Line]:
     def explain(model: Any, X: Any, rows: Any, shap: Any) -> Any:
         return make(model, X, shap).shap_values(rows)
 
-    for kind, shape in ("NumPy", "linear"), ("pandas", "linear"), ("sparse", "linear, sparse"):
+    for kind, shape in (
+        ("NumPy", LINEAR),
+        ("pandas", LINEAR),
+        ("sparse", Shape("linear", "sparse", 2)),
+    ):
         (model, X, _), work = fitted(shape, kind == "pandas"), f"LinearExplainer, {kind}"
-        many = table(shape, 5000 if kind == "sparse" else MILLION)[0]
-        for rows in X[:1], X[:1000], framed(many) if kind == "pandas" else many:
+        many = shape.table(5000 if kind == "sparse" else MILLION)[0]
+        for rows in X[:1], X[:1000], named(many) if kind == "pandas" else many:
             program = partial(explain, model, X, rows)
             yield line(f"{work}, {rows.shape[0]:,} × {X.shape[1]:,}", "shap", program, target=1)
         yield looped(work, partial(make, model, X), X, target=1)
 
 
 def bench_functions() -> Iterator[Line]:
-    for shape in "3 features", "linear, 8 features":
+    for shape in NARROW, Shape("linear", "8 columns", 2):
         model, X, _ = fitted(shape)
 
         def make(shap: Any, model: Any = model, X: Any = X) -> Any:
@@ -226,7 +212,7 @@ def bench_functions() -> Iterator[Line]:
             target=1,
         )
         yield looped(work, make, X[100:], target=1)
-    model, X, _ = fitted("linear")
+    model, X, _ = fitted(LINEAR)
 
     def score(rows: Any) -> Any:
         return model.predict_proba(rows)[:, 1]
@@ -253,7 +239,7 @@ def bench_lime() -> Iterator[Line]:
     def near(ours: float, theirs: float) -> None:
         np.testing.assert_allclose(ours, theirs, rtol=0.2, atol=0.02)
 
-    for shape in "3 features", "1,000 features", "depth 12", "10 classes":
+    for shape in NARROW, WIDE, FOREST, MANY_CLASSES:
         model, X, _ = fitted(shape)
         mode = "classification" if hasattr(model, "classes_") else "regression"
         yield line(
@@ -263,24 +249,24 @@ def bench_lime() -> Iterator[Line]:
             setup=lambda lime, X=X, mode=mode: lime.LimeTabularExplainer(X, mode, random_state=0),
             agree=near,
         )
-    X = table("3 features", MILLION)[0]
+    X = NARROW.table(MILLION)[0]
     yield line(
         "LIME, a row among 1,000,000 × 3",
         "lime",
-        lambda lime: strongest(fitted("3 features")[0], X, lime.LimeTabularExplainer(X)),
+        lambda lime: strongest(fitted(NARROW)[0], X, lime.LimeTabularExplainer(X)),
         agree=near,
     )
 
 
 def bench_anchors() -> Iterator[Line]:
-    for shape in "3 features", "one tree":
+    for shape in NARROW, ONE_TREE:
         model, X, _ = fitted(shape)
         names, row = [*map(str, range(X.shape[1]))], X[np.argmax(X[:, 0])]
         yield line(
             f"Anchors, {shape}, a row in a loop",
             "anchor-exp",
-            lambda own, model=model, row=row: [
-                own.explain_instance(row, model.predict).precision()
+            lambda explainer, model=model, row=row: [
+                explainer.explain_instance(row, model.predict).precision()
             ],
             setup=lambda anchor, X=X, names=names: anchor.AnchorTabularExplainer("ab", names, X),
             agree=close(0.06),
@@ -298,24 +284,24 @@ def bench_inspection() -> Iterator[Line]:
         return found.average
 
     for shape, rows, repeats in (
-        ("3 features", 50_000, 1),
-        ("3 features", 100, 5),
-        ("1,000 features", 100, 1),
-        ("2,000 trees", 100, 1),
-        ("10 classes", 1000, 2),
-        ("40% missing", 1000, 2),
-        ("500 categories", 1000, 2),
-        ("one tree", 1000, 5),
+        (NARROW, 50_000, 1),
+        (NARROW, 100, 5),
+        (WIDE, 100, 1),
+        (MANY_TREES, 100, 1),
+        (MANY_CLASSES, 1000, 2),
+        (MISSING, 1000, 2),
+        (CATEGORIES, 1000, 2),
+        (ONE_TREE, 1000, 5),
     ):
-        model, (X, y), work = fitted(shape)[0], table(shape, rows), f"{shape}, {rows:,} rows"
+        model, (X, y), work = fitted(shape)[0], shape.table(rows), f"{shape}, {rows:,} rows"
         program = partial(importances, model, X, y, repeats)
         yield line(f"permutation_importance, {work}", "scikit-learn", program)
-        if shape != "40% missing":
+        if shape != MISSING:
             yield line(f"partial_dependence, {work}", "scikit-learn", partial(curve, model, X))
 
 
 def explanation(rows: int, shap: Any) -> Any:
-    X = table("linear", rows)[0]
+    X = LINEAR.table(rows)[0]
     names = [f"feature {at}" for at in range(X.shape[1])]
     return shap.Explanation(X * X[:, :1] / np.arange(1, 21), np.zeros(rows), X, feature_names=names)
 
@@ -396,16 +382,16 @@ def bench_processes() -> Iterator[Line]:
         peers = {"shap": partial(python, "-c", "import shap")}
         yield compare("Start-up with the import of shap", ours, peers, lambda *_: None, 1)
         for shape, rows, suffix in (
-            ("3 features", 1, "csv"),
-            ("stumps", 100_000, "csv"),
-            ("1,000 features", 3000, "csv"),
-            ("1,000 features", 3000, "parquet"),
+            (NARROW, 1, "csv"),
+            (STUMPS, 100_000, "csv"),
+            (WIDE, 3000, "csv"),
+            (WIDE, 3000, "parquet"),
         ):
-            X, y = table(shape, 300)
-            XGBClassifier(
-                n_estimators=100, max_depth=1 if shape == "stumps" else 4, max_bin=16
-            ).fit(framed(X), y).save_model(folder / "model.ubj")
-            file, frame = f"rows.{suffix}", framed(table(shape, rows)[0].round(4))
+            X, y = shape.table(300)
+            XGBClassifier(n_estimators=100, max_depth=1 if shape == STUMPS else 4, max_bin=16).fit(
+                named(X), y
+            ).save_model(folder / "model.ubj")
+            file, frame = f"rows.{suffix}", named(shape.table(rows)[0].round(4))
             getattr(frame, f"to_{suffix}")(folder / file, index=False)
             work = f"`whyfast explain`, {rows:,} × {frame.shape[1]:,}, {suffix}"
             peers = {"a shap script": partial(script, file)}

@@ -1,9 +1,9 @@
-"""Shapley values on inputs of other shapes.
+"""SHAP values on unusual shapes.
 
 The tables are synthetic, with 20 columns unless a line says otherwise; "text" is a sparse table of
-30,000 columns with 60 words in a row. Boosters have 200 trees of their default size, and forests 50
-unpruned ones. Times include reading the model unless marked prepared. Behind a Pipeline, the peer
-gets the transformed rows, and the transformer's time counts.
+30,000 columns with 60 words in a row. Boosters have 200 trees of their default size, and forests
+100 unpruned ones. Times include reading the model unless marked prepared. Behind a Pipeline, the
+peer gets the transformed rows, and the transformer's time counts.
 """
 
 from collections.abc import Callable, Iterator
@@ -13,91 +13,27 @@ from typing import Any
 
 import lightshap
 import numpy as np
-import pandas as pd
-import polars as pl
 import shap
 import xgboost
-from catboost import CatBoostClassifier, CatBoostRegressor, Pool
-from lightgbm import LGBMClassifier, LGBMRegressor
+from catboost import Pool
 from scipy import sparse
-from sklearn.compose import make_column_transformer
-from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
-from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import OrdinalEncoder
-from sklearn.svm import SVR
+from sklearn.pipeline import Pipeline
 from woodelf import WoodelfExplainer
 
 import whyfast as wf
 from benches.harness import Call, Line, Scaled, compare, limit_line, measure
-from benches.trees import named, native_predict
-
-_BOOSTED = {"n_estimators": 200, "learning_rate": 0.05}
-_CAT = {"iterations": 200, "verbose": 0, "allow_writing_files": False}
-_FOREST = {"n_estimators": 50, "max_features": "sqrt", "random_state": 0, "n_jobs": -1}
-_MODELS: dict[str, Callable[[], Any]] = {
-    "xgboost": partial(xgboost.XGBRegressor, **_BOOSTED, max_bin=64, enable_categorical=True),
-    "xgboost stumps": partial(xgboost.XGBRegressor, **_BOOSTED, max_depth=1),
-    "xgboost of depth 12": partial(xgboost.XGBRegressor, n_estimators=50, max_depth=12),
-    "lightgbm": partial(LGBMRegressor, **_BOOSTED, max_bin=63, verbose=-1),
-    "lightgbm of 2,000 trees": partial(LGBMRegressor, n_estimators=2000, verbose=-1),
-    "catboost": partial(CatBoostRegressor, **_CAT),
-    "forest": partial(RandomForestRegressor, **_FOREST),
-    "ridge": Ridge,
-    "kernel SVM": partial(SVR, max_iter=100),
-    "xgboost, 10 classes": partial(xgboost.XGBClassifier, n_estimators=30),
-    "lightgbm, 10 classes": partial(LGBMClassifier, n_estimators=30, verbose=-1),
-    "catboost, 10 classes": partial(CatBoostClassifier, **_CAT),
-    "forest, 10 classes": partial(RandomForestClassifier, **_FOREST),
-    "logistic, 10 classes": LogisticRegression,
-}
-_LINEAR = ("ridge", "logistic, 10 classes")
-_WIDTHS = {"3 columns": 3, "8 columns": 8, "1,000 columns": 1000}
-_WORDS = 30_000
-
-
-def table(form: str, count: int, seed: int) -> tuple[Any, Any]:
-    """Rows of some form, and an outcome."""
-    rng = np.random.default_rng(seed)
-    if form == "text":
-        ranks = (_WORDS ** rng.random(60 * count)).astype(int)
-        words = ranks * 7919 % _WORDS
-        places = np.repeat(np.arange(count), 60)
-        X = sparse.csr_matrix((np.ones(len(words)), (places, words)), (count, _WORDS))
-        return X, X @ np.sin(np.arange(_WORDS)) + rng.normal(size=count)
-    X = rng.standard_normal((count, _WIDTHS.get(form, 20)), np.float32).astype(float)
-    y = X @ np.arange(1.0, X.shape[1] + 1) ** -0.5 + X[:, 0] * X[:, 1] + rng.normal(size=count)
-    if form == "half missing":
-        X[rng.random(X.shape) < 0.5] = np.nan
-    if form not in ("pandas", "polars", "500 categories"):
-        return X, y
-    frame, levels = named(X), 500 if form == "500 categories" else 8
-    for name in frame.columns[-5:]:
-        codes = rng.integers(levels, size=count)
-        labels = pd.Categorical.from_codes(codes, [f"level {code:03}" for code in range(levels)])
-        frame[name], y = labels if levels == 500 else labels.astype(str), y + np.sin(codes)
-    return pl.from_pandas(frame) if form == "polars" else frame, y
-
-
-@cache
-def fitted(kind: str, form: str) -> Any:
-    X, y = table(form, 2000 if form in ("text", "1,000 columns") else 5000, 0)
-    model = _MODELS[kind]()
-    if form in ("pandas", "polars"):
-        encoder = (OrdinalEncoder(), list(X.columns[-5:]))
-        model = make_pipeline(make_column_transformer(("passthrough", slice(15)), encoder), model)
-    return model.fit(X, y.argsort().argsort() * 10 // len(y) if "classes" in kind else y)
+from benches.shapes import Shape, named
+from benches.trees import native_predict
 
 
 @dataclass(frozen=True)
 class Case:
-    """A job. Peers whose time is proportional to the rows get the first `shared` of them."""
+    """A job. Peers whose time is proportional to the rows get the first `peer_rows` of them."""
 
-    kind: str
-    form: str
+    shape: Shape
     rows: int
     background: int = 0
-    shared: int = 0
+    peer_rows: int = 0
     prepared: bool = False
     woodelf: bool = False
 
@@ -105,12 +41,12 @@ class Case:
         """The job in words."""
         rows = f"{self.rows:,} rows" if self.rows > 1 else "1 row"
         against = f" against {self.background:,}" if self.background else ""
-        return f"{self.kind}, {self.form}, {rows}{against}{', prepared' * self.prepared}"
+        return f"{self.shape}, {rows}{against}{', prepared' * self.prepared}"
 
     def inputs(self) -> tuple[Any, Any, Any]:
         """The model, the rows and the background."""
-        others = table(self.form, self.background, 2)[0] if self.background else None
-        return fitted(self.kind, self.form), table(self.form, self.rows, 1)[0], others
+        others = self.shape.table(self.background, 2)[0] if self.background else None
+        return self.shape.model(), self.shape.table(self.rows, 1)[0], others
 
     def ours(self, model: Any, X: Any, others: Any, **options: Any) -> Call:
         """The job through whyfast."""
@@ -121,8 +57,8 @@ class Case:
 
     def peers(self, model: Any, X: Any, others: Any) -> dict[str, Call | Scaled]:
         """The job through each peer that can do it."""
-        part, share = X[: self.shared or self.rows], (self.shared or self.rows) / self.rows
-        if self.kind == "kernel SVM":
+        part, share = X[: self.peer_rows or self.rows], (self.peer_rows or self.rows) / self.rows
+        if self.shape.kind == "kernel SVM":
             light = partial(lightshap.explain_any, model.predict, part, others, verbose=False)
             exact = shap.ExactExplainer(model.predict, others)
             return {
@@ -133,15 +69,15 @@ class Case:
             (model[0].transform, model[1]) if type(model) is Pipeline else (_same, model)
         )
         prepare = partial(self._shap, final, None if others is None else encode(others))
-        if self.prepared or self.shared:
+        if self.prepared or self.peer_rows:
             prepare = cache(prepare)
             prepare()
         peers: dict[str, Call | Scaled] = {}
-        if others is None and "forest" not in self.kind:
+        if others is None and "forest" not in self.shape.kind:
             peers["built-in"] = Scaled(lambda: _built_in_values(final, encode(part)), share)
         else:
             # shap's trees take no sparse rows against a background.
-            dense = self.form == "text" and self.kind not in _LINEAR
+            dense = self.shape.form == "text" and self.shape.kind != "linear"
             given = part.toarray() if dense else part
             peers["shap"] = Scaled(lambda: prepare()(encode(given)), share)
         if self.woodelf:
@@ -149,10 +85,10 @@ class Case:
         return peers
 
     def _shap(self, model: Any, others: Any) -> Callable[[Any], Any]:
-        if self.kind in _LINEAR:
+        if self.shape.kind == "linear":
             masker = shap.maskers.Independent(others, self.background)
             return shap.LinearExplainer(model, masker).shap_values
-        if others is None and "forest" not in self.kind:
+        if others is None and "forest" not in self.shape.kind:
             return _same
         others = others.toarray() if sparse.issparse(others) else others
         masker = None if others is None else shap.maskers.Independent(others, self.background)
@@ -195,53 +131,53 @@ def _lines(cases: list[Case], target: float) -> Iterator[Line]:
 
 
 TREES = [
-    Case("xgboost", "NumPy", 1),
-    Case("xgboost", "NumPy", 100),
-    Case("xgboost", "NumPy", 1_000_000, shared=1000),
-    Case("lightgbm", "NumPy", 1),
-    Case("lightgbm", "NumPy", 1, 100, prepared=True),
-    Case("catboost", "NumPy", 1),
-    Case("forest", "NumPy", 1),
-    Case("xgboost", "3 columns", 100_000, shared=1000, woodelf=True),
-    Case("xgboost", "1,000 columns", 1, prepared=True),
-    Case("xgboost", "1,000 columns", 10_000, shared=1000),
-    Case("lightgbm", "1,000 columns", 10_000, 100, shared=100),
-    Case("xgboost stumps", "NumPy", 1, prepared=True),
-    Case("xgboost stumps", "NumPy", 1_000_000, shared=20_000, woodelf=True),
-    Case("xgboost of depth 12", "NumPy", 10_000, shared=200),
-    Case("xgboost of depth 12", "NumPy", 1000, 100, shared=50),
-    Case("lightgbm of 2,000 trees", "NumPy", 10_000, shared=50),
-    Case("xgboost, 10 classes", "NumPy", 10_000, shared=500),
-    Case("lightgbm, 10 classes", "NumPy", 1000, 100, shared=50),
-    Case("catboost, 10 classes", "NumPy", 10_000),
-    Case("forest, 10 classes", "NumPy", 1000, shared=3),
-    Case("xgboost", "half missing", 10_000, shared=1000),
-    Case("xgboost", "500 categories", 1, prepared=True),
-    Case("xgboost", "500 categories", 10_000, shared=500),
-    Case("lightgbm", "500 categories", 10_000, shared=500),
-    Case("xgboost", "pandas", 1, prepared=True),
-    Case("xgboost", "pandas", 100_000, shared=1000),
-    Case("lightgbm", "polars", 1, prepared=True),
-    Case("lightgbm", "polars", 100_000, 1000, shared=20),
-    Case("xgboost", "text", 1, prepared=True),
-    Case("xgboost", "text", 100),
-    Case("xgboost", "text", 2000),
-    Case("lightgbm", "text", 2000),
-    Case("lightgbm", "text", 2000, 100, shared=50),
+    Case(Shape("xgboost"), 1),
+    Case(Shape("xgboost"), 100),
+    Case(Shape("xgboost"), 1_000_000, peer_rows=1000),
+    Case(Shape("lightgbm"), 1),
+    Case(Shape("lightgbm"), 1, 100, prepared=True),
+    Case(Shape("catboost"), 1),
+    Case(Shape("forest"), 1),
+    Case(Shape("xgboost", "3 columns"), 100_000, peer_rows=1000, woodelf=True),
+    Case(Shape("xgboost", "1,000 columns"), 1, prepared=True),
+    Case(Shape("xgboost", "1,000 columns"), 10_000, peer_rows=1000),
+    Case(Shape("lightgbm", "1,000 columns"), 10_000, 100, peer_rows=100),
+    Case(Shape("xgboost stumps"), 1, prepared=True),
+    Case(Shape("xgboost stumps"), 1_000_000, peer_rows=20_000, woodelf=True),
+    Case(Shape("xgboost of depth 12"), 10_000, peer_rows=200),
+    Case(Shape("xgboost of depth 12"), 1000, 100, peer_rows=50),
+    Case(Shape("lightgbm of 2,000 trees"), 10_000, peer_rows=50),
+    Case(Shape("xgboost", classes=10), 10_000, peer_rows=500),
+    Case(Shape("lightgbm", classes=10), 1000, 100, peer_rows=50),
+    Case(Shape("catboost", classes=10), 10_000),
+    Case(Shape("forest", classes=10), 1000, peer_rows=3),
+    Case(Shape("xgboost", "half missing"), 10_000, peer_rows=1000),
+    Case(Shape("xgboost", "500 categories"), 1, prepared=True),
+    Case(Shape("xgboost", "500 categories"), 10_000, peer_rows=500),
+    Case(Shape("lightgbm", "500 categories"), 10_000, peer_rows=500),
+    Case(Shape("xgboost", "pandas"), 1, prepared=True),
+    Case(Shape("xgboost", "pandas"), 100_000, peer_rows=1000),
+    Case(Shape("lightgbm", "polars"), 1, prepared=True),
+    Case(Shape("lightgbm", "polars"), 100_000, 1000, peer_rows=20),
+    Case(Shape("xgboost", "text"), 1, prepared=True),
+    Case(Shape("xgboost", "text"), 100),
+    Case(Shape("xgboost", "text"), 2000),
+    Case(Shape("lightgbm", "text"), 2000),
+    Case(Shape("lightgbm", "text"), 2000, 100, peer_rows=50),
 ]
 OTHERS = [
-    Case("ridge", "NumPy", 1, 100),
-    Case("ridge", "NumPy", 1, 100, prepared=True),
-    Case("ridge", "NumPy", 1000, 100),
-    Case("ridge", "NumPy", 1_000_000, 1000),
-    Case("ridge", "1,000 columns", 10_000, 1000),
-    Case("ridge", "pandas", 1, 100, prepared=True),
-    Case("ridge", "polars", 100_000, 100),
-    Case("ridge", "text", 1, 1000, prepared=True),
-    Case("ridge", "text", 1000, 1000),
-    Case("logistic, 10 classes", "NumPy", 100_000, 100),
-    Case("kernel SVM", "3 columns", 100, 100),
-    Case("kernel SVM", "8 columns", 2, 100),
+    Case(Shape("linear"), 1, 100),
+    Case(Shape("linear"), 1, 100, prepared=True),
+    Case(Shape("linear"), 1000, 100),
+    Case(Shape("linear"), 1_000_000, 1000),
+    Case(Shape("linear", "1,000 columns"), 10_000, 1000),
+    Case(Shape("linear", "pandas"), 1, 100, prepared=True),
+    Case(Shape("linear", "polars"), 100_000, 100),
+    Case(Shape("linear", "text"), 1, 1000, prepared=True),
+    Case(Shape("linear", "text"), 1000, 1000),
+    Case(Shape("linear", classes=10), 100_000, 100),
+    Case(Shape("kernel SVM", "3 columns"), 100, 100),
+    Case(Shape("kernel SVM", "8 columns"), 2, 100),
 ]
 
 
@@ -255,7 +191,7 @@ def bench_others() -> Iterator[Line]:
 
 def _interactions(case: Case) -> Line:
     model, X, _ = case.inputs()
-    explainer, part = wf.ShapleyExplainer(model), X[: case.shared or 1]
+    explainer, part = wf.ShapleyExplainer(model), X[: case.peer_rows or 1]
     ours = explainer.interactions if case.prepared else partial(wf.shapley_interactions, model)
     theirs = partial(shap.TreeExplainer(model).shap_interaction_values, part)
     peers = {"shap": Scaled(theirs, len(part) / len(X))}
@@ -263,11 +199,11 @@ def _interactions(case: Case) -> Line:
 
 
 def bench_interactions() -> Iterator[Line]:
-    yield _interactions(Case("xgboost", "NumPy", 1, prepared=True))
-    yield _interactions(Case("xgboost stumps", "NumPy", 50_000, shared=1000))
-    yield _interactions(Case("xgboost of depth 12", "NumPy", 1000, shared=20))
-    yield _interactions(Case("xgboost, 10 classes", "NumPy", 2000, shared=50))
-    yield _interactions(Case("xgboost", "1,000 columns", 20, shared=10))
+    yield _interactions(Case(Shape("xgboost"), 1, prepared=True))
+    yield _interactions(Case(Shape("xgboost stumps"), 50_000, peer_rows=1000))
+    yield _interactions(Case(Shape("xgboost of depth 12"), 1000, peer_rows=20))
+    yield _interactions(Case(Shape("xgboost", classes=10), 2000, peer_rows=50))
+    yield _interactions(Case(Shape("xgboost", "1,000 columns"), 20, peer_rows=10))
 
 
 def bench_predict() -> Iterator[Line]:
@@ -278,7 +214,7 @@ def bench_predict() -> Iterator[Line]:
         ("xgboost", "1,000 columns", 10_000),
         ("forest", "NumPy", 100_000),
     ]:
-        case = Case(kind, form, rows, prepared=True)
+        case = Case(Shape(kind, form), rows, prepared=True)
         model, X, _ = case.inputs()
         peers = {"built-in": partial(model.predict, X)}
         yield compare(f"Predicting, {case}", native_predict(model, X), peers, _agree, 2)
@@ -295,12 +231,12 @@ def _owen(case: Case) -> Line:
 
 
 def bench_owen() -> Iterator[Line]:
-    yield _owen(Case("kernel SVM", "3 columns", 100, 100))
-    yield _owen(Case("lightgbm", "NumPy", 1, 100))
+    yield _owen(Case(Shape("kernel SVM", "3 columns"), 100, 100))
+    yield _owen(Case(Shape("lightgbm"), 1, 100))
 
 
 def bench_sparse_function() -> Iterator[Line]:
-    model, X, others = Case("ridge", "text", 1, 5).inputs()
+    model, X, others = Case(Shape("linear", "text"), 1, 5).inputs()
     function = partial(model.predict)
     ours = partial(wf.shapley, function, X, background=others, budget=2000 * 5)
     theirs = partial(shap.KernelExplainer(function, others).shap_values, X, l1_reg=False)
@@ -314,9 +250,9 @@ def bench_growth() -> Iterator[Line]:
         ("lightgbm", "pandas", 50_000, 0, "rows"),
         ("lightgbm", "pandas", 1000, 100_000, "background"),
         ("lightgbm", "text", 100, 5000, "background"),
-        ("ridge", "text", 100, 5000, "background"),
+        ("linear", "text", 100, 5000, "background"),
     ]:
-        small = Case(kind, form, rows, background)
+        small = Case(Shape(kind, form), rows, background)
         large = Case(**vars(small) | {grown: 10 * getattr(small, grown)})
         one, ten = (measure(case.ours(*case.inputs())) for case in (small, large))
         yield limit_line(f"{large}: time, against a tenth", ten.seconds / one.seconds, 12, "×")

@@ -34,6 +34,7 @@ from benches.harness import (
     ratio_line,
     times,
 )
+from benches.shapes import named
 from whyfast import _core
 from whyfast._models import adapt, read_rows
 
@@ -69,11 +70,6 @@ def built_in_values(model: Any, X: Any) -> Any:
     from catboost import Pool
 
     return model.get_feature_importance(Pool(X), type="ShapValues")[:, :-1]
-
-
-def named(X: Any) -> pd.DataFrame:
-    """The rows as woodelf wants them."""
-    return pd.DataFrame(X).add_prefix("f")
 
 
 def by_woodelf(model: Any, X: Any, background: Any = None) -> Call:
