@@ -211,9 +211,8 @@ def _check_codes(parsed: ParsedBooster, X: StepInput, columns: dict[int, Column]
 
 def _has_shifted_codes(column: Column) -> bool:
     """Whether merging tables changed the codes of a later table's levels."""
-    return has_codes(column) and (
-        column.n_initial_levels < len(column.levels) or column.is_reordered
-    )
+    is_changed = column.n_initial_levels < len(column.levels) or column.is_reordered
+    return is_changed and has_codes(column)
 
 
 def _shifted_codes_error(column: Column) -> InputError:
