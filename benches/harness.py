@@ -122,8 +122,8 @@ def duration(seconds: float) -> str:
 
 
 def times(ratio: float) -> str:
-    """A ratio to two digits or more."""
-    return f"{ratio:,.0f}×" if ratio >= 20 else f"{ratio:.1f}×"
+    """A ratio, rounded to what a timing can tell."""
+    return f"{ratio:,.{0 if ratio >= 20 else 1 if ratio >= 0.05 else 2}f}×"
 
 
 def _timed(call: Call) -> tuple[float, Any]:

@@ -120,15 +120,13 @@ def bench_smoothgrad() -> Iterator[Line]:
         peer = partial(tunnel.attribute, x, nt_samples=50, stdevs=sigma, target=target, abs=False)
         torch.manual_seed(0)
         mine, first, second = measure(ours), peer().numpy(), peer().numpy()
-        mine, theirs = (
-            np.linalg.norm(mine.result.values - ours(seed=1)),
-            np.linalg.norm(first - second),
-        )
-        assert np.linalg.norm(mine.result.values - first) < 1.5 * theirs
+        my_error = np.linalg.norm(mine.result.values - ours(seed=1))
+        their_error = np.linalg.norm(first - second)
+        assert np.linalg.norm(mine.result.values - first) < 1.5 * their_error
         sizes = [size and max(size // len(x), 1) for size in _batches(x)]
         seconds = min(measure(partial(peer, nt_samples_batch_size=size)).seconds for size in sizes)
         yield ratio_line(f"SmoothGrad, 50 samples, {name}", mine, "captum", seconds, 1)
-        more = (theirs / mine) ** 2
+        more = (their_error / my_error) ** 2
         label = f"captum, scaled to {50 * more:.0f} samples"
         yield ratio_line(f"SmoothGrad, equal error, {name}", mine, label, seconds * more, 2)
 
