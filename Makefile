@@ -15,7 +15,7 @@ demo: $(VENV)/has-demo develop-quick
 	$(BIN)/python examples/credit.py
 
 test: $(VENV)/has-test develop-quick
-	cargo test --profile quick -p whyfast-core
+	cargo test --profile quick -p whyfast-core --lib
 	$(PYTEST)
 
 # Adds PyTorch. It also takes Java 17+ for Spark, and chromium.

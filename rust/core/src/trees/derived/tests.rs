@@ -99,8 +99,13 @@ fn values_and_interactions_equal_enumeration() {
 
 #[test]
 fn derived_splits_need_a_background_unless_their_inputs_are_one_player() {
-    let spec = EnsembleSpec { features: 7, ..EnsembleSpec::SMALL };
-    let model = transformed(spec.ensemble(&mut rng::stream(0, &[])));
-    assert!(Explainer::new(&model, Players::each_column(6), None).is_err());
-    assert!(Explainer::new(&model, Players::new(vec![0, 0, 0, 1, 0, 2]).unwrap(), None).is_ok());
+    let is_explained = |features, players: &[usize]| {
+        let spec = EnsembleSpec { features, ..EnsembleSpec::SMALL };
+        let model = transformed(spec.ensemble(&mut rng::stream(0, &[])));
+        Explainer::new(&model, Players::new(players.to_vec()).unwrap(), None).is_ok()
+    };
+    assert!(!is_explained(6, &[0, 1, 2, 3, 4, 5]));
+    assert!(is_explained(6, &[0, 0, 0, 1, 0, 2]));
+    // The seventh feature is constant, so it is not known whose it is.
+    assert!(!is_explained(7, &[0, 0, 0, 1, 0, 2]));
 }
