@@ -16,6 +16,9 @@ NOT_RUN = {
     "test_lime_text_tabular_not_equal_random_state": DOWNLOADS,
     "test_partial_dependence_helpers": "tests private functions, which stay scikit-learn's",
     "test_recursion_decision_tree_vs_forest_and_gbdt": "the same",
+    "test_partial_dependence_recursion_decision_tree_missing_target_feature": (
+        "compares with 0 without an absolute tolerance, so rounding decides it"
+    ),
 }
 
 REGRESSOR = "model_regressor=LinearRegression() is refused: the native fit is a ridge regression"
@@ -29,9 +32,6 @@ SUITES = {
                 "expects the recursion's weighting by the training weights, not the true average"
             ),
             "test_hist_gbdt_sw_not_supported": "expects a refusal of what whyfast computes",
-            "test_partial_dependence_recursion_decision_tree_missing_target_feature": (
-                "compares 0 with -6e-17 without an absolute tolerance"
-            ),
         },
     ),
     "scikit-learn sklearn/inspection/_plot/tests/test_plot_partial_dependence.py": (25, {}),

@@ -24,6 +24,7 @@ from whyfast._base.typing import Floats
 from whyfast._methods.effects import partial_dependence as native
 from whyfast._models.consistency import allowing_random_models
 from whyfast.compat.inspection._original import ORIGINAL, column_names, n_threads
+from whyfast.errors import InputError
 
 _MODEL_OPTIONS = ("kind", "method", "response_method", "sample_weight")
 _RECURSES_ON_CATEGORIES = parse_version(sklearn.__version__).release < (1, 10)
@@ -121,7 +122,7 @@ def _compute_panels(
 def _compute(
     estimator: Any, X: Any, columns: Sequence[int], axes: list[Any], options: dict[str, Any]
 ) -> Any:
-    """Compute partial dependence as a `Bunch`; None if scikit-learn refuses the response method."""
+    """Compute partial dependence as a `Bunch`; None leaves the call to scikit-learn."""
     kind, response = options.get("kind", "average"), options.get("response_method", "auto")
     if _is_on_margin_scale(estimator, columns, options):
         if response == "predict_proba":
@@ -138,16 +139,22 @@ def _compute(
     else:
         names = column_names(X)
         keys = tuple(names[i] if names else int(i) for i in columns)
-        with allowing_random_models():
-            (effect,) = native.partial_dependence(
-                _check_response_method(estimator, response),
-                X,
-                features=[keys],
-                grid=dict(zip(keys, axes, strict=True)),
-                individual=kind != "average",
-                sample_weight=weights,
-                threads=n_threads(options.get("n_jobs")),
-            ).effects
+        try:
+            with allowing_random_models():
+                (effect,) = native.partial_dependence(
+                    _check_response_method(estimator, response),
+                    X,
+                    features=[keys],
+                    grid=dict(zip(keys, axes, strict=True)),
+                    individual=kind != "average",
+                    sample_weight=weights,
+                    threads=n_threads(options.get("n_jobs")),
+                ).effects
+        except InputError:
+            raise
+        except ValueError:
+            # The model may refuse a cell of the varied columns, which scikit-learn never passes it.
+            return None
         n_points = np.prod([len(axis) for axis in axes])
         average, ice = effect.values.reshape(n_points, -1).T.copy(), effect.individual
         if ice is not None:
