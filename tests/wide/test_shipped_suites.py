@@ -26,7 +26,7 @@ RAGGED = "compares ragged lists with array_equal, and so fails on lime itself wi
 SUITES = {
     "scikit-learn sklearn/inspection/tests/test_permutation_importance.py": (13, {}),
     "scikit-learn sklearn/inspection/tests/test_partial_dependence.py": (
-        17,
+        16,
         {
             "test_partial_dependence_sample_weight_of_fitted_estimator": (
                 "expects the recursion's weighting by the training weights, not the true average"
