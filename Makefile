@@ -21,6 +21,7 @@ test: $(VENV)/has-test develop-quick
 # Adds PyTorch. It also takes Java 17+ for Spark, and chromium.
 # Comparisons with shap need Python 3.12+.
 test-all: $(VENV)/has-wide test
+	$(BIN)/pip install --no-deps imbalanced-learn sklearn-compat  # They would hold scikit-learn back.
 	$(PYTEST) tests/wide
 
 lint: $(VENV)/has-lint
