@@ -31,7 +31,7 @@ HEADLINES = [
     Headline("TreeSHAP of boosters of tuned size, 10,000 rows", "the booster's own", r"TreeSHAP on boosters.*, 10,000 rows"),
     Headline("The same against 1,000 background rows", "shap", r"TreeSHAP on boosters.* against 1,000"),
     Headline("SHAP values behind custom Pipeline steps", "shap on rows transformed by hand", r"Pipelines.*\((stated|found)\), 15,000 rows", True),
-    Headline("SHAP values of CatBoost with categories", "CatBoost's own", r"CatBoost with.*: \w+, [\d,]+ rows", True),
+    Headline("SHAP values of CatBoost with categories", "CatBoost's own", r"CatBoost with.*: \w+, [\d,]+ rows( in a Pool, drop-in)?", True),
     Headline("Exact SHAP values of a probability or loss", "whyfast's KernelSHAP", r"Probabilities and.*: (XGBoost on|Five|Log loss).*"),
     Headline("From a dict to JSON reasons", "the booster's own, shap", r"A service.*: (LightGBM|XGBoost)[^:]*", True),
     Headline("SHAP interaction values of boosters, 10,000 rows", _BOOSTERS, r"TreeSHAP: .*interactions.*"),
