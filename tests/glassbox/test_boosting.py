@@ -303,3 +303,29 @@ def test_bad_options_are_named(options, message):
     X, margin, _ = customers(50)
     with pytest.raises((InputError, InputTypeError), match=message):
         Regressor(**options).fit(X, margin)
+
+
+@pytest.mark.parametrize("kind", ["level", "flag", "missing"])
+@pytest.mark.parametrize(("rows", "effect"), [(20, 0), (100, -1), (400, -3)])
+def test_bands_cover_a_small_group_with_few_events(kind, rows, effect):
+    in_group, covered = np.arange(4000) < rows, []
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        column = {
+            "level": np.where(in_group, "z", rng.choice(["a", "b", "c"], 4000)),
+            "flag": in_group * 1.0,
+            "missing": np.where(in_group, np.nan, rng.random(4000)),
+        }[kind]
+        X, y = pd.DataFrame({"x": column}), effect * in_group + rng.logistic(size=4000) > 2.5
+        model = Classifier().fit(X, y)
+        score, shape = model.effects(X[:1]).values[0, 0], model.summary_[0]
+        error = shape.standard_errors[shape.scores == score].max()
+        covered.append(abs(score - effect * (1 - in_group.mean())) < 2.365 * error)
+    assert np.mean(covered) >= 0.85
+
+
+def test_a_levels_error_is_that_of_its_mean():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": np.repeat(["a", "b"], [25, 975])})
+    errors = Regressor().fit(X, 3 * rng.normal(size=1000)).to_frame().standard_error
+    assert errors.max() == pytest.approx(3 * np.sqrt(1 / 25 - 1 / 1000), rel=0.1)

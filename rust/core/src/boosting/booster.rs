@@ -3,7 +3,7 @@
 use fearless_simd::{Level, dispatch};
 use rayon::prelude::*;
 
-use super::bags::Bags;
+use super::bags::{BAGS, Bags};
 use super::histogram::{Cell, Grid, Pass, PendingStep, apply};
 use super::loss::{Margins, RowLoss};
 use super::step::{StepFinder, StepRule, TermKind};
@@ -43,6 +43,16 @@ impl<'a> Term<'a> {
         let scores = vec![vec![Bags::ZERO; grid.len()]; outputs];
         Self { grid, kind, scores, visits: vec![(0.0, 0); outputs], gain: 0.0 }
     }
+}
+
+/// Sums over the rows of each cell of a term, for one output, divided by the dispersion.
+#[derive(Clone)]
+pub(super) struct Evidence {
+    pub gradients: Vec<f64>,
+    /// The Fisher information.
+    pub information: Vec<f64>,
+    /// The length beyond which a Newton step overshoots.
+    pub max_step: f64,
 }
 
 /// The state of a fit.
@@ -134,6 +144,27 @@ impl<'a, M: Margins> Booster<'a, M> {
         }
         self.watch.advance(progress);
         round
+    }
+
+    /// For each term and output, what the rows of each cell say of the fitted margins.
+    pub fn evidence(&mut self, terms: &[Term<'_>]) -> Vec<Vec<Evidence>> {
+        let (mut evidence, dispersion) = (vec![Vec::new(); terms.len()], self.dispersion());
+        let scaled_mean = |bags: Bags| f64::from(bags.sum() / BAGS as f32 / dispersion);
+        for output in 0..self.outputs {
+            self.margins.select(output);
+            let (loss, states) = self.margins.parts();
+            let rows = states.iter().enumerate().map(|(row, state)| loss.derivatives(state, row));
+            let (gradients, hessians): (Vec<_>, Vec<_>) =
+                rows.map(|row| (scaled_mean(row.gradient), scaled_mean(row.hessian))).unzip();
+            evidence.par_iter_mut().zip(terms).for_each(|(by_output, term)| {
+                by_output.push(Evidence {
+                    gradients: term.grid.sums(gradients.iter().copied()),
+                    information: term.grid.sums(hessians.iter().copied()),
+                    max_step: M::Loss::MAX_STEP.into(),
+                });
+            });
+        }
+        evidence
     }
 
     /// For each pair, by how much its first step would lower the held-out loss.

@@ -59,6 +59,13 @@ impl<'a> Grid<'a> {
         let bins = self.bins[0][rows.clone()].iter().zip(&self.bins[1][rows]);
         bins.map(move |(&i, &j)| usize::from(i) * self.stride + usize::from(j))
     }
+
+    /// For each cell, the sum of its rows' values.
+    pub fn sums(self, values: impl ExactSizeIterator<Item = f64>) -> Vec<f64> {
+        let mut sums = vec![0.0; self.len()];
+        self.cells(0..values.len()).zip(values).for_each(|(cell, value)| sums[cell] += value);
+        sums
+    }
 }
 
 /// A step that has not yet been applied to the rows.

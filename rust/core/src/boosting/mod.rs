@@ -187,9 +187,11 @@ impl Fit<'_> {
         });
         let axis = |feature: usize| Axis { feature, of_bin: pair_axes[feature].of_bin.clone() };
         let axes = main_axes.chain(pairs.iter().map(|pair| pair.map(axis).into()));
-        let summarise =
-            |(term, axes)| summary::summarise(term, axes, &rows.weights, unit, &mut intercepts);
-        let (terms, statistics) = terms.iter().zip(axes).map(summarise).unzip();
+        let evidence = booster.evidence(&terms);
+        let summarise = |((term, axes), evidence): (_, Vec<_>)| {
+            summary::summarise(term, axes, &rows.weights, &evidence, unit, &mut intercepts)
+        };
+        let (terms, statistics) = terms.iter().zip(axes).zip(evidence).map(summarise).unzip();
         let model = AdditiveModel { codings: codings.to_vec(), intercepts, terms };
         Fitted { model, statistics, rounds }
     }

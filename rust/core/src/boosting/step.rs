@@ -25,7 +25,7 @@ const MIN_CONFIRMED: f32 = 0.3;
 const MISSING_PENALTY: f32 = 30.0;
 /// The events, expected or unexpected, that the rows which a step moves must hold. A few rows
 /// without any event confirm every step, so their score would otherwise fall without end.
-const MIN_EVENTS: f32 = 0.5;
+pub(super) const MIN_EVENTS: f32 = 0.5;
 /// The most that a learner's direction is stretched to fit the training rows.
 const MAX_STRETCH: f32 = 10.0;
 
