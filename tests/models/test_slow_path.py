@@ -1,6 +1,7 @@
 """Work on a model that has to be called warns early, and its result says why."""
 
 import itertools
+import re
 import time
 from types import SimpleNamespace
 
@@ -116,3 +117,30 @@ def test_a_boosters_own_refusal_gets_the_cause():
     model = REGRESSORS["lightgbm"]().fit(table, y)
     with pytest.raises(ValueError, match=r"(?s)do not match.*2 columns of type category"):
         wf.shapley(model, table.astype({"k": int}))
+
+
+@pytest.mark.parametrize(
+    ("rows", "options"),
+    [(300, {}), (300, {"metric": "brier"}), (3000, {"tolerance": 0.2}), (20, {"method": "exact"})],
+)
+def test_the_forecast_of_sage_is_near_its_time(rows, options, monkeypatch):
+    rng, clock = np.random.default_rng(0), SimpleNamespace(seconds=0.0)
+    table, weights = rng.normal(size=(rows, 8)), rng.normal(size=8) / 2
+    y = table @ weights + rng.logistic(size=rows) > 0
+
+    def probability(X):
+        return 1 / (1 + np.exp(-X @ weights))
+
+    def slow_probability(X):
+        clock.seconds += len(X) / 10_000
+        time.sleep(0.06)  # The core reports its progress by the real clock.
+        return probability(X)
+
+    seconds = wf.sage(probability, table, y, **options).model_rows / 10_000
+    monkeypatch.setattr(slow_path, "time", SimpleNamespace(monotonic=lambda: clock.seconds))
+    monkeypatch.setattr(slow_path, "format_duration", lambda seconds: f"<{seconds}>")
+    monkeypatch.setattr(slow_path, "LONG_SECONDS", seconds / 4)
+    monkeypatch.setattr(slow_path, "OBSERVED_SECONDS", 0.1)
+    with pytest.raises(wf.SlowPathWarning) as caught:
+        wf.sage(slow_probability, table, y, **options)
+    assert 0.4 < float(re.search("<(.*)>", str(caught.value))[1]) / seconds < 2.5

@@ -114,6 +114,12 @@ def expect_model_rows(rows: int) -> None:
         forecast._typical_rows += rows
 
 
+def forecast_from_progress() -> None:
+    """Tell the current job that the expected rows are done, and its progress now sets the pace."""
+    if (forecast := _current.get()) is not None:
+        forecast._typical_rows, forecast._first = 0, None
+
+
 def warn_of_failed_import(reason: str) -> None:
     """Warn at once, whatever the time, that a model which should have been read is called."""
     _warn(

@@ -6,17 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from whyfast import _core
-from whyfast._base.slow_path import expect_model_rows
 from whyfast._base.typing import Floats
 from whyfast._methods.offsets import mean_output_at_offsets
 from whyfast._methods.row_loss import RowLoss
 from whyfast._methods.row_sample import normalize_weights
 from whyfast._methods.shapley.strategies import ClosedForm, Games, Work
 from whyfast._tables import Table
-
-_TYPICAL_PAIRS = 300_000
-_TYPICAL_QUADRATIC_PAIRS = 20_000
-"""About how many pairs of a row and a background row the default tolerance takes."""
 
 _CHUNK_VALUES = 2**20
 
@@ -73,8 +68,8 @@ class Problem:
             terms, weights = shap.exact(work, None, interactions=False).values, self.weights[rows]
             residuals = self.loss.truths[rows] - self.predictions[rows]
             baseline_residuals = residuals + terms.sum(axis=1)
-            own = np.einsum("npk,nk->np", terms, (baseline_residuals + residuals) / outputs)
-            sums += [weights @ own, weights**2 @ own, weights**2 @ own**2]
+            by_row = np.einsum("npk,nk->np", terms, (baseline_residuals + residuals) / outputs)
+            sums += [weights @ by_row, weights**2 @ by_row, weights**2 @ by_row**2]
             baseline_loss += float(weights @ (baseline_residuals**2).mean(axis=1))
         values, linear, squares = sums
         variances = squares - 2 * values * linear + values**2 * (self.weights @ self.weights)
@@ -83,10 +78,6 @@ class Problem:
     def solve_by_predicting(self, options: Options, job: _core.Job) -> Found:
         """Enumerate the coalitions, or sample them."""
         model, table, references = self.loss.model, self.table, self.background.matrix()
-        is_quadratic = self.loss.name in ("squared error", "Brier score")
-        pairs = _TYPICAL_QUADRATIC_PAIRS if is_quadratic else _TYPICAL_PAIRS
-        typical = 2 * (max(self.players) + 1) * pairs
-        expect_model_rows(len(references) + min(typical, options.budget or typical))
         baselines = None
         if (mean_offset := table.mean_offset(self.weights)) is not None:
             weights = normalize_weights(self.background_weights, len(references))

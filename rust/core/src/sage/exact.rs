@@ -41,10 +41,10 @@ pub fn enumerate(games: &Games, model: &dyn Model, units: f64, job: &Job) -> Res
             }
             if pair.reference + 1 == references {
                 let gains = means.chunks_exact(width).map(|mean| -games.loss(pair.row, mean));
-                let (own, weight) =
+                let (of_row, weight) =
                     (exact::values(&Vec::from_iter(gains)), games.data.weights[pair.row]);
-                add_scaled(&mut values, &own, weight);
-                spread.add(&own, weight * weight);
+                add_scaled(&mut values, &of_row, weight);
+                spread.add(&of_row, weight * weight);
                 means.fill(0.0);
             }
         }

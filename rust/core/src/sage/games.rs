@@ -123,9 +123,9 @@ impl<'a> Games<'a> {
 
     /// The pair whose slots follow `order`, a list of players.
     pub fn pair(&self, row: usize, reference: usize, order: &[usize]) -> Pair {
-        let (own, other) = (self.data.rows.row(row), self.background.references.row(reference));
+        let (cells, other) = (self.data.rows.row(row), self.background.references.row(reference));
         let differs = |&&player: &&usize| {
-            self.background.players.columns(player).iter().any(|&c| !same(own[c], other[c]))
+            self.background.players.columns(player).iter().any(|&c| !same(cells[c], other[c]))
         };
         let mut players = Vec::with_capacity(order.len());
         players.extend(order.iter().filter(differs));

@@ -47,7 +47,7 @@ pub struct Draw {
 
 /// The values of one draw, for each used player.
 pub struct DrawValues {
-    pub own: Vec<f64>,
+    pub values: Vec<f64>,
     /// Those less an estimate of the level before; empty in the first level.
     pub difference: Vec<f64>,
 }
@@ -106,15 +106,15 @@ impl Level {
     /// References with their weights. One may occur several times.
     fn references(self, games: &Games, rng: &mut Rng) -> Vec<(usize, Weights)> {
         let (background, (parts, part_size)) = (&games.background, self.parts());
-        let weights = |own: f64, part: usize| {
+        let weights = |in_mean: f64, part: usize| {
             let mut weights = Weights::default();
-            weights[0] = own;
+            weights[0] = in_mean;
             if parts > 0 {
                 weights[1 + part] = 1.0 / part_size as f64;
             }
             weights
         };
-        let (size, own) = match self {
+        let (size, in_mean) = match self {
             Self::Whole { previous } => (GROWTH * previous, 0.0),
             _ => (self.pairs(games), 1.0 / self.pairs(games) as f64),
         };
@@ -130,10 +130,10 @@ impl Level {
                 _ => (i, size, (i + shift) % GROWTH),
             };
             let reference = background.sample_reference(stratum, strata, rng.random());
-            references.push((reference, weights(own, part)));
+            references.push((reference, weights(in_mean, part)));
         }
         if let Self::Whole { .. } = self {
-            let alone = |own| std::array::from_fn(|i| if i == 0 { own } else { 0.0 });
+            let alone = |in_mean| std::array::from_fn(|i| if i == 0 { in_mean } else { 0.0 });
             references.extend(background.weights.iter().copied().map(alone).enumerate());
         }
         references
@@ -159,17 +159,17 @@ impl Level {
             }
         }
         let size = if let Self::Sample(size) = self { size as f64 } else { f64::INFINITY };
-        let mut own = vec![0.0; draw.order.len()];
-        add_values(games, draw, (&means[..cells], size), 1.0, &mut own);
-        let mut difference = if parts > 0 { own.clone() } else { Vec::new() };
+        let mut values = vec![0.0; draw.order.len()];
+        add_values(games, draw, (&means[..cells], size), 1.0, &mut values);
+        let mut difference = if parts > 0 { values.clone() } else { Vec::new() };
         for part in means[cells..].chunks_exact(cells) {
             add_values(games, draw, (part, part_size as f64), -1.0 / parts as f64, &mut difference);
         }
         if self == Self::Unbiased {
             // Half the sample has twice the bias.
-            add_scaled(&mut own, &std::mem::take(&mut difference), 1.0);
+            add_scaled(&mut values, &std::mem::take(&mut difference), 1.0);
         }
-        DrawValues { own, difference }
+        DrawValues { values, difference }
     }
 }
 

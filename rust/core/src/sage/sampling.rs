@@ -22,9 +22,12 @@ use crate::{Result, require};
 const TOLERANCE: f64 = 0.01;
 const ROW_TOLERANCE: f64 = 0.1;
 /// Exact values are worth this many times the model rows that sampling would still take.
-const WORTH_OF_EXACT: f64 = 2.0;
+const EXACT_COST_FACTOR: f64 = 2.0;
 /// The default limit on pairs of a row and a reference, for a native model and for a costly one.
 const MAX_PAIRS: [usize; 2] = [1 << 21, 1 << 19];
+/// The pairs that those two tolerances usually take, for other losses and for a quadratic one.
+const TYPICAL_PAIRS: [f64; 2] = [500_000.0, 200_000.0];
+const TYPICAL_PAIRS_PER_ROW: [f64; 2] = [300.0, 64.0];
 /// The levels that are always sampled, if the background has that many.
 const FIRST_LEVELS: usize = 4;
 /// The pairs in a level's first round.
@@ -44,13 +47,13 @@ const AIM: f64 = 0.85;
 /// The bias of the last level as a multiple of its difference, if it falls with 1 / size.
 const REMAINING_BIAS: f64 = 1.0 / (GROWTH - 1) as f64;
 
-/// All draws of one level. Each round is weighted by its number of strata.
-struct Tally {
+/// The sums over all draws of one level. Each round is weighted by its number of strata.
+struct LevelSums {
     level: Level,
     /// The pairs in a stratum.
     cost: usize,
     strata: usize,
-    own: Moments,
+    values: Moments,
     difference: Moments,
     spread: RowSpread,
 }
@@ -74,7 +77,7 @@ struct Sampler<'a> {
     options: SageOptions,
     /// The known sum of the values.
     total: f64,
-    tallies: Vec<Tally>,
+    levels: Vec<LevelSums>,
 }
 
 /// The sampled values of the used players, of which there are at least two.
@@ -87,21 +90,21 @@ pub fn estimate(
     job: &Job,
 ) -> Result<SageValues> {
     let [baseline_loss, loss] = games.mean_losses();
-    let levels = std::iter::successors(Some(Level::first(games)), |level| level.next(games));
-    let tallies = levels.take(FIRST_LEVELS).map(|level| Tally::new(level, games)).collect();
+    let all = std::iter::successors(Some(Level::first(games)), |level| level.next(games));
+    let levels = all.take(FIRST_LEVELS).map(|level| LevelSums::new(level, games)).collect();
     let rows = SortedRows::new(games);
-    let mut sampler = Sampler { games, rows, options, total: baseline_loss - loss, tallies };
+    let mut sampler = Sampler { games, rows, options, total: baseline_loss - loss, levels };
     let budget = sampler.budget(model.is_costly())?;
     let (mut base, mut progress_left) = (0, 1.0);
     let mut round = sampler.first_round(budget);
-    // The first round's usual share of the work, from which the time is forecast.
-    let mut share = if games.data.metric.is_quadratic() { 0.1 } else { 0.02 };
+    let first_pairs = sampler.pairs(|i, _| round[i] as f64);
+    let mut share = (first_pairs / sampler.typical_pairs().min(budget)).min(0.9);
     let (estimate, converged) = loop {
         sampler.sample(&round, model, share * progress_left, job)?;
         progress_left *= 1.0 - share;
         let (current, spent) =
-            (sampler.estimate(base), sampler.pairs(|_, tally| tally.strata as f64));
-        let has_enough = sampler.tallies[base].strata >= MIN_BASE_STRATA;
+            (sampler.estimate(base), sampler.pairs(|_, sums| sums.strata as f64));
+        let has_enough = sampler.levels[base].strata >= MIN_BASE_STRATA;
         let is_close = current.variances.iter().sum::<f64>() <= current.allowed;
         if has_enough && is_close {
             break (current, true);
@@ -109,7 +112,7 @@ pub fn estimate(
         let cheapest;
         (base, cheapest) = sampler.cheapest_base();
         let needed = sampler.pairs(|i, _| cheapest.needed[i]);
-        if sampler.can_enumerate_within((WORTH_OF_EXACT * needed).min(budget - spent)) {
+        if sampler.can_enumerate_within((EXACT_COST_FACTOR * needed).min(budget - spent)) {
             return exact::enumerate(games, model, progress_left, job);
         }
         round = sampler.next_round(&cheapest, spent, budget - spent);
@@ -129,11 +132,11 @@ pub fn estimate(
     })
 }
 
-impl Tally {
+impl LevelSums {
     fn new(level: Level, games: &Games) -> Self {
         let (players, cost) = (games.used.len(), 2 * level.pairs(games));
-        let (own, difference) = (Moments::new(players), Moments::new(players));
-        Self { level, cost, strata: 0, own, difference, spread: RowSpread::new(players) }
+        let (values, difference) = (Moments::new(players), Moments::new(players));
+        Self { level, cost, strata: 0, values, difference, spread: RowSpread::new(players) }
     }
 }
 
@@ -143,9 +146,23 @@ impl Sampler<'_> {
         let Some(budget) = self.options.budget else {
             return Ok(MAX_PAIRS[usize::from(is_costly)] as f64);
         };
-        let least = self.rows_per_pair() * self.pairs(|_, _| MIN_STRATA as f64);
-        require!(budget as f64 >= least, "budget must be at least {least} model rows here.");
+        let minimum = self.rows_per_pair() * self.pairs(|_, _| MIN_STRATA as f64);
+        require!(budget as f64 >= minimum, "budget must be at least {minimum} model rows here.");
         Ok(budget as f64 / self.rows_per_pair())
+    }
+
+    /// About how many pairs the whole estimate takes. The first round's progress rests on it.
+    fn typical_pairs(&self) -> f64 {
+        let kind = usize::from(self.games.data.metric.is_quadratic());
+        let rows = self.games.data.rows.len() as f64;
+        let sampled = match self.options.tolerance {
+            Some(tolerance) => TYPICAL_PAIRS[kind] * (TOLERANCE / tolerance).powi(2),
+            None => TYPICAL_PAIRS[kind].min(TYPICAL_PAIRS_PER_ROW[kind] * rows),
+        };
+        match self.can_enumerate_within(sampled) {
+            true => exact::model_rows(self.games) / self.rows_per_pair(),
+            false => sampled,
+        }
     }
 
     /// The most model rows that a sampled pair takes.
@@ -161,42 +178,41 @@ impl Sampler<'_> {
     }
 
     /// The pairs in some number of strata of each level.
-    fn pairs(&self, strata: impl Fn(usize, &Tally) -> f64) -> f64 {
-        self.tallies.iter().enumerate().map(|(i, tally)| strata(i, tally) * tally.cost as f64).sum()
+    fn pairs(&self, strata: impl Fn(usize, &LevelSums) -> f64) -> f64 {
+        self.levels.iter().enumerate().map(|(i, sums)| strata(i, sums) * sums.cost as f64).sum()
     }
 
     /// The strata of each level in the first round.
     fn first_round(&self, budget: f64) -> Vec<usize> {
-        let further = |tally: &Tally| {
-            ((FIRST_PAIRS / tally.cost).clamp(MIN_STRATA, MIN_BASE_STRATA) - MIN_STRATA) as f64
+        let further = |sums: &LevelSums| {
+            ((FIRST_PAIRS / sums.cost).clamp(MIN_STRATA, MIN_BASE_STRATA) - MIN_STRATA) as f64
         };
         let room = budget - self.pairs(|_, _| MIN_STRATA as f64);
-        let scale = (room / self.pairs(|_, tally| further(tally))).min(1.0);
-        self.tallies.iter().map(|tally| MIN_STRATA + (scale * further(tally)) as usize).collect()
+        let scale = (room / self.pairs(|_, sums| further(sums))).min(1.0);
+        self.levels.iter().map(|sums| MIN_STRATA + (scale * further(sums)) as usize).collect()
     }
 
     /// The strata of each level in a later round, with at most `room` pairs. It may add a level.
     fn next_round(&mut self, estimate: &Estimate, spent: f64, room: f64) -> Vec<usize> {
-        let last = self.tallies[self.tallies.len() - 1].level;
+        let last = self.levels[self.levels.len() - 1].level;
         if let Some(level) = last.next(self.games).filter(|_| estimate.is_biased) {
-            let tally = Tally::new(level, self.games);
-            if (MIN_STRATA * tally.cost) as f64 <= room {
-                let mut round = vec![0; self.tallies.len()];
+            let sums = LevelSums::new(level, self.games);
+            if (MIN_STRATA * sums.cost) as f64 <= room {
+                let mut round = vec![0; self.levels.len()];
                 round.push(MIN_STRATA);
-                self.tallies.push(tally);
+                self.levels.push(sums);
                 return round;
             }
         }
         // Small rounds would be many, and each another chance to stop on a variance that is too low.
         let is_small = self.pairs(|i, _| estimate.needed[i]) < spent / 8.0;
-        let wanted = |i: usize, tally: &Tally| {
-            let strata =
-                estimate.needed[i] + if is_small { tally.strata as f64 / 8.0 } else { 0.0 };
+        let wanted = |i: usize, sums: &LevelSums| {
+            let strata = estimate.needed[i] + if is_small { sums.strata as f64 / 8.0 } else { 0.0 };
             if strata > 0.0 { strata.max(MIN_STRATA as f64) } else { 0.0 }
         };
         let scale = (room.min(MAX_GROWTH * spent) / self.pairs(wanted)).min(1.0);
-        let strata = |(i, tally)| ((scale * wanted(i, tally)) as usize).min(MAX_STRATA);
-        self.tallies.iter().enumerate().map(strata).collect()
+        let strata = |(i, sums)| ((scale * wanted(i, sums)) as usize).min(MAX_STRATA);
+        self.levels.iter().enumerate().map(strata).collect()
     }
 
     /// Draws a round with these numbers of strata, and reports `units` of progress.
@@ -204,11 +220,11 @@ impl Sampler<'_> {
         let (games, rows, seed) = (self.games, &self.rows, self.options.seed);
         let units_per_pair = units / self.pairs(|i, _| round[i] as f64);
         let pair_cells = 2 * games.used.len() * games.outputs();
-        for (tally, &count) in self.tallies.iter_mut().zip(round).filter(|(_, count)| **count > 0) {
-            let (level, cost) = (tally.level, tally.cost);
+        for (sums, &count) in self.levels.iter_mut().zip(round).filter(|(_, count)| **count > 0) {
+            let (level, cost) = (sums.level, sums.cost);
             let size = (CHUNK_CELLS / (cost * pair_cells)).clamp(1, BATCH_STRATA);
             for strata in rows.strata(count).chunks(size) {
-                let first = 2 * tally.strata;
+                let first = 2 * sums.strata;
                 let draw = |i: usize| {
                     let rng = &mut stream(seed, &[cost as u64, (first + i) as u64]);
                     level.draw(games, rows.draw(&strata[i / 2], rng), rng)
@@ -227,13 +243,13 @@ impl Sampler<'_> {
                     job.parallel(|| draws.par_iter().zip(firsts).map(solve).collect());
                 for (i, [a, b]) in found.as_chunks::<2>().0.iter().enumerate() {
                     let weight = strata[i].weight * count as f64;
-                    tally.own.add_stratum([&a.own, &b.own], weight);
-                    tally.difference.add_stratum([&a.difference, &b.difference], weight);
-                    for (draw, values) in draws[2 * i..].iter().zip([a, b]) {
-                        tally.spread.add(&values.own, weight / 2.0 * games.data.weights[draw.row]);
+                    sums.values.add_stratum([&a.values, &b.values], weight);
+                    sums.difference.add_stratum([&a.difference, &b.difference], weight);
+                    for (draw, found) in draws[2 * i..].iter().zip([a, b]) {
+                        sums.spread.add(&found.values, weight / 2.0 * games.data.weights[draw.row]);
                     }
                 }
-                tally.strata += strata.len();
+                sums.strata += strata.len();
             }
         }
         Ok(())
@@ -241,12 +257,12 @@ impl Sampler<'_> {
 
     /// Whether the last level has a bias, which is then extrapolated from its difference.
     fn is_truncated(&self) -> bool {
-        matches!(self.tallies[self.tallies.len() - 1].level, Level::Sample(_))
+        matches!(self.levels[self.levels.len() - 1].level, Level::Sample(_))
     }
 
     /// The base level from which the tolerance takes the fewest further pairs.
     fn cheapest_base(&self) -> (usize, Estimate) {
-        let bases = 0..self.tallies.len() - usize::from(self.is_truncated());
+        let bases = 0..self.levels.len() - usize::from(self.is_truncated());
         let cost = |estimate: &Estimate| self.pairs(|i, _| estimate.needed[i]);
         let estimates = bases.map(|base| (base, self.estimate(base)));
         estimates.min_by(|a, b| cost(&a.1).total_cmp(&cost(&b.1))).expect("there is a level")
@@ -255,17 +271,17 @@ impl Sampler<'_> {
     /// The standard errors of `values` that come from the choice of rows.
     fn row_errors(&self, values: &[f64]) -> Vec<f64> {
         // Larger samples of references add less of their own noise to the rows' spread.
-        let largest = self.tallies.iter().rfind(|tally| tally.strata >= SPREAD_STRATA);
-        let tally = largest.unwrap_or(&self.tallies[0]);
-        tally.spread.errors(values, tally.strata as f64)
+        let largest = self.levels.iter().rfind(|sums| sums.strata >= SPREAD_STRATA);
+        let sums = largest.unwrap_or(&self.levels[0]);
+        sums.spread.errors(values, sums.strata as f64)
     }
 
     fn estimate(&self, base: usize) -> Estimate {
-        let (players, last) = (self.games.used.len(), self.tallies.len() - 1);
+        let (players, last) = (self.games.used.len(), self.levels.len() - 1);
         let term = |i: usize| {
-            let tally = &self.tallies[i];
+            let sums = &self.levels[i];
             let scale = if i == last && self.is_truncated() { 1.0 + REMAINING_BIAS } else { 1.0 };
-            (if i == base { &tally.own } else { &tally.difference }, scale / tally.strata as f64)
+            (if i == base { &sums.values } else { &sums.difference }, scale / sums.strata as f64)
         };
         let mut sum = Moments::new(players);
         (base..=last).map(term).for_each(|(moments, scale)| sum.add(moments, scale));
@@ -283,7 +299,7 @@ impl Sampler<'_> {
         // The extrapolation of the bias is trusted no further than its own size.
         let mut bias = unexplained;
         if self.is_truncated() {
-            let Tally { difference, strata, .. } = &self.tallies[last];
+            let LevelSums { difference, strata, .. } = &self.levels[last];
             let scale = (REMAINING_BIAS / *strata as f64).powi(2);
             for (variance, (value, noise)) in variances.iter_mut().zip(difference.estimates()) {
                 *variance += scale * value * value;
@@ -292,7 +308,7 @@ impl Sampler<'_> {
         }
         // Draws that agree do not prove that all would, so an error allows for one that does not.
         let floor =
-            squared_norm / (players as f64 * (2.0 * self.tallies[base].strata as f64).powi(2));
+            squared_norm / (players as f64 * (2.0 * self.levels[base].strata as f64).powi(2));
         variances
             .iter_mut()
             .for_each(|variance| *variance = variance.max(floor) + unexplained / 4.0);
@@ -304,16 +320,16 @@ impl Sampler<'_> {
         let inflation = sampled / residual((&sum, 1.0)).max(f64::MIN_POSITIVE);
         let deviation = |i: usize| match i < base {
             true => 0.0,
-            false => (inflation * residual(term(i)) * self.tallies[i].strata as f64).sqrt(),
+            false => (inflation * residual(term(i)) * self.levels[i].strata as f64).sqrt(),
         };
-        let effort = self.pairs(|i, tally| deviation(i) / (tally.cost as f64).sqrt());
+        let effort = self.pairs(|i, sums| deviation(i) / (sums.cost as f64).sqrt());
         let aim = (AIM * allowed).max(sampled / 1e12).max(f64::MIN_POSITIVE);
-        let needed = |(i, tally): (usize, &Tally)| {
-            let strata = deviation(i) / (tally.cost as f64).sqrt() * effort / aim;
-            let least = if i == base { MIN_BASE_STRATA } else { 0 };
-            (strata.max(least as f64) - tally.strata as f64).max(0.0)
+        let needed = |(i, sums): (usize, &LevelSums)| {
+            let strata = deviation(i) / (sums.cost as f64).sqrt() * effort / aim;
+            let minimum = if i == base { MIN_BASE_STRATA } else { 0 };
+            (strata.max(minimum as f64) - sums.strata as f64).max(0.0)
         };
-        let needed = self.tallies.iter().enumerate().map(needed).collect();
+        let needed = self.levels.iter().enumerate().map(needed).collect();
         Estimate { values, variances, row_errors, allowed, is_biased: bias > allowed / 8.0, needed }
     }
 }
