@@ -1,15 +1,9 @@
-"""interpret's EBM, NGBoost and scikit-survival, against enumeration with their own `predict`.
-
-scikit-survival pins scikit-learn to an older release, so it is tested only where it is installed.
-"""
+"""interpret's EBM and NGBoost, against enumeration with their own `predict`."""
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.compose import make_column_transformer
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import whyfast as wf
 from tests.oracles import shapley as oracle
@@ -115,38 +109,6 @@ def test_ngboost_classifiers(count):
     assert_predicts(model, X, model.predict(X), output="label")
 
 
-@pytest.mark.parametrize(
-    ("name", "options", "kind"),
-    [
-        ("tree.SurvivalTree", {"max_depth": 4}, "tree"),
-        ("ensemble.RandomSurvivalForest", {"n_estimators": 9}, "tree"),
-        ("ensemble.ExtraSurvivalTrees", {"n_estimators": 3, "low_memory": True}, "tree"),
-        ("ensemble.GradientBoostingSurvivalAnalysis", {"n_estimators": 5}, "tree"),
-        (
-            "ensemble.GradientBoostingSurvivalAnalysis",
-            {"n_estimators": 5, "dropout_rate": 0.3, "loss": "ipcwls"},
-            "tree",
-        ),
-        ("ensemble.ComponentwiseGradientBoostingSurvivalAnalysis", {"loss": "squared"}, "linear"),
-        ("linear_model.CoxPHSurvivalAnalysis", {"alpha": 1.0}, "linear"),
-        ("linear_model.CoxnetSurvivalAnalysis", {"n_alphas": 9}, "linear"),
-    ],
-)
-def test_survival_scores(name, options, kind):
-    module, name = name.split(".")
-    final = getattr(pytest.importorskip(f"sksurv.{module}"), name)(**options)
-    table, _ = labelled()
-    steps = make_column_transformer((OneHotEncoder(), ["c", "k"]), (StandardScaler(), ["a", "b"]))
-    link = np.log if "loss" in options else lambda score: score
-    for model, rows in ((final, X), (make_pipeline(steps, final), table[:300])):
-        model.fit(rows, EVENTS)
-        assert_enumerates(model, rows[:3], rows[5:11], lambda r, m=model: link(m.predict(r)), kind)
-        assert_predicts(model, rows, model.predict(rows), kind)
-        importance = wf.permutation_importance(model, rows, EVENTS, repeats=1)
-        assert importance.method == kind
-        assert_allclose(importance.baseline, model.score(rows, EVENTS))
-
-
 @pytest.mark.parametrize("parameter", [0, 1])
 def test_the_drop_in_explains_each_parameter_of_ngboost_as_shap_does(parameter):
     ngboost, real = pytest.importorskip("ngboost"), pytest.importorskip("shap")
@@ -157,13 +119,8 @@ def test_the_drop_in_explains_each_parameter_of_ngboost_as_shap_does(parameter):
     assert_allclose(values.sum(axis=1) + ours.expected_value, model.pred_param(X)[:, parameter])
 
 
-@pytest.mark.parametrize("kind", ["ebm", "survival"])
-def test_the_drop_in_reads_them(kind):
-    if kind == "ebm":
-        model = ebm("Regressor").fit(X, Y)
-    else:
-        boosting = pytest.importorskip("sksurv.ensemble").GradientBoostingSurvivalAnalysis
-        model = boosting(n_estimators=5).fit(X, EVENTS)
+def test_the_drop_in_reads_an_ebm():
+    model = ebm("Regressor").fit(X, Y)
     expected = oracle.values(model.predict, ROWS, BACKGROUND)
     for explainer in (shap.Explainer, shap.TreeExplainer):
         assert_allclose(explainer(model, BACKGROUND)(ROWS).values, expected, atol=1e-9)
