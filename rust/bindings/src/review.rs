@@ -110,7 +110,8 @@ pub mod review {
         weights: Vector<'py>,
         job: &PyJob,
     ) -> PyResult<Compared<'py>> {
-        let reasons = reasons.iter().map(|own| own.as_slice()).collect::<Result<Vec<_>, _>>()?;
+        let reasons =
+            reasons.iter().map(|array| array.as_slice()).collect::<Result<Vec<_>, _>>()?;
         let (py, weights) = (weights.py(), weights.as_slice()?);
         let Agreement { shares, overlap, swaps } =
             job.run(py, |job| stability::compare(&reasons, top, weights, job))?;
@@ -165,7 +166,7 @@ pub mod review {
     #[pyfunction]
     fn thresholds<'py>(py: Python<'py>, model: &PyModel) -> Option<Vec<Flat<'py>>> {
         let by_column = py.detach(|| monotonicity::thresholds::thresholds(model.get()))?;
-        Some(by_column.into_iter().map(|own| own.into_pyarray(py)).collect())
+        Some(by_column.into_iter().map(|array| array.into_pyarray(py)).collect())
     }
 
     /// Whether each row is known to be the same to the model as the one before, in one column.

@@ -62,15 +62,15 @@ pub fn rank(
         top.sort_unstable_by(strongest_first);
         let mut ties_above = false;
         for (rank, &(size, feature)) in top[..count].iter().enumerate() {
-            let own = error(row, feature);
+            let feature_error = error(row, feature);
             let ties_below = top.get(rank + 1).is_some_and(|&(next_size, next)| {
                 // An unknown error separates nothing.
-                let is_apart = size - next_size > Z_95 * own.hypot(error(row, next));
+                let is_apart = size - next_size > Z_95 * feature_error.hypot(error(row, next));
                 !is_apart
             });
             ranking.positions.push(if size > 0.0 { feature as isize } else { -1 });
             ranking.values.push(values[feature]);
-            ranking.errors.push(own);
+            ranking.errors.push(feature_error);
             ranking.tied.push(ties_above || ties_below);
             ties_above = ties_below;
         }

@@ -1,6 +1,6 @@
 //! A transform made of blocks, which remembers the features of the values that it has seen.
 //!
-//! Methods build their rows from few distinct values: grid points, donors, a background. A feature
+//! Methods build their rows from few distinct values: grid points, shuffles, a background. A feature
 //! of one input is therefore computed once for each value, and then looked up. Where most values
 //! are new, a block is called on the rows themselves.
 
@@ -67,7 +67,7 @@ struct Cache {
     /// Features and their values. Zeros are left out, as they fill most of an encoder's output.
     entries: Vec<(usize, f64)>,
     /// The rows that may be spent on new values: half of those that were transformed directly.
-    credit: usize,
+    budget: usize,
     /// Whether some values contradicted the dependencies.
     is_refuted: bool,
 }
@@ -109,7 +109,7 @@ impl Block {
     /// A block that is always called, unless `columnwise` divides it.
     pub fn new(whole: Part, columnwise: Option<Columnwise>) -> Self {
         let ranges = vec![FxHashMap::default(); whole.inputs.len()];
-        let cache = Cache { ranges, credit: 2 * CALL_ROWS, ..Cache::default() };
+        let cache = Cache { ranges, budget: 2 * CALL_ROWS, ..Cache::default() };
         Self { whole, columnwise, cache: Mutex::new(cache) }
     }
 
@@ -190,8 +190,8 @@ impl Cache {
         }
         let (inputs, checked_rows) = (&block.single.inputs, block.check.as_ref().map(|c| c.1));
         let (fixed_cost, row_cost) = checked_rows.map_or((0, 1), |rows| (CALL_ROWS, 1 + rows));
-        self.credit += (CALL_ROWS + rows.len()) / 2;
-        let affordable = self.credit.saturating_sub(fixed_cost) / row_cost;
+        self.budget += (CALL_ROWS + rows.len()) / 2;
+        let affordable = self.budget.saturating_sub(fixed_cost) / row_cost;
         let new_values = |(&input, known): (&usize, &FxHashMap<u64, _>)| {
             let mut seen = FxHashSet::default();
             let is_new = |&value: &f64| !known.contains_key(&key(value)) && seen.insert(key(value));
@@ -207,7 +207,7 @@ impl Cache {
         for (column, values) in new.iter().enumerate() {
             values.iter().enumerate().for_each(|(row, &value)| packed.row_mut(row)[column] = value);
         }
-        self.credit -= fixed_cost + count * row_cost;
+        self.budget -= fixed_cost + count * row_cost;
         if let Some((check, _)) = &block.check
             && call(&**check, packed.clone(), job)?.view().cells().contains(&0.0)
         {
@@ -216,11 +216,11 @@ impl Cache {
         }
         let computed = call(&*block.single.function, packed, job)?;
         for ((values, input), ranges) in new.iter().zip(inputs).zip(&mut self.ranges) {
-            let own: Vec<_> =
+            let read: Vec<_> =
                 (0..block.sources.len()).filter(|&i| block.sources[i] == *input).collect();
             for (&value, row) in values.iter().zip(computed.view().iter()) {
                 let start = self.entries.len() as u32;
-                let entries = own.iter().map(|&i| (block.single.features[i], row[i]));
+                let entries = read.iter().map(|&i| (block.single.features[i], row[i]));
                 self.entries.extend(entries.filter(|(_, value)| value.to_bits() != 0));
                 ranges.insert(key(value), (start, self.entries.len() as u32));
             }

@@ -125,8 +125,8 @@ fn weighted_sums(
 ) -> Result<Vec<Vec<f64>>> {
     let locate = |mix: usize| {
         let i = patterns.partition_point(|pattern| pattern.mixes.end <= mix);
-        let (own, width) = (mix - patterns[i].mixes.start, patterns[i].weights.len());
-        (i, own / width, own % width)
+        let (within, width) = (mix - patterns[i].mixes.start, patterns[i].weights.len());
+        (i, within / width, within % width)
     };
     let (total, outputs) = (patterns.last().map_or(0, |p| p.mixes.end), function.outputs());
     let zeros = |pattern: &Pattern| vec![0.0; pattern.rows.distinct.view().len() * outputs];
@@ -145,8 +145,8 @@ fn weighted_sums(
         })?;
         for (found, index) in found.chunks_exact(outputs).zip(start..) {
             let (i, row, other) = locate(index);
-            let own = sums[i][row * outputs..].iter_mut().zip(found);
-            own.for_each(|(sum, output)| *sum += patterns[i].weights[other] * output);
+            let terms = sums[i][row * outputs..].iter_mut().zip(found);
+            terms.for_each(|(sum, output)| *sum += patterns[i].weights[other] * output);
         }
     }
     Ok(sums)

@@ -119,15 +119,15 @@ impl Transformed {
     }
 
     /// The last model's features of each input; `None` if a derived feature depends on it.
-    pub fn own_features(&self) -> Vec<Option<Vec<usize>>> {
-        let mut own = vec![Some(Vec::new()); self.inputs()];
+    pub fn exclusive_features(&self) -> Vec<Option<Vec<usize>>> {
+        let mut exclusive = vec![Some(Vec::new()); self.inputs()];
         for (feature, inputs) in self.dependencies[..self.last.inputs()].iter().enumerate() {
             match inputs[..] {
-                [input] => own[input].iter_mut().for_each(|features| features.push(feature)),
-                _ => inputs.iter().for_each(|&input| own[input] = None),
+                [input] => exclusive[input].iter_mut().for_each(|features| features.push(feature)),
+                _ => inputs.iter().for_each(|&input| exclusive[input] = None),
             }
         }
-        own
+        exclusive
     }
 
     /// The input that an argument depends on.

@@ -12,7 +12,7 @@ use crate::runtime::job::Job;
 use crate::{Result, require};
 
 /// Independent columns give an association above zero in about this share of tables, at most.
-const FALSE_ALARMS: f64 = 0.01;
+const FALSE_POSITIVE_RATE: f64 = 0.01;
 /// From this expected count, a cell's chance information is given by its series in 1 / count.
 const LARGE_COUNT: f64 = 6.0;
 
@@ -33,7 +33,10 @@ pub fn associations(columns: &[&[u8]], weights: Option<&[f64]>, job: &Job) -> Re
     let count = columns.len();
     let effective_rows =
         weights.map_or(rows as f64, |w| 1.0 / w.iter().map(|w| w * w).sum::<f64>());
-    let test = Test { rows: effective_rows, surprise: (count.pow(2) as f64 / FALSE_ALARMS).ln() };
+    let test = IndependenceTest {
+        rows: effective_rows,
+        threshold: (count.pow(2) as f64 / FALSE_POSITIVE_RATE).ln(),
+    };
     let lower: Vec<Vec<f64>> = job.watched(|watch| {
         let binned: Vec<_> = columns.par_iter().map(|codes| Binned::new(codes, weights)).collect();
         let with_earlier = |(index, a): (usize, &Binned)| {
@@ -88,15 +91,15 @@ fn entropy(shares: &[f64]) -> f64 {
     shares.iter().filter(|&&share| share > 0.0).map(|share| -share * share.ln()).sum()
 }
 
-/// What tells information from chance.
-struct Test {
+/// Tells mutual information from what independent columns would show by chance.
+struct IndependenceTest {
     /// The effective number of rows (Kish 1965).
     rows: f64,
-    /// Minus the logarithm of the chance of a false alarm in one pair.
-    surprise: f64,
+    /// Minus the logarithm of the probability of a false positive in one pair.
+    threshold: f64,
 }
 
-impl Test {
+impl IndependenceTest {
     fn association(&self, a: &Binned, b: &Binned, joint: &[f64]) -> f64 {
         let information = a.entropy + b.entropy - entropy(joint);
         let of_cell =
@@ -105,7 +108,7 @@ impl Test {
         let chance: f64 = a.shares.iter().map(of_row).sum();
         // Twice the rows times the information is about χ², with twice `chance` degrees of freedom.
         // This is the bound on its tail of Laurent and Massart (2000).
-        let margin = (2.0 * chance * self.surprise).sqrt() + self.surprise;
+        let margin = (2.0 * chance * self.threshold).sqrt() + self.threshold;
         if self.rows * information <= chance + margin {
             return 0.0;
         }

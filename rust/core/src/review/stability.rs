@@ -68,9 +68,9 @@ pub fn add_model(
         tasks.map(|(cells, weights, means, squares)| add(cells, weights, means, squares)).collect()
     })?;
     let (mut reasons, mut sizes) = (Vec::with_capacity(values.len() * top), vec![0.0; width]);
-    for (own_reasons, own_sizes) in parts? {
-        reasons.extend(own_reasons);
-        sizes.iter_mut().zip(own_sizes).for_each(|(size, own)| *size += own);
+    for (part_reasons, part_sizes) in parts? {
+        reasons.extend(part_reasons);
+        sizes.iter_mut().zip(part_sizes).for_each(|(size, part)| *size += part);
     }
     Ok((reasons, sizes))
 }
@@ -148,6 +148,6 @@ impl Agreement {
     }
 }
 
-fn only_in(own: &[i32], other: &[i32]) -> impl Iterator<Item = i32> {
-    own.iter().copied().filter(|reason| *reason != NO_REASON && !other.contains(reason))
+fn only_in(reasons: &[i32], other: &[i32]) -> impl Iterator<Item = i32> {
+    reasons.iter().copied().filter(|reason| *reason != NO_REASON && !other.contains(reason))
 }

@@ -40,6 +40,15 @@ impl Order {
     pub fn cells(self, players: usize) -> usize {
         if self == Self::Interactions { players * players } else { players }
     }
+
+    /// Where each value of a game of some `members` belongs among the values of all `players`.
+    pub fn positions(self, members: &[usize], players: usize) -> Vec<usize> {
+        let pairs_of = |i: usize| members.iter().map(move |j| i * players + j);
+        match self {
+            Self::Values => members.to_vec(),
+            Self::Interactions => members.iter().copied().flat_map(pairs_of).collect(),
+        }
+    }
 }
 
 /// The model's outputs that accompany the SHAP values of some rows.

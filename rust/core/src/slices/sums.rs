@@ -27,13 +27,13 @@ impl Sums {
     /// a few outliers would not be confirmed.
     #[inline]
     pub fn score(self) -> f64 {
-        let [excess, variance, own_variance, _] = self.0;
+        let [excess, variance, observed_variance, _] = self.0;
         // Sums are also found by subtraction, which can leave rounding errors of either sign.
-        if excess <= 0.0 || variance <= 0.0 || own_variance <= 0.0 {
+        if excess <= 0.0 || variance <= 0.0 || observed_variance <= 0.0 {
             return 0.0;
         }
         let squared = excess * excess;
-        squared / variance * (squared / (CONVINCING * own_variance)).min(1.0)
+        squared / variance * (squared / (CONVINCING * observed_variance)).min(1.0)
     }
 
     /// The score, or minus infinity for fewer than `min_rows` rows.

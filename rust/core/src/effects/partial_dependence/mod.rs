@@ -92,10 +92,11 @@ impl<'a> Sample<'a> {
             return linear::run(self, &terms, sweeps, job);
         }
         if let Some(transformed) = model.transformed() {
-            let own = transformed.own_features();
+            let exclusive = transformed.exclusive_features();
             let is_native =
-                |sweep: &Sweep| sweep.columns.iter().all(|&column| own[column].is_some());
-            let native = |sweeps: &[Sweep]| transformed::run(self, transformed, &own, sweeps, job);
+                |sweep: &Sweep| sweep.columns.iter().all(|&column| exclusive[column].is_some());
+            let native =
+                |sweeps: &[Sweep]| transformed::run(self, transformed, &exclusive, sweeps, job);
             return self.sweep_each(model, sweeps, is_native, native, job);
         }
         let points: usize = sweeps.iter().map(|sweep| sweep.points.len()).sum();

@@ -27,11 +27,11 @@ struct FeatureSweep<'a> {
     weights: Option<&'a [f64]>,
 }
 
-/// Runs sweeps of columns that no derived feature depends on. `own_features` has each column's.
+/// Runs sweeps of columns that no derived feature depends on. `exclusive_features` has each column's.
 pub fn run<'a>(
     sample: &Sample,
     model: &Transformed,
-    own_features: &[Option<Vec<usize>>],
+    exclusive_features: &[Option<Vec<usize>>],
     sweeps: &[Sweep<'a>],
     job: &Job,
 ) -> Result<Vec<SweepResult>> {
@@ -40,7 +40,7 @@ pub fn run<'a>(
     if sweeps.is_empty() || sample.rows.is_empty() {
         return Ok(results);
     }
-    let features_of = |&column: &usize| own_features[column].clone().unwrap_or_default();
+    let features_of = |&column: &usize| exclusive_features[column].clone().unwrap_or_default();
     let mut sets: Vec<_> = sweeps.iter().flat_map(|s| s.columns).map(features_of).collect();
     sets.retain(|features| features.len() > 1);
     sets.sort_unstable();

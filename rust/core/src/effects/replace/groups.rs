@@ -59,7 +59,7 @@ impl Groups {
         let (per_group, groups) = (count * outputs, input.groups.len());
         run(&part, &mut |found| {
             let by_row = found.variants.chunks_exact(self.indices.len() * per_group);
-            for ((&row, variants), own) in
+            for ((&row, variants), original) in
                 found.rows.iter().zip(by_row).zip(found.baseline.chunks(outputs))
             {
                 // Each kernel rounds its own way, and a variant that changes nothing must equal
@@ -67,11 +67,11 @@ impl Groups {
                 let baseline = &block.baseline[row * outputs..][..outputs];
                 for (&group, variants) in self.indices.iter().zip(variants.chunks(per_group)) {
                     let cells = &mut block.variants[(row * groups + group) * per_group..];
-                    let unchanged = own.iter().zip(baseline).cycle();
-                    for ((cell, &variant), (&own, &baseline)) in
+                    let unchanged = original.iter().zip(baseline).cycle();
+                    for ((cell, &variant), (&original, &baseline)) in
                         cells.iter_mut().zip(variants).zip(unchanged)
                     {
-                        *cell = if variant == own { baseline } else { variant };
+                        *cell = if variant == original { baseline } else { variant };
                     }
                 }
             }

@@ -42,7 +42,7 @@ impl Perturbation<'_> {
         require!(
             (1..=MAX_REPLACEMENTS).contains(&self.n_replacements)
                 && (1..=MAX_GROUPS).contains(&self.groups.len()),
-            "A run takes 1 to {MAX_REPLACEMENTS} donors and 1 to {MAX_GROUPS} players."
+            "A run takes 1 to {MAX_REPLACEMENTS} replacements and 1 to {MAX_GROUPS} players."
         );
         require!(self.groups.iter().all(|group| !group.is_empty()), "Each player needs a column.");
         let units_per_row = units / self.rows.len().max(1) as f64;

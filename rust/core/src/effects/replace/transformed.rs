@@ -22,10 +22,11 @@ pub fn run(
     job: &Job,
     take: Sink,
 ) -> Result<()> {
-    let (own_features, [mut native, mut derived]) =
-        (model.own_features(), <[Groups; 2]>::default());
+    let (exclusive_features, [mut native, mut derived]) =
+        (model.exclusive_features(), <[Groups; 2]>::default());
     for (index, columns) in input.groups.iter().enumerate() {
-        let features: Option<Vec<_>> = columns.iter().map(|&c| own_features[c].clone()).collect();
+        let features: Option<Vec<_>> =
+            columns.iter().map(|&c| exclusive_features[c].clone()).collect();
         let (groups, columns) = match features {
             Some(features) => (&mut native, features.concat()),
             None => (&mut derived, columns.clone()),

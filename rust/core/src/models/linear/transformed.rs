@@ -24,7 +24,7 @@ pub struct TransformedExplainer {
     model: Transformed,
     players: usize,
     /// Each feature of one player, and that player.
-    owned: Vec<(usize, usize)>,
+    single_player: Vec<(usize, usize)>,
     games: Vec<DerivedTerms>,
     weights: Vec<f64>,
     background: OnceLock<PreparedBackground>,
@@ -48,13 +48,14 @@ impl TransformedExplainer {
         require!(is_additive && fits, "The model does not add up over these columns.");
         let linear = linear_terms(model.last()).model;
         let games = DerivedTerms::of(linear, model, players)?;
-        let owner = |feature: usize| match players.of_columns(&model.dependencies()[feature])[..] {
-            [player] => Some((feature, player)),
-            _ => None,
-        };
-        let owned = (0..linear.inputs()).filter_map(owner).collect();
+        let with_player =
+            |feature: usize| match players.of_columns(&model.dependencies()[feature])[..] {
+                [player] => Some((feature, player)),
+                _ => None,
+            };
+        let single_player = (0..linear.inputs()).filter_map(with_player).collect();
         let (model, players) = (model.clone(), players.count());
-        Ok(Self { model, players, owned, games, weights, background: OnceLock::new() })
+        Ok(Self { model, players, single_player, games, weights, background: OnceLock::new() })
     }
 
     /// Writes the values of `rows` into `values`, which holds zeros, and reports progress in rows.
@@ -75,7 +76,7 @@ impl TransformedExplainer {
             let inputs = rows.rows(&mut buffer);
             let features = self.model.features(inputs, job)?;
             for (row, values) in features.view().iter().zip(values.chunks_exact_mut(width)) {
-                for &(feature, player) in &self.owned {
+                for &(feature, player) in &self.single_player {
                     for output in 0..outputs {
                         let term = terms.term(feature, row[feature], output);
                         values[player * stride + output] +=
@@ -85,8 +86,9 @@ impl TransformedExplainer {
             }
             let share = 1.0 / (self.games.len() + 1) as f64;
             for (game, others) in self.games.iter().zip(arguments) {
-                let own = game.derivation.read(inputs, features.view());
-                let add = |job: &Job| self.add_game(game, (own.view(), others), order, values, job);
+                let read = game.derivation.read(inputs, features.view());
+                let add =
+                    |job: &Job| self.add_game(game, (read.view(), others), order, values, job);
                 job.scaled(share, add)?;
             }
             predictions.extend(terms.margins(self.model.read_by_last(features).view()));
@@ -109,16 +111,16 @@ impl TransformedExplainer {
     ) -> Result<()> {
         let (outputs, coalitions) = (game.outputs(), 1 << game.players.len());
         let width = order.cells(self.players) * outputs;
-        let cells = cells_of(&game.players, order, self.players);
+        let cells = order.positions(&game.players, self.players);
         let size = (CHUNK_CELLS / (coalitions * outputs)).max(1);
         for (values, first) in values.chunks_mut(size * width).zip((0..).step_by(size)) {
-            let own = Arguments::of(rows.slice(first..first + values.len() / width));
+            let chunk = Arguments::of(rows.slice(first..first + values.len() / width));
             let function = (game as &dyn Model, &game.argument_players[..]);
-            let means = mean_outputs(function, [&own, background], &self.weights, job)?;
-            for (i, worths) in means.chunks_exact(coalitions).enumerate() {
+            let means = mean_outputs(function, [&chunk, background], &self.weights, job)?;
+            for (i, coalition_values) in means.chunks_exact(coalitions).enumerate() {
                 let found = match order {
-                    Order::Values => exact::values(worths),
-                    Order::Interactions => exact::interactions(worths),
+                    Order::Values => exact::values(coalition_values),
+                    Order::Interactions => exact::interactions(coalition_values),
                 };
                 let values = &mut values[i / outputs * width + i % outputs..];
                 cells.iter().zip(found).for_each(|(cell, value)| values[cell * outputs] += value);
@@ -179,14 +181,4 @@ impl TransformedExplainer {
 
 fn linear_terms(model: &dyn Model) -> LinearTerms<'_> {
     LinearTerms::of(model).expect("the explainer has checked its model")
-}
-
-/// Where each value of the players in `own` belongs among those of all `players`.
-fn cells_of(own: &[usize], order: Order, players: usize) -> Vec<usize> {
-    match order {
-        Order::Values => own.to_vec(),
-        Order::Interactions => {
-            own.iter().flat_map(|i| own.iter().map(move |j| i * players + j)).collect()
-        }
-    }
 }

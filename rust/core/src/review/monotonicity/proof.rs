@@ -2,7 +2,7 @@
 //!
 //! A tree does not fall if, wherever two neighbouring points part at a split, no leaf of the earlier
 //! exceeds a leaf of the later that the same row can reach. Sums, positive weights and increasing
-//! links keep that. A sum can be monotone although its trees are not, so no proof is no disproof.
+//! links keep that. A sum can be monotone although its trees are not, so a failed proof shows nothing.
 
 use crate::data::matrix::Rows;
 use crate::models::combination::{Combination, Step};
@@ -40,7 +40,7 @@ pub fn trends(model: &dyn Model, column: usize, points: &[f64]) -> Vec<Trend> {
     }
     // CatBoost's trees read a column as it is, unless it is part of a statistic.
     let behind_statistics = model.statistics().and(model.transformed()).and_then(|model| {
-        let is_plain = model.own_features()[column].as_deref() == Some(&[column]);
+        let is_plain = model.exclusive_features()[column].as_deref() == Some(&[column]);
         model.last().trees().filter(|_| is_plain)
     });
     model.trees().or(behind_statistics).map_or_else(unknown, |t| of_trees(t, column as u32, points))
@@ -98,8 +98,10 @@ fn of_combination(model: &Combination, column: usize, points: &[f64]) -> Option<
         None => &[],
     };
     for (member, weights) in model.members().zip(model.weights()) {
-        let own = trends(member, column, points);
-        weights.iter().for_each(|&(from, to, w)| sums[to] = either(sums[to], times(own[from], w)));
+        let of_member = trends(member, column, points);
+        weights
+            .iter()
+            .for_each(|&(from, to, w)| sums[to] = either(sums[to], times(of_member[from], w)));
     }
     for (sum, (_, values)) in sums.iter_mut().zip(curves) {
         *sum = match of_values(values.iter().copied()) {
@@ -115,11 +117,11 @@ fn of_trees(model: &TreeModel, column: u32, points: &[f64]) -> Vec<Trend> {
     let mut margins = vec![FLAT; width];
     let (mut alone, is_ascending) = (Vec::new(), points.is_sorted());
     for tree in model.ensemble().trees() {
-        let is_own = || splits(std::slice::from_ref(tree)).map(|split| split.feature == column);
-        if tree.outputs.clone().all(|k| margins[k] == ANY) || !is_own().any(|is_own| is_own) {
+        let features = || splits(std::slice::from_ref(tree)).map(|split| split.feature);
+        if tree.outputs.clone().all(|k| margins[k] == ANY) || !features().any(|f| f == column) {
             continue;
         }
-        if is_own().all(|is_own| is_own) {
+        if features().all(|f| f == column) {
             alone.push(tree);
             continue;
         }
@@ -197,13 +199,13 @@ impl<'a> Search<'a> {
                 Predicate::AtMost(_) if self.is_ascending => points.partition_point(is_alike),
                 _ => points.iter().take_while(|point| is_alike(point)).count(),
             };
-            let ((run, rest), own) = (points.split_at(count), usize::from(!left));
+            let ((run, rest), side) = (points.split_at(count), usize::from(!left));
             let into_next = |search: &mut Self, &next: &f64| {
-                let ends = [(children[own], run[count - 1]), (children[1 - own], next)];
+                let ends = [(children[side], run[count - 1]), (children[1 - side], next)];
                 search.is_at_most(ends, depth + 1)
             };
             let holds = rest.first().is_none_or(|next| into_next(self, next))
-                && self.never_falls(children[own], run, depth + 1);
+                && self.never_falls(children[side], run, depth + 1);
             if !holds || rest.is_empty() {
                 return holds;
             }
@@ -250,14 +252,15 @@ impl<'a> Search<'a> {
 
     /// Whether some value of a feature takes the path. If so, the least such value is tried.
     fn is_possible(&self, feature: u32) -> bool {
-        let own = || self.path.iter().filter(|(split, _)| split.feature == feature);
-        let takes_path = |value: f64| own().all(|&(split, left)| split.goes_left(value) == left);
+        let of_feature = || self.path.iter().filter(|(split, _)| split.feature == feature);
+        let takes_path =
+            |value: f64| of_feature().all(|&(split, left)| split.goes_left(value) == left);
         let has_start = |(split, _): &(&Split, bool)| match &split.predicate {
             Predicate::AtMost(threshold) => takes_path(threshold.next_up()),
             Predicate::Within(spans) => {
                 spans.iter().any(|span| takes_path(span.low) || takes_path(span.high.next_up()))
             }
         };
-        takes_path(f64::NAN) || takes_path(f64::NEG_INFINITY) || own().any(has_start)
+        takes_path(f64::NAN) || takes_path(f64::NEG_INFINITY) || of_feature().any(has_start)
     }
 }

@@ -51,15 +51,17 @@ fn collect(model: &dyn Model, by_column: &mut [Vec<f64>]) -> Option<()> {
 pub fn repeats(model: &dyn Model, column: usize, rows: Rows<'_>, job: &Job) -> Result<Vec<bool>> {
     let mut repeats = vec![false; rows.len()];
     let Some(model) = model.transformed() else { return Ok(repeats) };
-    let own = model.own_features().into_iter().nth(column).flatten();
-    let (Some(own), Some(thresholds)) = (own, thresholds(model.last())) else { return Ok(repeats) };
+    let of_column = model.exclusive_features().into_iter().nth(column).flatten();
+    let (Some(of_column), Some(thresholds)) = (of_column, thresholds(model.last())) else {
+        return Ok(repeats);
+    };
     let features = model.features(rows, job)?;
     let bin = |row: usize, feature: usize| {
         let value = features.row(row)[feature];
         (!value.is_nan()).then(|| thresholds[feature].partition_point(|&cut| cut < value))
     };
     for (row, repeats) in repeats.iter_mut().enumerate().skip(1) {
-        *repeats = own.iter().all(|&feature| bin(row, feature) == bin(row - 1, feature));
+        *repeats = of_column.iter().all(|&feature| bin(row, feature) == bin(row - 1, feature));
     }
     Ok(repeats)
 }

@@ -181,13 +181,8 @@ impl Explainer {
         values: &mut [f64],
         job: &Job,
     ) -> Result<ModelOutputs> {
-        let (read, outputs) = (&self.read_players, self.model.outputs());
-        let cells: Vec<_> = match order {
-            Order::Values => read.clone(),
-            Order::Interactions => {
-                read.iter().flat_map(|i| read.iter().map(move |j| i * self.players + j)).collect()
-            }
-        };
+        let (cells, outputs) =
+            (order.positions(&self.read_players, self.players), self.model.outputs());
         let mut found = vec![0.0; features.len() * cells.len() * outputs];
         let background = background.map(|prepared| prepared.features.view().into());
         let result = self.ordinary.explain(features.into(), background, order, &mut found, job)?;

@@ -118,15 +118,15 @@ impl Imported {
     /// Appends its statistics to `other`, among whose features its base features have these
     /// `sources`. Returns the sources of all its features.
     fn append(&self, other: &mut Statistics, mut sources: Vec<Source>) -> Result<Vec<Source>> {
-        let (own, first_category) = (&*self.statistics, other.categories.len());
-        sources.extend((other.features() as u32..).take(own.count()).map(Source::plain));
-        for Category { feature, steps } in &own.categories {
+        let (added, first_category) = (&*self.statistics, other.categories.len());
+        sources.extend((other.features() as u32..).take(added.count()).map(Source::plain));
+        for Category { feature, steps } in &added.categories {
             let source = &sources[*feature as usize];
             require!(steps.is_none() || source.table().is_none(), "A category is encoded twice.");
             let steps = source.table().or_else(|| steps.clone());
             other.categories.push(Category { feature: source.column(), steps });
         }
-        for mut combination in own.combinations.iter().cloned() {
+        for mut combination in added.combinations.iter().cloned() {
             combination.categories.iter_mut().for_each(|category| *category += first_category);
             for Condition { split, .. } in &mut combination.conditions {
                 *split = sources[split.feature as usize].fold(split);

@@ -227,14 +227,14 @@ impl Pairs<'_> {
         let (partners, outputs) = (partners.collect::<Vec<_>>(), tree.outputs.len());
         let mut means = vec![0.0; self.firsts[0].len() * outputs];
         for (&row, means) in self.firsts[0].iter().zip(means.chunks_exact_mut(outputs)) {
-            let own = rows.leaves[row as usize] & self.levels[0];
+            let row_bits = rows.leaves[row as usize] & self.levels[0];
             let outcomes: [&[u8]; N] = std::array::from_fn(|index| {
                 let level = &mixed[index];
                 &level.outcomes[level.rows.of_row[row as usize] as usize * level.background.len()..]
             });
             let leaves = partners.iter().map(|(partner, columns, weight)| {
                 let bit = |i: usize| usize::from(outcomes[i][columns[i] as usize]) << mixed[i].bit;
-                ((0..N).fold((own | partner) as usize, |leaf, i| leaf | bit(i)), weight)
+                ((0..N).fold((row_bits | partner) as usize, |leaf, i| leaf | bit(i)), weight)
             });
             if let [mean] = means {
                 *mean = leaves.map(|(leaf, weight)| weight * tree.values[leaf]).sum();

@@ -29,7 +29,7 @@ use crate::{Error, Result, require};
 /// The maximum size of the features and the teams' values of the rows that are explained at a time.
 const CHUNK_BYTES: usize = 1 << 26;
 /// The maximum size of the values of trees that wait to be added, unless each thread has just one.
-const WAVE_BYTES: usize = 1 << 26;
+const BATCH_BYTES: usize = 1 << 26;
 /// The rows to which one task adds those values.
 const ADDED_ROWS: usize = 256;
 
@@ -200,13 +200,13 @@ impl Explainer {
         let (count, width, simd) = (rows.len(), values.len() / rows.len(), job.simd());
         let players = self.combined.iter().map(|tree| tree.players.len()).max().unwrap_or(0);
         let tree_bytes = 8 * count * (order.cells(players) + 8) * self.model.outputs();
-        let wave = (WAVE_BYTES / tree_bytes).max(job.threads());
+        let batch = (BATCH_BYTES / tree_bytes).max(job.threads());
         let (weights, factors) = (self.weights.as_deref().unwrap_or_default(), &self.factors);
         job.watched(|watch| {
             let [rows, background] =
                 &[rows, background].map(|rows| LabelledRows::new(&self.model.statistics, rows));
             let workload = Workload { rows, background, weights, order, factors, simd, watch };
-            for trees in self.combined.chunks(wave).take_while(|_| !watch.stopped()) {
+            for trees in self.combined.chunks(batch).take_while(|_| !watch.stopped()) {
                 let found = trees.par_iter().map_init(RefCell::default, |refiner, tree| {
                     let values = (!watch.stopped()).then(|| workload.explain(tree, refiner));
                     watch.advance(count as f64 / self.combined.len() as f64);
@@ -233,13 +233,7 @@ impl Explainer {
         first: usize,
         values: &mut [f64],
     ) {
-        let (own, outputs) = (&tree.players, self.model.outputs());
-        let cells: Vec<_> = match order {
-            Order::Values => own.clone(),
-            Order::Interactions => {
-                own.iter().flat_map(|i| own.iter().map(move |j| i * self.players + j)).collect()
-            }
-        };
+        let (cells, outputs) = (order.positions(&tree.players, self.players), self.model.outputs());
         let stride = found.of_row(0).len() / tree.outputs.len();
         for (k, output) in tree.outputs.clone().enumerate() {
             let rows = values.chunks_exact_mut(order.cells(self.players) * outputs);

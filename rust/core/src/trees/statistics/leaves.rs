@@ -92,8 +92,8 @@ impl LeafExplainer {
         });
         let (of_base, of_bins) = self.evidence.split_at(block.base.len());
         for (column, evidence) in block.base.iter_mut().zip(of_base) {
-            let least = f64::NEG_INFINITY.to_ne_bytes();
-            infer(column, least, evidence, &by_tree, f64::to_ne_bytes);
+            let minimum = f64::NEG_INFINITY.to_ne_bytes();
+            infer(column, minimum, evidence, &by_tree, f64::to_ne_bytes);
         }
         for (column, evidence) in block.bins.iter_mut().zip(of_bins) {
             infer(column, 0, evidence, &by_tree, |value| value.ceil() as u8);
@@ -101,15 +101,15 @@ impl LeafExplainer {
     }
 }
 
-/// Gives each row of a column the greatest value for which it has evidence, or else the `least`.
+/// Gives each row of a column the greatest value for which it has evidence, or else the `minimum`.
 fn infer<T: Copy>(
     column: &mut [T],
-    least: T,
+    minimum: T,
     evidence: &[Evidence],
     leaves_by_tree: &[u16],
     convert: impl Fn(f64) -> T,
 ) {
-    column.fill(least);
+    column.fill(minimum);
     for &Evidence { tree, bit, value } in evidence {
         let (leaves, value) = (&leaves_by_tree[tree * column.len()..], convert(value));
         for (cell, leaf) in column.iter_mut().zip(leaves) {

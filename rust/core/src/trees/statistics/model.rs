@@ -55,13 +55,13 @@ impl StatisticsModel {
         let first_bit = first_hash + statistics.categories.len();
         let (mut conditions, mut derivations) = (Vec::<Condition>::new(), Vec::new());
         let mut end = statistics.base_features();
-        for Combination { categories, conditions: own, table } in &statistics.combinations {
+        for Combination { categories, conditions: splits, table } in &statistics.combinations {
             let features = end..end + table.width();
             end = features.end;
             if dependencies[features.start].len() == 1 {
                 continue;
             }
-            let bits = own.iter().map(|condition| {
+            let bits = splits.iter().map(|condition| {
                 conditions.iter().position(|other| other == condition).unwrap_or_else(|| {
                     conditions.push(condition.clone());
                     conditions.len() - 1

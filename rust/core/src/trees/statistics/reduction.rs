@@ -68,8 +68,8 @@ impl<'a> Reducer<'a> {
         let ensemble = Ensemble::new(statistics.features(), vec![0.0; head.margins()], trees)?;
         let part = margin_model(statistics.into(), ensemble.into())?;
 
-        let own = part.predict_borrowed(self.rows, job)?;
-        let mut offsets = self.margins.iter().zip(own).map(|(whole, own)| whole - own);
+        let reduced = part.predict_borrowed(self.rows, job)?;
+        let mut offsets = self.margins.iter().zip(reduced).map(|(whole, reduced)| whole - reduced);
         let width = self.rows.width() + head.margins();
         let mut cells = Vec::with_capacity(self.rows.len() * width);
         for row in self.rows.iter() {

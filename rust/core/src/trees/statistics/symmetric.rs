@@ -113,7 +113,7 @@ pub(super) fn levels_and_leaves(tree: &Tree) -> Option<(Vec<&Split>, Vec<u32>)> 
     let (mut splits, mut nodes) = (Vec::new(), vec![0]);
     while let Node::Split { split, .. } = &tree.nodes[nodes[0] as usize] {
         let children = nodes.iter().map(|&node| match &tree.nodes[node as usize] {
-            Node::Split { split: own, children } if own == split => Some(*children),
+            Node::Split { split: found, children } if found == split => Some(*children),
             _ => None,
         });
         nodes = children.collect::<Option<Vec<_>>>()?.into_flattened();

@@ -207,10 +207,10 @@ impl Features {
         let words = table.bytes_of(2)?.as_chunks::<4>().0;
         let (mut keys, mut counts) = (Vec::new(), Vec::new());
         for (key, index) in buckets.filter(|&(key, _)| key != EMPTY) {
-            let own = words.get(index * width..).and_then(|rest| rest.get(..width));
-            let own = own.filter(|_| counts.len() < words.len());
-            let own = own.ok_or_else(|| damaged("counts are missing"))?;
-            counts.extend(own.iter().enumerate().map(|(field, &word)| match (kind, field) {
+            let entry = words.get(index * width..).and_then(|rest| rest.get(..width));
+            let entry = entry.filter(|_| counts.len() < words.len());
+            let entry = entry.ok_or_else(|| damaged("counts are missing"))?;
+            counts.extend(entry.iter().enumerate().map(|(field, &word)| match (kind, field) {
                 (CounterKind::Mean, 0) => f64::from(f32::from_le_bytes(word)),
                 _ => f64::from(i32::from_le_bytes(word)),
             }));
