@@ -99,8 +99,18 @@ def test_standard_errors_match_the_spread_over_new_rows(method, rounds):
 
     values, errors = np.swapaxes([run(seed) for seed in range(120)], 0, 1)
     ratios = np.sqrt((errors**2).mean(axis=0)) / values.std(axis=0)
-    # Column c acts only through an interaction, whose variance both tables' rows show.
+    # Column c's values are products with heavy tails, for which so few rows get wider errors.
     assert ((ratios > 0.85) & (ratios < [1.45, 1.45, 1.8, 1.2])).all(), ratios
+
+
+def test_the_error_of_a_feature_that_only_interacts_is_its_spread_on_more_rows():
+    def run(seed):
+        X, reference = month(500, 2 * seed, 0.5).to_numpy(), month(400, 2 * seed + 1).to_numpy()
+        found = wf.shift(score, X, reference=reference, method="sampled", rounds=2, seed=seed)
+        return found.values[2], found.standard_errors[2]
+
+    values, errors = np.transpose([run(seed) for seed in range(200)])
+    assert np.sqrt((errors**2).mean()) == pytest.approx(values.std(), rel=0.15)
 
 
 def test_a_deep_forest_on_large_tables_is_sampled(monkeypatch):
