@@ -154,6 +154,9 @@ _weight = click.option(
 _groups = _settings_option(
     "--group", "groups", "NAME=COLUMN,...", _split, "Columns that are one feature."
 )
+_orders = _settings_option(
+    "--order", "orders", "COLUMN=LEVEL,...", _split, "Levels, from least to greatest."
+)
 _fixed = _columns_option("--fixed", "fixed", "Columns that counterfactuals must not change.")
 _names = _settings_option("--name", "names", "COLUMN=TEXT", str, "A column's display name.")
 _class_names = _settings_option(
@@ -219,9 +222,7 @@ _table_out = click.option(
 @_settings_option(
     "--step", "steps", "COLUMN=SIZE", _parse_step, "The unit of a change; 7d for days."
 )
-@_settings_option(
-    "--order", "orders", "COLUMN=LEVEL,...", _split, "Levels, from least to greatest."
-)
+@_orders
 @_settings_option("--cost", "costs", "COLUMN=FACTOR", float, "The factor of a change's cost.")
 @click.option("--sparsity", type=float, help="The cost of each changed feature.")
 @click.option("--plausibility", type=float, help="The least plausibility of a change, 0 to 1.")
@@ -288,6 +289,7 @@ def effects(**options: Any) -> None:
 )
 @_columns_option("--segment", "segments", "Columns to compare groups of rows by.")
 @_settings_option("--direction", "directions", "COLUMN=up|down", str, "A direction to check.")
+@_orders
 @_fixed
 @_names
 @_class_names

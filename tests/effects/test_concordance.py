@@ -40,7 +40,7 @@ def test_the_index_is_the_weighted_share_of_pairs_in_the_right_order(seed):
 
 def test_an_index_without_a_meaning_is_refused():
     X, y, _ = survival_data(0)
-    with pytest.raises(wf.InputError, match="needs a model of scikit-survival"):
+    with pytest.raises(wf.InputError, match="a model of scikit-survival"):
         wf.permutation_importance(lambda rows: rows[:, 0], X, y)
     y.f0 = False
     with pytest.raises(wf.InputError, match="No event"):

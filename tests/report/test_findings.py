@@ -255,6 +255,35 @@ def test_the_command_takes_the_same_options(reference_has_outcomes, tmp_path, wi
     assert all(part in page for part in ("By sex", "gap: Owed", 'id="monotonicity"'))
 
 
+@pytest.mark.parametrize("levels", [["C", "B", "A"], [3, 1, 2]])
+def test_the_command_takes_the_order_of_levels(levels, tmp_path, without_figures):
+    ranks = np.arange(300) % 3
+    X = pd.DataFrame({"grade": pd.Categorical(np.take(levels, ranks)), "other": np.arange(300.0)})
+    LGBMRegressor(**LIGHT).fit(X, ranks).booster_.save_model(tmp_path / "m.txt")
+    X.to_csv(tmp_path / "a.csv", index=False)
+    arguments = ["report", tmp_path / "m.txt", tmp_path / "a.csv", "--out", tmp_path / "r.html"]
+    for order, reverses in ((levels, False), (levels[::-1], True)):
+        options = f"--overwrite --direction grade=up --order grade={','.join(map(str, order))}"
+        result = CliRunner().invoke(main, [*map(str, arguments), *options.split()])
+        assert result.exit_code == 0, result.output
+        assert ("of rows reverse" in (tmp_path / "r.html").read_text(encoding="utf-8")) == reverses
+
+
+def test_the_command_names_the_classes_that_its_labels_should_be(tmp_path):
+    LGBMClassifier(**LIGHT).fit(TRAIN, TRAIN_Y).booster_.save_model(tmp_path / "m.txt")
+    TRAIN.assign(late=np.where(TRAIN_Y, "yes", "no")).to_csv(tmp_path / "a.csv", index=False)
+    arguments = ["report", tmp_path / "m.txt", tmp_path / "a.csv", "--out", tmp_path / "r.html"]
+    result = CliRunner().invoke(main, [*map(str, arguments), "--label", "late"])
+    assert result.exit_code == 2
+    assert "but the model's classes are 0, 1" in result.output
+
+
+def test_none_fixes_no_column(without_figures):
+    model = LGBMClassifier(**LIGHT).fit(TRAIN, TRAIN_Y)
+    pages = (wf.report(model, TRAIN[:50], fixed=fixed).html for fixed in (None, ()))
+    assert len(set(pages)) == 1
+
+
 @pytest.mark.parametrize("kind", ["three classes", "several labels", "scores", "one outcome"])
 def test_other_tasks_get_every_section(kind, without_figures):
     X, y = loans(200, 1)

@@ -1,7 +1,7 @@
 """Validation of options that many methods share."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from numbers import Integral, Real
 from typing import Any
 
@@ -54,6 +54,13 @@ def check_weights(name: str, weights: Any, rows: int) -> Floats | None:
     if not (np.isfinite(array).all() and (array >= 0).all() and array.any()):
         raise InputError(f"{name} must be finite, not negative, and not all zero.")
     return array
+
+
+def one_or_more(option: Any) -> list[Any]:
+    """Return an option that holds several items, a single one or None as a list."""
+    if isinstance(option, Iterable) and not isinstance(option, str):
+        return list(option)
+    return [] if option is None else [option]
 
 
 def format_list(items: Collection[Any], max_items: int = 12) -> str:

@@ -46,6 +46,8 @@ def effects(method: str, out: Path | None = None, overwrite: bool = False, **opt
 def report(out: Path, overwrite: bool = False, reference: Path | None = None, **given: Any) -> str:
     check_output(out, (".html", ".htm"), overwrite)
     model, X, y, options, notes = _load_inputs(**given)
+    if "orders" in options:
+        options["orders"] = {x: _levels(X, x, texts) for x, texts in options["orders"].items()}
     if reference is not None:
         earlier = _read_reference(model, reference, given)
         options |= {"reference": earlier.X, "reference_y": earlier.y}
@@ -77,6 +79,12 @@ def _load_inputs(model: tuple[str, ...], trust_pickle: bool, **options: Any) -> 
     csv_options = pop_csv_options(options)
     loaded = load_mean(model, trust_pickle).model
     return _read_rows(loaded, csv_options=csv_options, **options)
+
+
+def _levels(X: Any, column: str, texts: Sequence[str]) -> list[Any]:
+    """Return the levels of a column that are written so, which may be numbers."""
+    by_text = {str(level): level for level in X[column].unique()} if column in X else {}
+    return [by_text.get(text, text) for text in texts]
 
 
 def _read_reference(model: Any, path: Path, given: dict[str, Any]) -> _LoadedInputs:

@@ -8,20 +8,22 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from whyfast._conversion.column_type import infer_type
+from whyfast._base.validation import format_list, one_or_more
+from whyfast._conversion.cells import convert
+from whyfast._conversion.column_type import ColumnType, infer_type
 from whyfast._conversion.raw import BadValue, RawColumn
 from whyfast._conversion.schema import InputSchema
 from whyfast._models import ColumnSpec, get_classes
 from whyfast._models.column_spec import NUMBER, UNKNOWN
 from whyfast._tables.named_columns import named_columns
-from whyfast.errors import InputTypeError
+from whyfast.errors import InputError, InputTypeError
 
 _MEANINGS = {"y": "the outcome", "offset": "the offset", "sample_weight": "the weight"}
 
 
 def read_names(option: str, names: Any) -> list[str]:
     """Return an option that names no column, one or several as a list."""
-    listed: list[Any] = [] if names is None else [names] if np.isscalar(names) else list(names)
+    listed = one_or_more(names)
     if not all(isinstance(name, str) for name in listed):
         raise InputTypeError(f"{option} must be the names of columns, not {names!r:.60}.")
     return listed
@@ -58,8 +60,26 @@ class RowOptions(NamedTuple):
         classes = tuple(get_classes(model)) if "y" in self.options else ()
         labels = ColumnSpec("category", classes, has_all_levels=False) if classes else NUMBER
         specs = [{"y": labels, "segments": UNKNOWN}.get(option, NUMBER) for option in self.options]
-        each = zip(self.names, specs, read(self.names), strict=True)
-        return InputSchema(tuple(infer_type(name, spec, raw, None) for name, spec, raw in each))
+        samples = read(self.names)
+        each = zip(self.names, specs, samples, strict=True)
+        columns = tuple(infer_type(name, spec, raw, None) for name, spec, raw in each)
+        if classes:
+            _check_labels(columns[i := self.options.index("y")], samples[i])
+        return InputSchema(columns)
+
+
+def _check_labels(column: ColumnType, sample: RawColumn) -> None:
+    """Refuse words, such as yes and no, as the outcomes of a model whose classes are numbers."""
+    try:
+        convert(column, sample)
+    except BadValue as bad:
+        label = sample.values[bad.row].as_py()
+        # A cell with digits may be a number, whose decimal mark is not known yet.
+        if not any(map(str.isdigit, str(label))):
+            raise InputError(
+                f"The outcomes in column {column.name!r} hold {label!r}, but the model's classes "
+                f"are {format_list(column.levels)}. Encode them as they were for fitting."
+            ) from None
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ class ColumnType:
         missing: The objects that may stand for a missing value; none if the model takes none.
         takes_missing: Whether the model is known to have met missing values, or to handle them.
         pandas_dtype: Its pandas type, where that is not the one that Arrow gives.
-        recognises: For a model that keeps only hashes of some labels: which of these it has seen.
+        has_seen: For a model that keeps only hashes of some labels: which of these it has seen.
         as_written: Labels that the data holds as they are, to which no other cell is respelled.
         is_used: Whether the model reads it.
         alternative: For text whose type the model does not state: another possible type.

@@ -10,6 +10,7 @@ from whyfast._explorer.content import page_content
 from whyfast._explorer.counterfactuals import find_counterfactuals
 from whyfast._explorer.document import render
 from whyfast._explorer.sample import Sample
+from whyfast._models.named_options import without_named
 from whyfast._models.task import model_name
 from whyfast._pages.wording import Wording
 from whyfast._results.attribution import Attribution
@@ -116,6 +117,7 @@ def explore(
     )
     wording = Wording.of(sample.task, [sample.table, *sample.segments], groups, names, class_names)
     counterfactuals = find_counterfactuals(sample, wording, desired, fixed, constraints or {})
+    background = without_named(model, background, y, sample_weight, offset=offset)
     attribution = sample.shap_values(background, budget)
     content = page_content(sample, wording, attribution) | {"counterfactuals": counterfactuals}
     title = f"Exploring {model_name(sample.task.model)}" if title is None else str(title)

@@ -12,9 +12,10 @@ from whyfast._base.validation import check_choice, check_int, check_seed, check_
 from whyfast._methods.performance import Outcomes
 from whyfast._methods.shapley.api import shapley
 from whyfast._models import adapt, read_rows
-from whyfast._models.deviance import refuse_ranking
+from whyfast._models.named_options import read_named
+from whyfast._models.objective import refuse_ranking
 from whyfast._models.task import Task, owner_of
-from whyfast._pages.row_labels import read_ids, read_segments, without_labels
+from whyfast._pages.row_labels import model_columns, read_ids, read_segments
 from whyfast._results.attribution import Attribution
 from whyfast._results.result import format_count
 from whyfast._tables import Feature, Groups, Table, group_features
@@ -86,7 +87,10 @@ class Sample:
     ) -> Self:
         """Check the arguments of `explore`, and predict the sample."""
         model, threads = owner_of(model), options["threads"]
-        whole = read_rows(model, without_labels(model, X, ids, segments, offset), offset=offset)
+        by_row = {"y": y, "sample_weight": sample_weight}
+        y, sample_weight = (read_named(X, *option) for option in by_row.items())
+        inputs = model_columns(model, X, **by_row, offset=offset, segments=segments, ids=ids)
+        whole = read_rows(model, inputs, offset=offset)
         if not (n_total := len(whole)):
             raise InputError("X has no rows. Pass at least one.")
         if y is not None and np.shape(y)[:1] != (n_total,):

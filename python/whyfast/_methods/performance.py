@@ -8,12 +8,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import xlogy
 
 from whyfast import _core
 from whyfast._base.typing import Floats, Integers
 from whyfast._methods.shapley.loss import Loss
-from whyfast._models.deviance import deviance_power
+from whyfast._models.objective import deviance_power
 from whyfast._models.task import LabelClassifier, Task
 from whyfast._tables import Table
 
@@ -117,7 +116,7 @@ class Outcomes:
 
 def mean_deviance(y: Any, predicted: Floats, sample_weight: Any = None, *, power: float) -> float:
     """Return the mean Tweedie deviance of a power of 1 or more, as a metric."""
-    each = _tweedie_deviance(np.reshape(y, predicted.shape), predicted, power)
+    each = _deviances(np.reshape(y, predicted.shape), predicted, power)
     return float(np.average(each, axis=0, weights=sample_weight).mean())
 
 
@@ -137,15 +136,10 @@ def _regression_terms(actual: Floats, predicted: Floats, loss: Loss) -> dict[str
     errors = {"mean absolute error": np.abs(actual - predicted)}
     if not loss.power:
         return errors | {"squared error": (actual - predicted) ** 2}
-    return {loss.name: _tweedie_deviance(actual, predicted, loss.power)} | errors
+    return {loss.name: _deviances(actual, predicted, loss.power)} | errors
 
 
-def _tweedie_deviance(y: Floats, predicted: Floats, power: float) -> Floats:
-    """Return the unit deviances (Jørgensen, 1997)."""
-    mean = np.maximum(predicted, _MIN_MEAN)
-    if power == 1:
-        return 2 * (xlogy(y, y / mean) - y + mean)
-    if power == 2:
-        return 2 * (np.log(mean / y) + y / mean - 1)
-    one, two = 1 - power, 2 - power
-    return 2 * (np.maximum(y, 0) ** two / (one * two) - y * mean**one / one + mean**two / two)
+def _deviances(actual: Floats, predicted: Floats, power: float) -> Floats:
+    """Return the unit deviance of each row and output."""
+    columns = (np.ascontiguousarray(x, np.float64).reshape(-1, 1) for x in (predicted, actual))
+    return _core.importance.RowMetric.deviance(power).losses(*columns).reshape(predicted.shape)

@@ -11,8 +11,8 @@ from whyfast._base.validation import check_choice, format_list
 from whyfast._methods.permutation_importance.targets import Targets
 from whyfast._methods.shapley.loss import VOTE_ROUNDING, Loss
 from whyfast._models import PreparedModel, adapt
-from whyfast._models.deviance import deviance_power, refuse_ranking
 from whyfast._models.function_kind import THRESHOLD, FunctionKind
+from whyfast._models.objective import deviance_power, refuse_ranking
 from whyfast._tables import Table
 from whyfast.errors import InputError
 

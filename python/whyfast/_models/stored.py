@@ -35,6 +35,7 @@ class ModelDescription:
         classes: As in `ModelAdapter`, like the three that follow.
         n_offsets: The offsets that a row takes. If there are any, `native` is the model at 0.
         deviance_power: The Tweedie power of a regressor's loss; None if it is unknown.
+        only_ranks: Whether it predicts a risk or a relevance, which has no loss for a row.
     """
 
     title: str
@@ -47,6 +48,7 @@ class ModelDescription:
     has_link: bool
     n_offsets: int = 0
     deviance_power: float | None = None
+    only_ranks: bool = False
 
 
 class StoredModel(ModelAdapter):

@@ -7,6 +7,7 @@ import narwhals as nw
 import numpy as np
 
 from whyfast._base.typing import Data, Integers
+from whyfast._models.named_options import drop_columns, without_named
 from whyfast._models.offset_input import feature_names
 from whyfast._models.registry import get_adapter
 from whyfast._results.result import format_count
@@ -15,16 +16,17 @@ from whyfast._tables.named_columns import check_has_columns, named_columns
 from whyfast.errors import InputError
 
 
-def without_labels(model: Any, X: Data, ids: Any, segments: Any, offset: Any) -> Data:
-    """Return X without the columns that are named as labels, for a model that goes by position."""
-    labels = [ids] * isinstance(ids, str) + named_columns(segments)
+def model_columns(
+    model: Any, X: Data, *, y: Any, sample_weight: Any, offset: Any, segments: Any, ids: Any = None
+) -> Data:
+    """Return X without the columns that these options name, for a model that goes by position."""
+    X, labels = without_named(model, X, y, offset=offset), named_columns(segments)
+    labels += [ids] * isinstance(ids, str)
     adapter = get_adapter(model)[0]
-    if not labels or adapter.names() is not None or not adapter.column_specs():
-        return X
-    check_has_columns(X, labels, "ids or segments")
-    if feature_names(adapter, X, "X", [*labels, *named_columns(offset)]) is None:
-        return X
-    return nw.from_native(X).drop([*{*labels} - {*named_columns(offset)}]).to_native()
+    goes_by_position = labels and adapter.names() is None and adapter.column_specs()
+    if goes_by_position and feature_names(adapter, X, "X", [*labels, *named_columns(offset)]):
+        X = drop_columns(X, [*{*labels} - {*named_columns(offset)}])
+    return without_named(model, X, sample_weight, offset=offset)
 
 
 def read_segments(segments: Any, X: Data, n_rows: int) -> list[Table]:

@@ -9,11 +9,12 @@ import numpy as np
 
 from whyfast import _core
 from whyfast._base.typing import Data, Floats
-from whyfast._base.validation import check_choice, check_int, check_seed, check_weights
+from whyfast._base.validation import check_choice, check_int, check_seed, check_weights, one_or_more
 from whyfast._methods.monotonicity.checks import read_checks
 from whyfast._models import adapt, read_rows
+from whyfast._models.named_options import read_named
 from whyfast._models.task import Task, model_name, owner_of
-from whyfast._pages.row_labels import read_segments, without_labels
+from whyfast._pages.row_labels import model_columns, read_segments
 from whyfast._pages.wording import Wording
 from whyfast._report import effect_sections, review_sections, row_sections
 from whyfast._report.context import ReportContext
@@ -88,8 +89,9 @@ def report(
         segments: Up to 10 columns to compare groups of rows by: the names of columns of X, features
             or not, or a table or a dict with n rows.
         reference: Earlier rows, such as those of the fit, from which the `shift` is shown.
-        reference_y: Their targets, which add the shift of the loss.
-        reference_weight: A weight for each of them.
+        reference_y: Their targets, which add the shift of the loss. If `y` names a column that
+            the reference has, that is the default.
+        reference_weight: A weight for each of them, unless `sample_weight` is a column's name.
         reference_offset: Their offsets, unless `offset` is a column's name or one number.
         rows: The positions in X of up to 20 rows to explain. By default, those with the highest
             and the lowest output, and one between.
@@ -109,7 +111,9 @@ def report(
         The report, with `save(path)`, `html`, `findings` and `results`.
     """
     model = owner_of(model)
-    table = read_rows(model, without_labels(model, X, None, segments, offset), offset=offset)
+    by_row = {"y": y, "sample_weight": sample_weight, "offset": offset}
+    y, sample_weight = read_named(X, "y", y), read_named(X, "sample_weight", sample_weight)
+    table = read_rows(model, model_columns(model, X, **by_row, segments=segments), offset=offset)
     weights = _check_rows(table, y, sample_weight)
     segment_tables = _read_segments(segments, X, len(table))
     positions = None if rows is None else _check_positions(rows, len(table))
@@ -141,10 +145,10 @@ def report(
     fixed_names = _read_fixed(context, fixed)
     if directions or orders:
         read_checks(table.schema, directions or {}, None, groups, orders)
-    earlier, by_row = None, (reference_y, reference_weight, reference_offset)
+    earlier, of_reference = None, (reference_y, reference_weight, reference_offset)
     if reference is not None:
-        earlier = Rows.read_reference(context, reference, *by_row, offset)
-    elif any(option is not None for option in by_row):
+        earlier = Rows.read_reference(context, reference, *of_reference, by_row)
+    elif any(option is not None for option in of_reference):
         raise InputError("reference_y, reference_weight and reference_offset need a reference.")
 
     scores, values = Scores.of(context), global_shap_values(context)
@@ -213,7 +217,7 @@ def _read_fixed(context: ReportContext, fixed: Any) -> list[str]:
     schema, groups = context.table.schema, context.groups or {}
     return [
         key if key in groups else schema.names[find_column(schema, key, "fixed")]
-        for key in ([fixed] if isinstance(fixed, str) else fixed)
+        for key in one_or_more(fixed)
     ]
 
 

@@ -15,7 +15,7 @@ from whyfast import _core
 from whyfast._base.typing import Data, Floats, Integers
 from whyfast._base.validation import format_list
 from whyfast._models import PreparedModel
-from whyfast._models.deviance import only_ranks
+from whyfast._models.objective import only_ranks
 from whyfast._models.task import Task
 from whyfast._pages.wording import Wording
 from whyfast._report.display import renamed

@@ -8,6 +8,7 @@ import numpy as np
 from whyfast import plot
 from whyfast._methods.performance import Outcomes, mean_deviance
 from whyfast._methods.permutation_importance.api import permutation_importance
+from whyfast._methods.permutation_importance.concordance import has_survival_times
 from whyfast._report.context import ReportContext
 from whyfast._report.display import lines_html, listing, plot_html, with_margin
 from whyfast._report.page import MIN_ROWS, Block, Finding, Section, over_budget_block
@@ -56,7 +57,9 @@ def importance_section(
         if values.features[i].columns in texts:
             blocks.append(_texts_block(context, values, i))
     findings = _findings(context, importance, len(values))
-    if context.has_outcomes or (context.y is not None and context.y.dtype.names):
+    if context.has_outcomes or (
+        context.y is not None and has_survival_times(context.model, context.y)
+    ):
         blocks.append(_permutation_block(context, outcomes))
     elif context.y is not None:
         text = "The outcomes are not used: the model gives a risk or a relevance, in other units."

@@ -1,5 +1,6 @@
 """The section on the change from a reference table, and the figure of any gap between rows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ from whyfast._base.validation import check_weights
 from whyfast._methods.shift.api import shift
 from whyfast._methods.shift.result import Shift
 from whyfast._models import with_offset
+from whyfast._models.named_options import read_named, shared_name
 from whyfast._models.offset_input import shared_offset
 from whyfast._report.context import CLEAR_Z, OPTIONAL_FRACTION, ReportContext
 from whyfast._report.display import listing, plot_html
@@ -18,6 +20,7 @@ from whyfast._report.page import MIN_ROWS, Block, Finding, Section, over_budget_
 from whyfast._results.importance import format_rows_used
 from whyfast._results.result import format_count
 from whyfast._tables import Table, read_like
+from whyfast._tables.named_columns import column_names, named_columns
 from whyfast.errors import InputError
 from whyfast.plot._format import describe_output, format_number
 from whyfast.plot._html import Html
@@ -42,11 +45,22 @@ class Rows:
 
     @classmethod
     def read_reference(
-        cls, context: ReportContext, data: Data, y: Any, weights: Any, offset: Any, own_offset: Any
+        cls,
+        context: ReportContext,
+        data: Data,
+        y: Any,
+        weights: Any,
+        offset: Any,
+        of_x: Mapping[str, Any],
     ) -> Self:
-        """Check the reference options. `own_offset` is that of X, as the user gave it."""
+        """Check the reference options. `of_x` has those of X, as the user gave them."""
         table = read_like(context.table.schema, data, "reference")
-        offset = shared_offset(own_offset) if offset is None else offset
+        if {*named_columns(of_x["y"])} & {*column_names(data, "reference")}:
+            y = shared_name(of_x["y"], y)
+        weights = shared_name(of_x["sample_weight"], weights)
+        y = read_named(data, "reference_y", y, "reference")
+        weights = read_named(data, "reference_weight", weights, "reference")
+        offset = shared_offset(of_x["offset"]) if offset is None else offset
         table = with_offset(table, context.model, data, offset)
         if table.n_offsets != context.table.n_offsets:
             raise InputError("X and reference need the same offsets. Pass reference_offset.")

@@ -18,9 +18,9 @@ from whyfast._base.typing import Floats
 from whyfast._methods.shapley.explainer import ShapleyExplainer
 from whyfast._models import PreparedModel, adapt
 from whyfast._models.adapter import NativeModel, Output
-from whyfast._models.deviance import deviance_power
 from whyfast._models.fixed_schema import UNSEEN, FixedSchema
 from whyfast._models.formula import FormulaStep
+from whyfast._models.objective import deviance_power, only_ranks
 from whyfast._models.pipeline.structure import Selection, is_traced, leaves, step_title
 from whyfast._models.registry import get_adapter
 from whyfast._models.request_reader import RequestReader
@@ -199,6 +199,7 @@ def _describe(
         additive_output=adapter.additive_output,
         has_link=adapter.has_link,
         deviance_power=deviance_power(model),
+        only_ranks=only_ranks(model),
         n_offsets=0 if prepared.offsets is None else prepared.offsets.n_margins,
     )
     scales, job, matrix = dict(description.scales), _core.Job(1), rows[:VERIFIED_ROWS]

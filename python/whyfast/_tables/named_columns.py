@@ -21,11 +21,13 @@ def column_names(data: Data, role: str) -> list[str]:
     return [str(label) for label in backend.labels(data) or ()]
 
 
-def check_has_columns(X: Data, names: Sequence[str], option: str, instead: str = "values") -> None:
+def check_has_columns(
+    X: Data, names: Sequence[str], option: str, instead: str = "values", role: str = "X"
+) -> None:
     """Raise unless X has the columns that an option names. An array's user can pass `instead`."""
-    present = column_names(X, "X")
+    present = column_names(X, role)
     if absent := [name for name in names if name not in present]:
-        found = (
-            f"X has: {format_list(present)}." if present else f"X has no names, so pass {instead}."
+        found = f": {format_list(present)}" if present else f" no names, so pass {instead}"
+        raise InputError(
+            f"{role} lacks the column {absent[0]!r}, which {option} names. {role} has{found}."
         )
-        raise InputError(f"X lacks the column {absent[0]!r}, which {option} names. {found}")

@@ -17,6 +17,7 @@ from whyfast._methods.effects import grids
 from whyfast._methods.effects.result import EffectAxis, Effects
 from whyfast._methods.row_sample import RowSample, adapt_for_averaging, check_size, squeeze_outputs
 from whyfast._models import read_rows
+from whyfast._models.named_options import split_named
 from whyfast._tables import Table
 from whyfast.errors import CostError
 
@@ -82,6 +83,7 @@ def partial_dependence(
         >>> wf.partial_dependence(lambda X: X[:, 0] * X[:, 1], X)["x0"].values
         array([0., 2.])
     """
+    X, sample_weight = split_named(model, X, offset, sample_weight=sample_weight)
     table = read_rows(model, X, offset=offset)
     chosen = grids.select_features(table.schema, features)
     table, given = grids.read_grid(table, chosen, grid)

@@ -18,7 +18,9 @@ from whyfast._base.validation import check_choice, check_float
 from whyfast._methods.effects.grids import ColumnDistribution, categorical_columns
 from whyfast._methods.feature_groups.result import FeatureGroups
 from whyfast._methods.row_sample import RowSample, check_size, effective_rows
+from whyfast._models.named_options import drop_columns, read_named
 from whyfast._tables import Groups, Table, group_features, read_table
+from whyfast._tables.named_columns import named_columns
 
 _MIN_BINS, _MAX_BINS = 4, 16
 _CELL_ROWS = 8
@@ -69,8 +71,9 @@ def feature_groups(
     """
     threshold = check_float("threshold", threshold, 0, 1)
     check_choice("linkage", linkage, ("average", "single", "complete"))
-    table = read_table(X)
-    schema, sample = table.schema, RowSample.from_table(table, sample_weight=sample_weight)
+    row_weights = read_named(X, "sample_weight", sample_weight)
+    table = read_table(drop_columns(X, named_columns(sample_weight)))
+    schema, sample = table.schema, RowSample.from_table(table, sample_weight=row_weights)
     known_names = {str(name) for name in groups or ()}
     known = [each for each in group_features(schema, groups) if each.name in known_names]
     check_size(3 * table.width**2, "Pass fewer columns.")

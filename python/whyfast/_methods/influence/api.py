@@ -15,6 +15,7 @@ from whyfast._methods.influence.options import InfluenceOptions, positive_weight
 from whyfast._methods.influence.refit import refit_influence
 from whyfast._methods.influence.result import Influence
 from whyfast._models import read_rows
+from whyfast._models.named_options import split_named, without_named
 from whyfast._models.torch import is_module
 from whyfast._regression.basis import MAX_TERMS
 from whyfast._tables import read_like
@@ -116,6 +117,8 @@ def influence(
             "Influence is about fitting again, so model must be a scikit-learn estimator "
             f"or a torch module, not {type(model).__name__}."
         )
+    on = without_named(model, on, y, sample_weight)
+    X, y, sample_weight = split_named(model, X, y=y, sample_weight=sample_weight)
     X, on, backend = _align_columns(model, X, on)
     n_rows, targets = _length(X, "X"), np.asarray(y)
     if targets.ndim not in (1, 2) or len(targets) != n_rows:

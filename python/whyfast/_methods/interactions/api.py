@@ -21,6 +21,7 @@ from whyfast._methods.effects.grids import as_list
 from whyfast._methods.interactions.result import Decomposition, InteractionStrength
 from whyfast._methods.row_sample import RowSample, adapt_for_averaging, check_size, squeeze_outputs
 from whyfast._models import PreparedModel, read_rows
+from whyfast._models.named_options import split_named
 from whyfast._tables import Schema, find_columns
 from whyfast.errors import InputError
 
@@ -79,6 +80,7 @@ def interaction_strength(
         >>> wf.interaction_strength(lambda X: X[:, 0] * X[:, 1] + X[:, 2], X).overall
         array([0.5, 0.5, 0. ])
     """
+    X, sample_weight = split_named(model, X, offset, sample_weight=sample_weight)
     table = read_rows(model, X, offset=offset)
     sample = RowSample.from_table(table, max_rows=max_rows, seed=seed, sample_weight=sample_weight)
     wanted = _PairSelection(sample.table.schema, pairs)
@@ -130,6 +132,7 @@ def decompose(
         >>> parts.main_shares, parts.pair_shares
         (array([0.5, 0. ]), array([0.5]))
     """
+    X, sample_weight = split_named(model, X, offset, sample_weight=sample_weight)
     table = read_rows(model, X, offset=offset)
     sample = RowSample.from_table(table, max_rows=max_rows, seed=seed, sample_weight=sample_weight)
     wanted = _PairSelection(sample.table.schema, pairs)

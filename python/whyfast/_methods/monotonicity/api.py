@@ -15,6 +15,7 @@ from whyfast._methods.monotonicity.paths import Path, PathFinder
 from whyfast._methods.monotonicity.result import Counterexample, Monotonicity
 from whyfast._methods.row_sample import RowSample, adapt_for_averaging, check_cost, check_size
 from whyfast._models import PreparedModel, read_rows
+from whyfast._models.named_options import split_named
 from whyfast._tables import Groups, Table
 from whyfast.errors import InputError
 
@@ -74,6 +75,7 @@ def monotonicity(
         >>> result.holds, result.shares, result.counterexamples[0].row
         (array([False]), array([0.5]), 1)
     """
+    X, sample_weight = split_named(model, X, offset, sample_weight=sample_weight)
     table = read_rows(model, X, offset=offset)
     checks = read_checks(table.schema, directions, features, groups, orders)
     ordered = {check.columns[0]: check.order for check in checks if check.order is not None}

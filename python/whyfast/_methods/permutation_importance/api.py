@@ -13,6 +13,7 @@ from whyfast._methods.permutation_importance.permutations import Permutations, c
 from whyfast._methods.permutation_importance.targets import Targets
 from whyfast._methods.row_sample import RowSample
 from whyfast._models import read_rows
+from whyfast._models.named_options import split_named
 from whyfast._results.importance import PermutationImportance
 from whyfast._tables import Groups, group_features
 
@@ -47,8 +48,8 @@ def permutation_importance(
         metric: A name such as "r2", "mse", "mae", "accuracy", "f1", "log_loss" or "roc_auc", or
             that of any scikit-learn scorer; a function `(y_true, y_pred)`; a scorer
             `(model, X, y)`; or a list or a mapping of those. By default, accuracy for a classifier,
-            "concordance" for a survival model and otherwise R². A higher value is always more
-            important, for scores and for losses.
+            "concordance" for a survival model and otherwise R²; a ranker has no default. A higher
+            value is always more important, for scores and for losses.
         repeats: The number of shuffles.
         groups: A name for each set of columns that is shuffled together.
         sample_weight: A weight for each row in the metric. The shuffles take no account of it.
@@ -69,6 +70,7 @@ def permutation_importance(
         >>> wf.permutation_importance(lambda X: X[:, 0], X, X[:, 0]).values.round(1)
         array([2., 0.])
     """
+    X, y, sample_weight = split_named(model, X, offset, y=y, sample_weight=sample_weight)
     table = read_rows(model, X, offset=offset)
     sample = RowSample.from_table(table, max_rows=max_rows, seed=seed, sample_weight=sample_weight)
     count, features = len(sample.table), group_features(sample.table.schema, groups)

@@ -1,4 +1,4 @@
-"""The concordance index (Harrell et al. 1982), by which scikit-survival's models score themselves.
+"""The concordance index (Harrell et al. 1982), by which survival models are scored.
 
 Two rows are comparable if one had its event while the other was still observed. The index is the
 share of those pairs in which that row has the higher risk, and a tie counts half.
@@ -7,23 +7,36 @@ share of those pairs in which that row has the higher risk, and a tie counts hal
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from whyfast._base.typing import Booleans, Floats, Integers
 from whyfast._methods.permutation_importance.scorers import Metric
 from whyfast._methods.permutation_importance.targets import Targets
+from whyfast._models.objective import is_cox_booster
 from whyfast._models.survival import risk_sign
 from whyfast.errors import InputError
 
 
+def has_survival_times(model: Any, y: NDArray[Any]) -> bool:
+    """Whether y holds times to an event: as a structured array, or as a Cox booster takes them."""
+    return bool(y.dtype.names) or is_cox_booster(model)
+
+
 def concordance_metric(name: str, targets: Targets) -> Metric:
-    """Return the metric for a survival model and its structured array of events and times."""
+    """Return the metric for a survival model, whose y has the form that it was fitted on."""
     sign, fields = risk_sign(targets.adapter), targets.values.dtype.names or ()
-    if sign is None or len(fields) != 2:
+    if is_cox := is_cox_booster(targets.model):
+        sign = 1
+    if sign is None or not (len(fields) == 2 or (is_cox and not fields)):
         raise InputError(
-            'The metric "concordance" needs a model of scikit-survival, and its structured array '
-            "of events and times as y. Otherwise pass a function (model, X, y) as metric."
+            'The metric "concordance" needs a booster with the Cox loss, or a model of '
+            "scikit-survival and its structured array of events and times as y. Otherwise pass a "
+            "function (model, X, y) as metric."
         )
-    events, times = (targets.values[field] for field in fields)
+    if fields:
+        events, times = (targets.values[field] for field in fields)
+    else:
+        events, times = targets.y_numeric[:, 0] > 0, np.abs(targets.y_numeric[:, 0])
 
     def score(outputs: Floats, rows: Any, weights: Floats | None) -> float:
         weights = np.ones(len(outputs)) if weights is None else weights

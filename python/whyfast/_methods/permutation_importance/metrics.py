@@ -6,9 +6,13 @@ from typing import Any
 
 from whyfast._base.validation import check_choice, format_list
 from whyfast._methods.permutation_importance import scorers
-from whyfast._methods.permutation_importance.concordance import concordance_metric
+from whyfast._methods.permutation_importance.concordance import (
+    concordance_metric,
+    has_survival_times,
+)
 from whyfast._methods.permutation_importance.scorers import Metric, metric_from_scorer
 from whyfast._methods.permutation_importance.targets import Targets
+from whyfast._models.objective import refuse_ranking
 from whyfast.errors import InputError, InputTypeError
 
 _SCALES = {
@@ -33,10 +37,7 @@ def read_metrics(metric: Any, targets: Targets, output: str | None) -> list[Metr
     """Return the metrics that the `metric` argument names."""
     if output is not None:
         check_choice("output", output, ("label", "prediction", "probability", "raw"))
-    if metric is None and targets.values.dtype.names:
-        metric = "concordance"
-    elif metric is None:
-        metric = "accuracy" if targets.classifies() else "r2"
+    metric = _default_metric(targets) if metric is None else metric
     if isinstance(metric, Mapping):
         named = [(str(name), item) for name, item in metric.items()]
     else:
@@ -46,6 +47,19 @@ def read_metrics(metric: Any, targets: Targets, output: str | None) -> list[Metr
     if not named or len(dict(named)) < len(named):
         raise InputError("metric needs distinct names, and at least one. Pass them as a mapping.")
     return [_read_metric(name, item, targets, output) for name, item in named]
+
+
+def _default_metric(targets: Targets) -> str:
+    if has_survival_times(targets.model, targets.values):
+        return "concordance"
+    if targets.classifies():
+        return "accuracy"
+    refuse_ranking(
+        targets.model,
+        'Pass a metric of their order: "roc_auc" if y is 0 or 1, or a function (y_true, y_pred) '
+        "that scores each query. docs/global.md has one for NDCG.",
+    )
+    return "r2"
 
 
 def _name(metric: Any) -> str:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import numpy as np
 
 from whyfast._base.job import open_job
-from whyfast._base.slow_path import expect_model_rows
+from whyfast._base.slow_path import expect_model_rows, forecast_from_progress
 from whyfast._base.typing import Data
 from whyfast._base.validation import check_choice, check_float, check_int, check_weights
 from whyfast._methods.permutation_importance.targets import Targets
@@ -14,6 +14,7 @@ from whyfast._methods.row_sample import RowSample, model_metadata
 from whyfast._methods.sage.estimators import Options, Problem
 from whyfast._methods.sage.result import SageImportance
 from whyfast._models import read_inputs, read_rows
+from whyfast._models.named_options import split_named, without_named
 from whyfast._tables import Groups, column_to_feature, group_features
 from whyfast.errors import InputError
 
@@ -78,6 +79,8 @@ def sage(
     check_choice("method", method, _IS_EXACT)
     budget = None if budget is None else check_int("budget", budget)
     tolerance = None if tolerance is None else check_float("tolerance", tolerance, 0)
+    background = without_named(model, background, y, sample_weight, offset=offset)
+    X, y, sample_weight = split_named(model, X, offset, y=y, sample_weight=sample_weight)
     if background is not None:
         table, reference = read_inputs(model, X, background, offset)
         reference_weights = check_weights("background_weights", background_weights, len(reference))
@@ -93,6 +96,7 @@ def sage(
         loss = RowLoss.of(metric, targets, [table, reference], job, averaged=True)
         expect_model_rows(len(table))
         predictions = loss.predict(table, job, _PREDICTION_UNITS)
+        forecast_from_progress()
         mean_loss, players = float(weights @ loss.losses(predictions)), column_to_feature(features)
         problem = Problem(loss, table, weights, predictions, reference, reference_weights, players)
         if problem.has_closed_form and method != "sampled":

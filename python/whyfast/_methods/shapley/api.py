@@ -5,8 +5,10 @@ from typing import Any, Literal
 from whyfast._base.typing import Data
 from whyfast._methods.shapley.engine import Method
 from whyfast._methods.shapley.explainer import OwnSchemaExplainer
+from whyfast._models.named_options import read_named, without_named
 from whyfast._results.attribution import Attribution, Interactions
 from whyfast._tables import Groups
+from whyfast._tables.named_columns import column_names
 
 
 def shapley(
@@ -72,6 +74,7 @@ def shapley(
         >>> wf.shapley(product, np.ones((1, 3)), background=np.zeros((1, 3))).values
         array([[0.5, 0.5, 1. ]])
     """
+    X, background, y = _split_outcomes(model, X, background, y, offset)
     return OwnSchemaExplainer(
         model,
         background,
@@ -113,6 +116,7 @@ def shapley_interactions(
     Returns:
         Symmetric values of shape (n, p, p), or (n, p, p, k), whose rows sum to the SHAP values.
     """
+    X, background, y = _split_outcomes(model, X, background, y, offset)
     explainer = OwnSchemaExplainer(
         model,
         background,
@@ -127,3 +131,13 @@ def shapley_interactions(
         progress=progress,
     )
     return explainer.interactions(X, y=y)
+
+
+def _split_outcomes(
+    model: Any, X: Data, background: Data, y: Any, offset: Any
+) -> tuple[Data, Data, Any]:
+    """Take out the column that `y` names. Any other text is the label of a single row."""
+    if not isinstance(y, str) or y not in column_names(X, "X"):
+        return X, background, y
+    inputs, reference = (without_named(model, each, y, offset=offset) for each in (X, background))
+    return inputs, reference, read_named(X, "y", y)

@@ -9,7 +9,7 @@ from whyfast import _core
 from whyfast._base.typing import Floats
 from whyfast._base.validation import format_list
 from whyfast._models import PreparedModel, get_classes
-from whyfast._models.deviance import deviance_power, refuse_ranking
+from whyfast._models.objective import deviance_power, refuse_ranking
 from whyfast.errors import InputError, InputTypeError
 
 _DEVIANCES = {0.0: "squared error", 1.0: "Poisson deviance", 2.0: "gamma deviance"}

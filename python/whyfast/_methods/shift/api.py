@@ -9,6 +9,7 @@ from whyfast._methods.shift.comparison import Comparison
 from whyfast._methods.shift.game import Effort, Method
 from whyfast._methods.shift.result import Shift
 from whyfast._methods.shift.sides import Given
+from whyfast._models.named_options import shared_name
 from whyfast._models.offset_input import shared_offset
 from whyfast._tables import Groups
 from whyfast.errors import InputError
@@ -49,6 +50,7 @@ def shift(
         reference_model: The model that scored the reference, which may read other columns. The gap
             is then split between data and model, and rows of X with a new decision are listed.
         y: The outcomes of X. With them, the loss is explained, and the outcomes have a part in it.
+            The name of a column, here or in `sample_weight`, also applies to the reference.
         reference_y: The outcomes of the reference.
         sample_weight: A weight for each row of X.
         reference_weight: A weight for each row of the reference.
@@ -84,6 +86,9 @@ def shift(
     """
     if reference_offset is None:
         reference_offset = shared_offset(offset)
+    if reference is not None:
+        reference_y = shared_name(y, reference_y)
+        reference_weight = shared_name(sample_weight, reference_weight)
     current = Given(X, sample_weight, y, offset)
     earlier = Given(reference, reference_weight, reference_y, reference_offset)
     if reference is None and (reference_y is not None or reference_weight is not None):

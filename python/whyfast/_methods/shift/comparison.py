@@ -20,7 +20,7 @@ from whyfast._methods.shift.decisions import changed_rows
 from whyfast._methods.shift.distributions import Distribution, Histograms
 from whyfast._methods.shift.game import Effort, Estimate, Game, Outputs
 from whyfast._methods.shift.result import Shift
-from whyfast._methods.shift.sides import Given, Side, read_sides
+from whyfast._methods.shift.sides import OPTIONS, Given, Side, read_sides
 from whyfast._methods.shift.standard_errors import standard_errors
 from whyfast._models import PreparedModel, adapt, get_classes
 from whyfast._models.common_output import common_output
@@ -49,7 +49,9 @@ class Comparison:
         with_decisions: bool = True,
     ) -> Shift:
         """Compare X with the reference, or two models on X alone. A model is a unit of progress."""
-        readings = [read_sides(model, *tables) for model in self.models]
+        by_role = list(zip(tables, OPTIONS, strict=False))
+        inputs = [[x.for_model(model, role) for x, role in by_role] for model in self.models]
+        readings = [read_sides(x, *given) for x, given in zip(self.models, inputs, strict=True)]
         schema, positions = _all_columns([sides[0].table.schema for sides in readings])
         features = group_features(schema, self.groups)
         adapted, loss = self._adapt(readings, job)
@@ -60,7 +62,7 @@ class Comparison:
         count = len(features) + len(others)
         for model, sides, own in zip(adapted, readings, positions, strict=True):
             if loss is not None:
-                each = zip(sides, tables, ("y", "reference_y"), strict=False)
+                each = zip(sides, inputs[0], ("y", "reference_y"), strict=False)
                 sides = [side.with_truths(loss, given.y, option) for side, given, option in each]
             sides = [side.without_zero_weights() for side in sides]
             entries = np.append(feature_of[own], len(features) + _other_players(sides[0]))

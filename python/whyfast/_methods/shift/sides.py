@@ -11,8 +11,12 @@ from whyfast._methods.row_sample import normalize_weights
 from whyfast._methods.shapley.loss import Loss
 from whyfast._models import read_rows, with_offset
 from whyfast._models.inputs import read_against
+from whyfast._models.named_options import read_named, without_named
 from whyfast._tables import Table
 from whyfast.errors import InputError
+
+OPTIONS = {"X": ("y", "sample_weight"), "reference": ("reference_y", "reference_weight")}
+"""The names of each table's options for its outcomes and its weights."""
 
 
 class Given(NamedTuple):
@@ -22,6 +26,17 @@ class Given(NamedTuple):
     sample_weight: Any = None
     y: Any = None
     offset: Any = None
+
+    def for_model(self, model: Any, role: str) -> "Given":
+        """Return the model's columns, with values for the options that name a column."""
+        data, weight, y, offset = self
+        y_option, weight_option = OPTIONS[role]
+        return Given(
+            without_named(model, data, y, weight, offset=offset),
+            read_named(data, weight_option, weight, role),
+            read_named(data, y_option, y, role),
+            offset,
+        )
 
 
 @dataclass(frozen=True)
@@ -76,6 +91,5 @@ def read_sides(model: Any, current: Given, reference: Given | None = None) -> li
 def _side(table: Table, given: Given, role: str) -> Side:
     if not len(table):
         raise InputError(f"{role} has no rows. Pass at least one.")
-    option = "sample_weight" if role == "X" else "reference_weight"
-    weights = check_weights(option, given.sample_weight, len(table))
+    weights = check_weights(OPTIONS[role][1], given.sample_weight, len(table))
     return Side(table, normalize_weights(weights, len(table)))

@@ -1,9 +1,8 @@
 """Weak slices: searches half of the rows for rules with a high loss, and tests them on the rest."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from whyfast import _core
 from whyfast._base.job import open_job
 from whyfast._base.slow_path import expect_model_rows
 from whyfast._base.typing import Booleans, Data, Floats
-from whyfast._base.validation import check_float, check_int
+from whyfast._base.validation import check_float, check_int, one_or_more
 from whyfast._methods.permutation_importance.targets import Targets
 from whyfast._methods.row_loss import RowLoss
 from whyfast._methods.row_sample import RowSample, model_metadata
@@ -24,6 +23,7 @@ from whyfast._methods.slices.confirmation import (
 from whyfast._methods.slices.result import Slice, Slices
 from whyfast._methods.uncertainty import skewness_and_kurtosis_of_terms, standard_error_factors
 from whyfast._models import read_rows
+from whyfast._models.named_options import split_named
 from whyfast._tables import (
     Columns,
     Groups,
@@ -102,7 +102,8 @@ def weak_slices(
     )
     max_conditions = check_int("max_conditions", max_conditions, 1, 8)
     holdout = check_float("holdout", holdout, 0.1, 0.9)
-    table = read_rows(model, X, offset=offset)
+    inputs, y, sample_weight = split_named(model, X, offset, y=y, sample_weight=sample_weight)
+    table = read_rows(model, inputs, offset=offset)
     sample = RowSample.from_table(table, seed=seed, sample_weight=sample_weight)
     searched, positions = _searched_columns(table, X, features)
     column_groups = column_to_feature(group_features(searched.schema, groups))
@@ -148,8 +149,7 @@ def _searched_columns(table: Table, X: Data, features: Columns | None) -> tuple[
     schema = table.schema
     if features is None:
         return table, [i for i, name in enumerate(schema.names) if name not in schema.optional]
-    is_several = isinstance(features, Iterable) and not isinstance(features, str)
-    wanted: list[Any] = list(cast("Iterable[Any]", features)) if is_several else [features]
+    wanted = one_or_more(features)
     if records := as_records(X):
         X = to_frame(records, "X", None)
     labels = column_names(X, "X")

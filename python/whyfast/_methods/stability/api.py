@@ -18,6 +18,7 @@ from whyfast._methods.stability.result import ReasonStability, Swap
 from whyfast._models import adapt, read_rows
 from whyfast._models.common_output import common_output
 from whyfast._models.mean import members_of
+from whyfast._models.named_options import split_named, without_named
 from whyfast._results.attribution import Attribution
 from whyfast._results.reasons import SIGN_OF_DIRECTION
 from whyfast._results.result import check_same_scale
@@ -89,6 +90,8 @@ def stability(
         raise InputError(f"Stability compares two or more models, but got {len(members)}.")
     top = check_int("top", top)
     check_choice("direction", direction, SIGN_OF_DIRECTION)
+    background = without_named(members[0], background, sample_weight, offset=offset)
+    X, sample_weight = split_named(members[0], X, offset, sample_weight=sample_weight)
     sample = RowSample.from_table(
         read_rows(members[0], X, offset=offset), sample_weight=sample_weight
     )

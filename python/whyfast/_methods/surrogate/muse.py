@@ -10,6 +10,7 @@ from whyfast._base.job import open_job
 from whyfast._base.typing import Booleans, Data
 from whyfast._base.validation import check_float, check_int, check_seed
 from whyfast._methods.surrogate.muse_result import Decision, DecisionSet, first_matching_rule
+from whyfast._models.named_options import split_named
 from whyfast._results.rules import Condition
 from whyfast._surrogate_data import SurrogateDataset
 from whyfast._tables import Schema, find_columns
@@ -74,6 +75,7 @@ def muse(
         "max_conditions": check_int("max_conditions", max_conditions, 1, 8),
         "precision": check_float("precision", precision, 0.5, 1),
     }
+    X, sample_weight = split_named(model, X, offset, sample_weight=sample_weight)
     with open_job("muse", 2, threads=threads, progress=progress) as job:
         dataset = SurrogateDataset.from_model(
             model,

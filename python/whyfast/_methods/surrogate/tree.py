@@ -9,6 +9,7 @@ from whyfast._base.job import open_job
 from whyfast._base.slow_path import expect_model_rows
 from whyfast._base.typing import Data, Floats, Integers
 from whyfast._base.validation import check_int, check_seed
+from whyfast._models.named_options import split_named
 from whyfast._results.surrogate_tree import SurrogateTree, build_tree_nodes
 from whyfast._surrogate_data import SurrogateDataset
 
@@ -72,6 +73,7 @@ def surrogate_tree(
         "min_leaf": check_int("min_leaf", min_leaf),
         "budget": 0 if budget is None else check_int("budget", budget, 0),
     }
+    X, sample_weight = split_named(model, X, offset, sample_weight=sample_weight)
     with open_job("surrogate_tree", 2, threads=threads, progress=progress) as job:
         expect_model_rows(budget or 0)
         dataset = SurrogateDataset.from_model(

@@ -164,9 +164,11 @@ def features_of(notes: dict[str, Any]) -> list[_Feature]:
 
 def with_stated_loss(parsed: ParsedBooster, metadata: dict[str, Any]) -> ParsedBooster:
     """Set the loss of a sum of models, whose JSON file stores it as a nested JSON string."""
-    loss = json.loads(metadata.get("loss_function", "{}")).get("type", "")
+    stated = json.loads(metadata.get("loss_function", "{}"))
+    loss, power = stated.get("type", ""), stated.get("params", {}).get("variance_power")
     objective = Objective(*_core.importers.catboost_objective(loss), parsed.ensemble.n_margins)
-    return replace(parsed, objective=objective, notes=parsed.notes | {"loss": loss})
+    notes = parsed.notes | {"loss": loss, "variance_power": power}
+    return replace(parsed, objective=objective, notes=notes)
 
 
 def class_labels(settings: dict[str, Any] | None) -> list[Any] | None:

@@ -79,12 +79,17 @@ class SavedModel(BoosterAdapter):
     def title(self) -> str:
         return "The saved model"
 
+    @property
+    def notes(self) -> dict[str, Any]:
+        """What the file says of the model beside its trees."""
+        return self._contents.parsed.notes
+
     def has_custom_objective(self) -> bool:
         """Whether the file records a custom objective. XGBoost's files never do."""
         if self.model.startswith(b"tree"):
             header = self.model[: self.model.find(b"\nTree=")]
             return b"\nobjective=" not in header or b"\nobjective=custom" in header
-        return str(self._contents.parsed.notes.get("loss")).startswith("PythonUserDefined")
+        return str(self.notes.get("loss")).startswith("PythonUserDefined")
 
     def column_specs(self) -> list[ColumnSpec] | None:
         return self._contents.columns

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any, Literal, Self
 
-import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
@@ -19,6 +18,7 @@ from whyfast import _core
 from whyfast._base.job import open_job
 from whyfast._base.typing import Data, Floats, Frame
 from whyfast._base.validation import check_choice, check_float, check_int, check_seed, check_weights
+from whyfast._models.named_options import drop_columns
 from whyfast._models.offset_input import read_offset
 from whyfast._results.attribution import Attribution
 from whyfast._results.importance import Importance
@@ -70,7 +70,7 @@ class ExplainableBoostingBase(GlassBox):
             offset: What each row's margin starts from, such as the log of its exposure: (n,)
                 numbers, or the name of a column of X, which is then no feature.
         """
-        features = _without_columns(X, named_columns(offset))
+        features = drop_columns(X, named_columns(offset))
         table, targets, weights = self._read_training(features, y, sample_weight)
         offsets = None
         if offset is not None:
@@ -294,11 +294,6 @@ class ExplainableBoostingRegressor(ExplainableBoostingBase, GlassBoxRegressor):
         if self.loss == "squared_error":
             return {"output": "prediction", "scale": "identity"}
         return {"output": "raw", "scale": "log"}
-
-
-def _without_columns(X: Data, names: list[str]) -> Data:
-    frame = nw.from_native(X, eager_only=True, pass_through=True) if names else X
-    return frame.drop(names, strict=False).to_native() if isinstance(frame, nw.DataFrame) else X
 
 
 def _read_monotone(schema: Schema, monotone: Any, n_classes: int) -> list[int]:

@@ -20,6 +20,7 @@ from whyfast._methods.effects.ale.surfaces import interaction_surface
 from whyfast._methods.effects.result import Effects
 from whyfast._methods.row_sample import RowSample, adapt_for_averaging, squeeze_outputs
 from whyfast._models import read_rows
+from whyfast._models.named_options import split_named
 from whyfast._tables import Table
 from whyfast.errors import CostError
 
@@ -89,6 +90,7 @@ def ale(
         >>> wf.ale(lambda X: 3 * X[:, 0] + X[:, 1], X)["x0"].values
         array([-3.,  0.,  3.])
     """
+    X, sample_weight = split_named(model, X, offset, sample_weight=sample_weight)
     table = read_rows(model, X, offset=offset)
     chosen = grids.select_features(table.schema, features)
     table, given = grids.read_grid(table, chosen, grid)

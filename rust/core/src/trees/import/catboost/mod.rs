@@ -143,6 +143,7 @@ fn notes(features: &mut [Feature], counters: &[Counter], info: &Value) -> Result
     let classes = ["class_params", "multiclass_params"].iter().find_map(|key| info.get(key));
     Ok(json!({
         "loss": losses.iter().find_map(|loss| loss["type"].as_str()).unwrap_or_default(),
+        "variance_power": losses.iter().find_map(|loss| loss["params"].get("variance_power")),
         "classes": classes,
         "threshold": info["binclass_probability_threshold"],
         "features": features.collect::<Value>(),

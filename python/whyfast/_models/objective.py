@@ -1,4 +1,4 @@
-"""The deviance that a regressor was fitted on, as the power of a Tweedie distribution."""
+"""What a regressor was fitted for: a deviance, or only the order of the rows."""
 
 import json
 import re
@@ -10,12 +10,17 @@ from whyfast._models.pipeline.adapter import PipelineAdapter
 from whyfast._models.registry import get_adapter
 from whyfast._models.stored import StoredModel
 from whyfast._models.survival import risk_sign
+from whyfast._models.trees.saved_model import SavedModel
 from whyfast.errors import InputError
 
 _POWERS = {"poisson": 1.0, "gamma": 2.0, "inversegaussian": 3.0}
 
 _RANKING = "survival:cox|rank:(?:pairwise|ndcg|map)|lambdarank|rank_xendcg"
-_CATBOOST_RANKING = "^(?:Cox$|YetiRank|PairLogit|Query(?:RMSE|SoftMax)|LambdaMart|StochasticRank)"
+_CATBOOST_RANKING = (
+    "^(?:Cox$|YetiRank|PairLogit|LambdaMart|GroupQuantile"
+    "|Query(?:RMSE|SoftMax|CrossEntropy)|Stochastic(?:Rank|Filter))"
+)
+_COX = ("survival:cox", "Cox")
 
 _FILE_OBJECTIVE = re.compile(
     f"(?:\nobjective=|count:|reg:|(?=survival:|rank:))(poisson|gamma|tweedie|{_RANKING})".encode()
@@ -34,13 +39,16 @@ def deviance_power(model: Any) -> float | None:
 
 def only_ranks(model: Any) -> bool:
     """Whether a model predicts a risk or a relevance, which is not in the units of the outcome."""
-    adapter = get_adapter(model)[0]
-    while isinstance(adapter, PipelineAdapter | MeanAdapter):
-        adapter = adapter.final if isinstance(adapter, PipelineAdapter) else adapter.members[0]
-    name, _ = _objective(adapter.model)
-    return risk_sign(adapter) is not None or bool(
-        re.search(f"{_RANKING}|{_CATBOOST_RANKING}", name)
-    )
+    adapter = _final_adapter(model)
+    if isinstance(adapter, StoredModel):
+        return adapter.model.only_ranks
+    is_ranking = re.search(f"{_RANKING}|{_CATBOOST_RANKING}", _objective_of(adapter)[0])
+    return bool(is_ranking) or risk_sign(adapter) is not None
+
+
+def is_cox_booster(model: Any) -> bool:
+    """Whether a model has the Cox loss of XGBoost or CatBoost, whose y is negative if censored."""
+    return _objective_of(_final_adapter(model))[0] in _COX
 
 
 def refuse_ranking(model: Any, remedy: str) -> None:
@@ -51,6 +59,14 @@ def refuse_ranking(model: Any, remedy: str) -> None:
         )
 
 
+def _final_adapter(model: Any) -> ModelAdapter:
+    """Return the adapter of a Pipeline's last step, or of the first model in a mean."""
+    adapter = get_adapter(model)[0]
+    while isinstance(adapter, PipelineAdapter | MeanAdapter):
+        adapter = adapter.final if isinstance(adapter, PipelineAdapter) else adapter.members[0]
+    return adapter
+
+
 def _power(adapter: ModelAdapter) -> float | None:
     if isinstance(adapter, StoredModel):
         return adapter.model.deviance_power
@@ -59,7 +75,7 @@ def _power(adapter: ModelAdapter) -> float | None:
     if isinstance(adapter, MeanAdapter):
         powers = {_power(member) for member in adapter.members}
         return powers.pop() if len(powers) == 1 else 0.0
-    name, power = _objective(adapter.model)
+    name, power = _objective_of(adapter)
     if "tweedie" in name.lower():
         return None if power is None else float(power)
     if known := [power for family, power in _POWERS.items() if family in name.lower()]:
@@ -67,8 +83,14 @@ def _power(adapter: ModelAdapter) -> float | None:
     return None if adapter.has_link and adapter.scale("raw") == "log" else 0.0
 
 
-def _objective(model: Any) -> tuple[str, Any]:
+def _objective_of(adapter: ModelAdapter) -> tuple[str, Any]:
     """Return the name of a model's loss or family, and its Tweedie power if it has one."""
+    if isinstance(adapter, SavedModel) and "loss" in adapter.notes:  # A file of CatBoost.
+        return adapter.notes["loss"], adapter.notes["variance_power"]
+    return _objective(adapter.model)
+
+
+def _objective(model: Any) -> tuple[str, Any]:
     packages = {base.__module__.partition(".")[0] for base in type(model).__mro__}
     if isinstance(model, bytes):
         name, power = _FILE_OBJECTIVE.search(model), _FILE_POWER.search(model)
