@@ -73,4 +73,4 @@ def test_infinite_evidence_from_a_count_of_zero_is_drawn_and_named():
         figure = evidence.plot(kind=kind).figure
         figure.canvas.draw()
         drawn = figure.findobj(lambda artist: hasattr(artist, "get_text"))
-        assert any("infinite values are drawn at ±3" in text.get_text() for text in drawn)
+        assert sum(text.get_text().count("infinite values are drawn at ±3") for text in drawn) == 1

@@ -26,6 +26,7 @@ def test_a_linear_model_is_fooled_exactly_where_its_margin_allows(method, norm, 
     found = wf.nn.adversarial(nn.Sequential(line, ending), x, epsilon=0.4, method=method, norm=norm)
     assert found.success.tolist() == (needed < 0.4).tolist()
     assert 0.1 < found.success_rate < 0.9
+    assert found.success_error == pytest.approx(found.success.std(ddof=1) / len(found) ** 0.5)
     if method == "pgd":
         assert (found.distances - needed)[found.success].max() <= 2.5 * 0.4 / 40
 

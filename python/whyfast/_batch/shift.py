@@ -129,8 +129,8 @@ def _compare_in_chunks(
     job: _core.Job,
 ) -> Shift:
     samples = [period.sample for period in periods]
-    most_chunks = max(period.n_chunks for period in periods)
-    rounds = int(np.clip(_SAMPLES_IN_CHUNK * most_chunks, _MIN_ROUNDS, _MAX_ROUNDS))
+    max_chunks = max(period.n_chunks for period in periods)
+    rounds = int(np.clip(_SAMPLES_IN_CHUNK * max_chunks, _MIN_ROUNDS, _MAX_ROUNDS))
     totals = tuple(period.effective_rows for period in periods)
     of_samples = effort._replace(rounds=max(rounds, effort.rounds or 1), totals=totals)
     sampled = comparison.run(samples, of_samples, job, with_decisions=False)
@@ -147,13 +147,13 @@ def _compare_in_chunks(
         for first, kept, features, weights in period.chunks():
             given, share = period.given(features), weights.sum() / period.weight
             table = read_like(schema, given.data)
-            for own in (side,) if len(periods) > 1 else (0, 1):
-                histograms.add(own, table, weights / period.weight, job)
+            for number in (side,) if len(periods) > 1 else (0, 1):
+                histograms.add(number, table, weights / period.weight, job)
             # Rows without weight add nothing, but their decisions may have changed.
             pair = list(samples)
             pair[side] = given if share else given._replace(sample_weight=None)
-            own_effort = effort._replace(seed=(effort.seed + 2 * first + side + 1) % 2**64)
-            found = comparison.run(pair, own_effort, job, with_decisions=side == 0)
+            chunk_effort = effort._replace(seed=(effort.seed + 2 * first + side + 1) % 2**64)
+            found = comparison.run(pair, chunk_effort, job, with_decisions=side == 0)
             sums += share * _linear_terms(found)
             if found.changed is not None:
                 on_change(replace(found.changed, share=share * found.changed.share), first, kept)
@@ -165,7 +165,9 @@ def _compare_in_chunks(
         other_parts=dict(zip(sampled.other_parts, sums[count:-2], strict=True)),
         mean=sums[-2],
         reference_mean=sums[-1],
-        distributions=[[by_column[x.column.name] for x in own] for own in sampled.distributions],
+        distributions=[
+            [by_column[x.column.name] for x in of_feature] for of_feature in sampled.distributions
+        ],
         rows=periods[0].source.rows,
         reference_rows=periods[-1].source.rows,
         model_rows=job.model_rows if sampled.model_rows else 0,

@@ -88,10 +88,10 @@ class Predictions:
         """Return the standard error of the AUC, for outcomes of 0 and 1 (DeLong et al. 1988)."""
         ranks, variance = self._ranks(), 0.0
         sides = [self.weights * (self.actual == outcome) for outcome in (0, 1)]
-        for own, other in (sides, sides[::-1]):
-            own, by_rank = own / own.sum(), np.bincount(ranks, other / other.sum())
+        for side, other in (sides, sides[::-1]):
+            side, by_rank = side / side.sum(), np.bincount(ranks, other / other.sum())
             below = (by_rank.cumsum() - by_rank / 2)[ranks]
-            variance += own**2 @ (below - own @ below) ** 2
+            variance += side**2 @ (below - side @ below) ** 2
         return float(np.sqrt(variance))
 
     def _ranks(self) -> Integers:

@@ -110,8 +110,8 @@ class Outcomes:
 
     def has_ratio(self, column: int) -> bool:
         """Whether an output's actual and predicted totals can be compared as a ratio."""
-        least = min(self.actual[:, column].min(), self.predicted[:, column].min())
-        return bool(self.is_comparable and least >= 0)
+        minimum = min(self.actual[:, column].min(), self.predicted[:, column].min())
+        return bool(self.is_comparable and minimum >= 0)
 
 
 def mean_deviance(y: Any, predicted: Floats, sample_weight: Any = None, *, power: float) -> float:

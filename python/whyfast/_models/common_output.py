@@ -17,5 +17,5 @@ def common_output(models: Sequence[Any], schema: Schema, output: str | None) -> 
     if output is not None or len(models) < 2:
         return output
     resolved = (OutputRequest(model, schema, additive=True).resolve() for model in models)
-    scales = {scale_name(adapter, own, None) for adapter, own in resolved}
+    scales = {scale_name(adapter, additive, None) for adapter, additive in resolved}
     return None if len(scales) == 1 else "prediction"

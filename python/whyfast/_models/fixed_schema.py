@@ -74,8 +74,8 @@ class FixedSchema:
             if not spec.is_used and column.name in first.optional:
                 columns[i] = Column(column.name, "float")
             elif spec.kind == "category" and (spec.levels or spec.needs_dtype):
-                own = None if is_blank or not is_trusted else column
-                columns[i], labels = _category(column.name, own, spec, first)
+                given = None if is_blank or not is_trusted else column
+                columns[i], labels = _category(column.name, given, spec, first)
                 if spec.has_all_levels and labels:
                     closed[i] = labels
                 if columns[i].kind != "category":
@@ -183,25 +183,25 @@ class FixedSchema:
         )
 
     def _recoded(self, i: int, table: Table, lookup: Floats | None) -> Floats:
-        own, fixed, values = table.schema.columns[i], self.schema.columns[i], table.column(i)
+        given, fixed, values = table.schema.columns[i], self.schema.columns[i], table.column(i)
         if lookup is None:
             with np.errstate(over="ignore"):
                 return values.astype(fixed.storage).astype(np.float64)
-        if own.kind == "category":
-            recoded = lookup[own.codes(values)]
+        if given.kind == "category":
+            recoded = lookup[given.codes(values)]
         elif i not in self.codes:
             recoded = np.full(len(values), np.nan)
         else:
             distinct, inverse = np.unique(values, return_inverse=True)
-            labels = map(own.label, distinct.tolist())
+            labels = map(given.label, distinct.tolist())
             codes = [np.nan if label is None else self.code(i, label) for label in labels]
             recoded = np.array(codes, float)[inverse]
         if (is_unknown := np.isinf(recoded)).any():
-            label = show(own.label(values[is_unknown.argmax()]))
+            label = show(given.label(values[is_unknown.argmax()]))
             if i not in self.codes:
-                raise MisfitError(f"{own.name!r} must be a number, not {label}.")
+                raise MisfitError(f"{given.name!r} must be a number, not {label}.")
             known = self.closed.get(i, fixed.levels)
-            raise MisfitError(f"{own.name!r} {_unknown_level(label, known)}.")
+            raise MisfitError(f"{given.name!r} {_unknown_level(label, known)}.")
         return recoded
 
     @cached_property
@@ -264,9 +264,11 @@ def _number(column: Column, spec: ColumnSpec, storage: np.dtype[Any]) -> Column:
     """Store any number as a float. The kind stays, so that results show 60 and true as such."""
     if column.kind == "category":
         return Column(column.name, "float", storage=storage)
-    has_own_marker = any(canonical_marker(x) is not canonical_marker(np.nan) for x in spec.missing)
+    has_other_marker = any(
+        canonical_marker(x) is not canonical_marker(np.nan) for x in spec.missing
+    )
     is_ready = column.storage.kind == "f" and column.dtype is None
-    if is_ready or column.kind == "date" or (column.storage == _OBJECT and has_own_marker):
+    if is_ready or column.kind == "date" or (column.storage == _OBJECT and has_other_marker):
         return column
     holds_floats = column.storage.kind == "f"
     wide = FLOAT64 if column.storage == _OBJECT else np.result_type(column.storage, storage)
@@ -274,10 +276,10 @@ def _number(column: Column, spec: ColumnSpec, storage: np.dtype[Any]) -> Column:
 
 
 def _category(
-    name: str, own: Column | None, spec: ColumnSpec, schema: Schema
+    name: str, given: Column | None, spec: ColumnSpec, schema: Schema
 ) -> tuple[Column, tuple[Any, ...]]:
     """Return a column with the levels of a table and then the model's others, and its labels."""
-    if own is None and not spec.levels:
+    if given is None and not spec.levels:
         raise InputError(
             f"The model does not store the levels of its category {name!r}. Pass a background in "
             "which it has the type that the model was fitted on."
@@ -287,28 +289,30 @@ def _category(
         spec.needs_dtype
         and is_pandas
         and spec.levels
-        and not hasattr(own and own.dtype, "categories")
+        and not hasattr(given and given.dtype, "categories")
     ):
         pd = require("pandas", "pandas")
         dtype = pd.CategoricalDtype(pd.Index(spec.levels, dtype=spec.dtype, tupleize_cols=False))
-        own = Column(name, "category", spec.levels, n_initial_levels=len(spec.levels), dtype=dtype)
-    elif own is None and (kind := numeric_kind(spec.levels)):
-        own = Column(name, kind)
-    elif own is None:
-        own = Column(name, "category", storage=_OBJECT, missing=spec.missing[:1])
-    if own.kind != "category":
+        given = Column(
+            name, "category", spec.levels, n_initial_levels=len(spec.levels), dtype=dtype
+        )
+    elif given is None and (kind := numeric_kind(spec.levels)):
+        given = Column(name, kind)
+    elif given is None:
+        given = Column(name, "category", storage=_OBJECT, missing=spec.missing[:1])
+    if given.kind != "category":
         if spec.needs_dtype or not numeric_kind(spec.levels):
-            return own, ()
-        if _OBJECT not in (own.storage, spec.dtype):
-            return _number(own, spec, FLOAT64), spec.levels
+            return given, ()
+        if _OBJECT not in (given.storage, spec.dtype):
+            return _number(given, spec, FLOAT64), spec.levels
         # An encoder that was fitted on objects takes no floats.
-        missing = own.missing or spec.missing[:1]
-        return replace(own, storage=_OBJECT, dtype=None, missing=missing), spec.levels
-    levels = tuple(dict.fromkeys([*own.levels, *spec.levels]))
-    missing = own.missing or (spec.missing[:1] if own.storage == _OBJECT else ())
-    if len(levels) > len(own.levels) or len(missing) > len(own.missing):
-        own = replace(own, levels=levels, missing=missing)
-    return own, tuple(level for level in levels if not is_missing(level))
+        missing = given.missing or spec.missing[:1]
+        return replace(given, storage=_OBJECT, dtype=None, missing=missing), spec.levels
+    levels = tuple(dict.fromkeys([*given.levels, *spec.levels]))
+    missing = given.missing or (spec.missing[:1] if given.storage == _OBJECT else ())
+    if len(levels) > len(given.levels) or len(missing) > len(given.missing):
+        given = replace(given, levels=levels, missing=missing)
+    return given, tuple(level for level in levels if not is_missing(level))
 
 
 @lru_cache(maxsize=4)
@@ -326,45 +330,45 @@ def _recoding(
     )
     if not has_columns or (is_exact and not is_alike):
         raise MisfitError(f"The table has other columns than {format_list(schema.names)}.")
-    for i, (own, column) in enumerate(zip(other.columns, schema.columns, strict=True)):
-        if own is column:
+    for i, (given, column) in enumerate(zip(other.columns, schema.columns, strict=True)):
+        if given is column:
             continue
         if column.name in schema.optional:
-            lookups[i] = np.full(len(own.levels) + 1, np.nan)
+            lookups[i] = np.full(len(given.levels) + 1, np.nan)
         elif is_exact and not _stands_for(
-            column, own, is_numeric=i in fixed.numeric, schema=schema
+            column, given, is_numeric=i in fixed.numeric, schema=schema
         ):
-            raise MisfitError(f"{own.name!r} has another type than the model's.")
-        elif "category" in (own.kind, column.kind):
-            if own.kind != column.kind or own.levels != column.levels[: len(own.levels)]:
-                shared = len(column.levels) * (own.levels[: len(column.levels)] == column.levels)
+            raise MisfitError(f"{given.name!r} has another type than the model's.")
+        elif "category" in (given.kind, column.kind):
+            if given.kind != column.kind or given.levels != column.levels[: len(given.levels)]:
+                shared = len(column.levels) * (given.levels[: len(column.levels)] == column.levels)
                 others = [
                     np.nan
                     if not is_exact and is_missing(x) and x not in column.levels
                     else fixed.code(i, x)
-                    for x in own.levels[shared:]
+                    for x in given.levels[shared:]
                 ]
                 lookups[i] = np.concatenate([np.arange(shared), others, [np.nan]])
-        elif (own.kind == "date") != (column.kind == "date"):
+        elif (given.kind == "date") != (column.kind == "date"):
             raise MisfitError(
-                f"{own.name!r} must be a {'date' if column.kind == 'date' else 'number'}."
+                f"{given.name!r} must be a {'date' if column.kind == 'date' else 'number'}."
             )
-        elif column.storage.kind == "f" and own.storage != column.storage != FLOAT64:
+        elif column.storage.kind == "f" and given.storage != column.storage != FLOAT64:
             rounded.append(i)
     return lookups, rounded
 
 
-def _stands_for(column: Column, own: Column, *, is_numeric: bool, schema: Schema) -> bool:
+def _stands_for(column: Column, given: Column, *, is_numeric: bool, schema: Schema) -> bool:
     """Whether the model makes the same of a value in either column."""
     markers = [
-        canonical_marker(each.missing[0] if each.missing else np.nan) for each in (column, own)
+        canonical_marker(each.missing[0] if each.missing else np.nan) for each in (column, given)
     ]
-    has_same_marker = markers[0] is markers[1] or not own.missing
+    has_same_marker = markers[0] is markers[1] or not given.missing
     if column.kind == "category":
-        return not own.is_reordered and (has_same_marker or column.storage != _OBJECT)
+        return not given.is_reordered and (has_same_marker or column.storage != _OBJECT)
     if is_numeric and column.storage.kind == "f":
-        if own.kind == "category":
-            return not own.levels
-        return own.storage == column.storage or own.storage.kind != "f"
+        if given.kind == "category":
+            return not given.levels
+        return given.storage == column.storage or given.storage.kind != "f"
     is_plain_float = column.storage.kind == "f" and schema.backend.converts_by_column
-    return own == column and own.dtype == column.dtype and (has_same_marker or is_plain_float)
+    return given == column and given.dtype == column.dtype and (has_same_marker or is_plain_float)

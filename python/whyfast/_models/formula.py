@@ -43,16 +43,16 @@ def import_formula(
     constants = [weights[part] for term, part in design.term_slices.items() if not term.factors]
     columns, slopes, margins = [], [], weights.shape[1]
     for i, terms in by_column.items():
-        column, own = X.graph.schema.columns[i], design.subset(terms)
-        own_weights = np.vstack([weights[design.term_slices[term]] for term in terms])
-        if own.column_names == [column.name]:
+        column, subset = X.graph.schema.columns[i], design.subset(terms)
+        term_weights = np.vstack([weights[design.term_slices[term]] for term in terms])
+        if subset.column_names == [column.name]:
             columns.append(X.columns[i])
-            slopes.append(own_weights)
-        elif (ufunc := _ufunc_of(own.column_names, column)) is not None:
+            slopes.append(term_weights)
+        elif (ufunc := _ufunc_of(subset.column_names, column)) is not None:
             columns += trace_transformer(FunctionTransformer(ufunc), X.select([i])).columns
-            slopes.append(own_weights)
+            slopes.append(term_weights)
         else:
-            step = _column_step(own, own_weights, column, data.frame[column.name])
+            step = _column_step(subset, term_weights, column, data.frame[column.name])
             columns += X.graph.add_step(step, [X.columns[i]], sources=[0] * margins)
             slopes.append(np.eye(margins))
     intercepts = constants[0][0] if constants else 0.0

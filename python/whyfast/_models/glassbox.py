@@ -159,8 +159,8 @@ def _require_same_kind(X: StepInput, i: int, fitted: Column) -> None:
 
 def _level_ranks(labels: list[Any], ranks: Any) -> Callable[[Any], float]:
     """Map a level to the rank of its bin. The last two bins are for other and missing values."""
-    *own, other, missing = ranks.tolist()
-    of_label = dict(zip(labels, own, strict=True))
+    *of_labels, other, missing = ranks.tolist()
+    of_label = dict(zip(labels, of_labels, strict=True))
     return lambda label: missing if is_missing(label) else of_label.get(label, other)
 
 

@@ -114,14 +114,14 @@ class MeanAdapter(ModelAdapter):
         """Return every column that a member reads. None if one reads columns by position."""
         if None in self._member_names:
             return None
-        every = list(dict.fromkeys(name for own in self._member_names for name in own or ()))
+        every = list(dict.fromkeys(name for names in self._member_names for name in names or ()))
         spelling = {lightgbm_name(name): name for name in every if " " in name}
         return list(dict.fromkeys(spelling.get(name, name) for name in every))
 
     def column_specs(self) -> list[ColumnSpec] | None:
         specs = [member.column_specs() for member in self.members]
         if (names := self.names()) is not None:
-            positions = [_positions(own, names) for own in self._member_names]
+            positions = [_positions(of_member, names) for of_member in self._member_names]
             return merge_specs([UNUSED] * len(names), zip(positions, specs, strict=True))
         widths = {len(each) for each in specs if each}
         if len(widths) != 1 or any(self._member_names):
@@ -131,7 +131,7 @@ class MeanAdapter(ModelAdapter):
 
     def input_schema(self, schema: Schema) -> Schema:
         """Return the schema unchanged, or raise if it does not suit a member."""
-        orders = {lightgbm_name("\0".join(own)) for own in self._member_names if own}
+        orders = {lightgbm_name("\0".join(names)) for names in self._member_names if names}
         if len(orders) > 1 and not schema.backend.is_frame:
             raise InputError(
                 "The models were fitted on different columns, or in a different order, so an "
@@ -144,8 +144,8 @@ class MeanAdapter(ModelAdapter):
     def predictor(self, output: Output) -> Predictor | None:
         if output == "label" and self.is_classifier():
             return self._predict_labels
-        has_own_raw_scale = self.is_classifier() or self.has_link
-        if output == "raw" and has_own_raw_scale and not self._shares_raw_scale:
+        has_separate_raw_scale = self.is_classifier() or self.has_link
+        if output == "raw" and has_separate_raw_scale and not self._shares_raw_scale:
             raise self._scale_error()
         if all(_is_raw_probability(member, output) for member in self.members):
             output = "probability"
@@ -198,8 +198,8 @@ class MeanAdapter(ModelAdapter):
             return shifted(self.to_native(X, output), -self.replaced_intercepts())
         pairs = zip(self._import_members(X, output), self.members, strict=True)
         natives = [
-            with_output(shifted(native, -member.replaced_intercepts()), own_output)
-            for (native, own_output), member in pairs
+            with_output(shifted(native, -member.replaced_intercepts()), member_output)
+            for (native, member_output), member in pairs
         ]
         logarithm = with_step(_mean(natives), _core.combination.Step.logarithm(0.0, 0.0, 0.0))
         links = OutputLinks.of(_core.link.Link.exponential(1.0), classifies=False)
@@ -208,11 +208,11 @@ class MeanAdapter(ModelAdapter):
     def _import_members(self, X: StepInput, output: Output) -> Iterator[tuple[NativeModel, Output]]:
         """Yield each member's native model, and its name for the output."""
         every, positions = list(range(len(X.columns))), self._member_positions(X.graph.schema)
-        for number, (member, own) in enumerate(zip(self.members, positions, strict=True)):
-            own_input = X.fork() if own == every else X.fork().select(own)
-            own_output = choose_output(member, output, additive=False)
+        for number, (member, columns) in enumerate(zip(self.members, positions, strict=True)):
+            member_input = X.fork() if columns == every else X.fork().select(columns)
+            member_output = choose_output(member, output, additive=False)
             try:
-                yield member.to_native(own_input, own_output), own_output
+                yield member.to_native(member_input, member_output), member_output
             except UnreadableModelError as error:
                 raise type(error)(f"{error} That is model {number} of the list.") from error
 
@@ -293,11 +293,11 @@ class _FunctionMeanAdapter(FunctionAdapter):
     ) -> "_MeanPredictor":
         functions, has_probabilities = [], False
         for member in self.members:
-            own = output
+            member_output = output
             if not isinstance(member, FunctionAdapter):
-                own = choose_output(member, self._bound, additive=False)
-                has_probabilities |= own == "probability"
-            functions.append((predictor_of(member, own), member.names()))
+                member_output = choose_output(member, self._bound, additive=False)
+                has_probabilities |= member_output == "probability"
+            functions.append((predictor_of(member, member_output), member.names()))
         return _MeanPredictor(tuple(functions), has_probabilities)
 
 

@@ -145,8 +145,8 @@ def share_transform(natives: Sequence[NativeModel]) -> tuple[Transform, list[Nat
         return None
     joined = Transform([b for member in members for b in member.transform.blocks], first.reference)
     ends = np.cumsum([member.transform.width for member in members])
-    places = np.split(np.arange(joined.width), ends[:-1])
-    return joined, [moved(*pair, joined.width) for pair in zip(lasts, places, strict=True)]
+    positions = np.split(np.arange(joined.width), ends[:-1])
+    return joined, [moved(*pair, joined.width) for pair in zip(lasts, positions, strict=True)]
 
 
 def is_movable(native: NativeModel) -> bool:
@@ -154,19 +154,19 @@ def is_movable(native: NativeModel) -> bool:
     return is_linear or type(native) is NativeTrees
 
 
-def moved(native: NativeModel, places: Integers, width: int) -> NativeModel:
+def moved(native: NativeModel, positions: Integers, width: int) -> NativeModel:
     """Have a model read each column at its place among `width`. An unused one has the place −1."""
     sources = np.zeros(width, np.intp)
-    is_used, domain = places >= 0, Domain.everything(width)
-    sources[places[is_used]] = np.flatnonzero(is_used)
+    is_used, domain = positions >= 0, Domain.everything(width)
+    sources[positions[is_used]] = np.flatnonzero(is_used)
     if is_used.sum() == width:
         domain = native.domain.select(sources.tolist())
     if isinstance(native, NativeTrees):
-        columns = [(max(place, 0), None) for place in places.tolist()]
+        columns = [(max(position, 0), None) for position in positions.tolist()]
         ensemble = native.ensemble.fold_pipeline(width, columns, _core.Job(1))
         return replace(native, ensemble=ensemble, domain=domain)
     assert isinstance(native, NativeLinear)
     weights = np.zeros((width, native.margins))
-    weights[places[is_used]] = native.weights[is_used]
-    steps = [(int(places[step[0]]), *step[1:]) for step in native.steps if is_used[step[0]]]
+    weights[positions[is_used]] = native.weights[is_used]
+    steps = [(int(positions[step[0]]), *step[1:]) for step in native.steps if is_used[step[0]]]
     return replace(native, weights=weights, steps=steps, domain=domain)

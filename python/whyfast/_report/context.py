@@ -139,9 +139,9 @@ class ReportContext:
     @cached_property
     def text_columns(self) -> list[int]:
         """The columns of free text or ids, in which most rows have a value of their own."""
-        columns, least = self.table.schema.columns, max(_MIN_TEXTS, len(self.table) // 2)
-        many = (j for j, column in enumerate(columns) if len(column.levels) > least)
-        return [j for j in many if len(np.unique(self.table.column(j))) > least]
+        columns, min_texts = self.table.schema.columns, max(_MIN_TEXTS, len(self.table) // 2)
+        many = (j for j, column in enumerate(columns) if len(column.levels) > min_texts)
+        return [j for j in many if len(np.unique(self.table.column(j))) > min_texts]
 
     def new_job(self) -> _core.Job:
         return _core.Job(self.job_options["threads"])
@@ -151,9 +151,9 @@ class ReportContext:
         order = np.random.default_rng(self.seed).permutation(count)
         return order if weights is None else order[weights[order] > 0]
 
-    def affordable_rows(self, fraction: float, cost: float, most: int | None = None) -> int:
+    def affordable_rows(self, fraction: float, cost: float, max_count: int | None = None) -> int:
         """Return how many rows a fraction of the budget pays for, at `cost` model rows each."""
-        return int(min(fraction * self.budget // cost, most or self.max_rows, self.n_rows))
+        return int(min(fraction * self.budget // cost, max_count or self.max_rows, self.n_rows))
 
     @property
     def rows_in_memory(self) -> int:

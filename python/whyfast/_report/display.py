@@ -78,7 +78,7 @@ def plot_html(function: Callable[..., Any], *results: Any, **options: Any) -> Ht
 def lines_html(lines: Sequence[dict[str, str]], note: str = "") -> Html:
     """Render a table. Very long values, such as whole texts, lose their middle."""
     cut = [
-        {name: "\n".join(map(shorten, x.split("\n"))) for name, x in own.items()} for own in lines
+        {name: "\n".join(map(shorten, x.split("\n"))) for name, x in line.items()} for line in lines
     ]
     return table_html(TextTable("", cut, note))
 
@@ -109,8 +109,8 @@ def with_margin(value: float, error: float, *, signed: bool = False) -> str:
     return f"{number} {format_margin(float(f'{Z_95 * error:.2g}'))}" if error > 0 else number
 
 
-def listing(items: Sequence[str], most: int = 5) -> str:
+def listing(items: Sequence[str], max_items: int = 5) -> str:
     """Join items as in a sentence: "a, b and c"."""
-    if len(items) > most:
-        items = [*items[: most - 1], f"{len(items) - most + 1:,} more"]
+    if len(items) > max_items:
+        items = [*items[: max_items - 1], f"{len(items) - max_items + 1:,} more"]
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

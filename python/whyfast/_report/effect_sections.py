@@ -37,13 +37,13 @@ def main_columns(context: ReportContext, values: Attribution) -> list[int]:
     weights, columns = context.weights_of(context.positions(len(values))), list[int]()
     of_target = values.full()[:, :, context.column]
     for i in of_target.importance(sample_weight=weights).order():
-        own = [j for j in values.features[i].columns if j not in context.text_columns]
-        if len(own) > 1:
-            cells = np.nan_to_num([values.table.column(j) for j in own], posinf=0, neginf=0)
+        candidates = [j for j in values.features[i].columns if j not in context.text_columns]
+        if len(candidates) > 1:
+            cells = np.nan_to_num([values.table.column(j) for j in candidates], posinf=0, neginf=0)
             cells -= cells.mean(axis=1, keepdims=True)
             sizes = np.linalg.norm(cells, axis=1) + np.finfo(np.float64).tiny
-            own = [own[np.abs(cells @ of_target.values[:, i] / sizes).argmax()]]
-        columns += own
+            candidates = [candidates[np.abs(cells @ of_target.values[:, i] / sizes).argmax()]]
+        columns += candidates
         if len(columns) == _EFFECT_PANELS:
             break
     return columns
@@ -65,7 +65,9 @@ def effects_section(context: ReportContext, columns: list[int]) -> Section:
     options |= context.target_option
     found = _partial_dependence(context, [(i,) for i in columns], _POINTS, count, **options)
     result = context.record("Partial dependence", found, context.describe(count))
-    is_grouped = any(len(own) > 1 and set(own) & set(columns) for _, own in context.features)
+    is_grouped = any(
+        len(members) > 1 and set(members) & set(columns) for _, members in context.features
+    )
     text = (
         f"Each panel sets one feature to the values along its axis, in all rows, and shows the "
         f"mean {describe_output(result)}.{' Thin lines follow single rows.' * is_single} Grey bars "
@@ -79,8 +81,8 @@ def effects_section(context: ReportContext, columns: list[int]) -> Section:
         effect if is_single else effect.for_output(context.shown_target)
         for effect in result.effects[:_DESCRIBED_EFFECTS]
     ]
-    least = _MINOR_EFFECT * np.ptp(main[0].values)
-    sentences = (_describe(context, effect) for effect in main if np.ptp(effect.values) > least)
+    min_range = _MINOR_EFFECT * np.ptp(main[0].values)
+    sentences = (_describe(context, effect) for effect in main if np.ptp(effect.values) > min_range)
     findings = [Finding("driver", sentence) for sentence in sentences if sentence]
     return Section("effects", title, [Block(text, body)], findings)
 

@@ -92,11 +92,14 @@ def _findings(context: ReportContext, importance: Importance, count: int) -> lis
 def _texts_block(context: ReportContext, values: Attribution, feature: int) -> Block:
     """List the texts that move the output most, since a column of free text has no curve."""
     name, (column,) = values.features[feature]
-    own = values.full().values[:, feature, context.column]
-    order = np.argsort(-own, kind="stable")
+    contributions = values.full().values[:, feature, context.column]
+    order = np.argsort(-contributions, kind="stable")
     rows = np.array([*dict.fromkeys([*order[:_TEXTS], *order[-_TEXTS:]])])
     lines = [
-        {"contribution": format_number(own[row], signed=True), "text": " ".join(text.split())}
+        {
+            "contribution": format_number(contributions[row], signed=True),
+            "text": " ".join(text.split()),
+        }
         for row, text in zip(rows, values.table.texts(column, rows), strict=True)
     ]
     output = describe_output(values, context.shown_target)
@@ -107,8 +110,8 @@ def _texts_block(context: ReportContext, values: Attribution, feature: int) -> B
 def _permutation_block(context: ReportContext, outcomes: Outcomes | None) -> Block:
     heading = "Loss of performance without each feature"
     # Outcomes are noisy, so a loss needs more rows than an explanation.
-    most = min(10 * context.max_rows, context.rows_in_memory)
-    count = context.affordable_rows(0.11, 2 * (_REPEATS * len(context.features) + 1), most)
+    max_count = min(10 * context.max_rows, context.rows_in_memory)
+    count = context.affordable_rows(0.11, 2 * (_REPEATS * len(context.features) + 1), max_count)
     if count < min(MIN_ROWS, context.n_rows):
         return over_budget_block(heading)
     positions = context.positions(count)

@@ -96,7 +96,9 @@ def monotonicity_section(
 ) -> Section:
     title = "Monotonicity: whether the output moves one way"
     # A column moves alone unless its group has the direction.
-    groups = {name: own for name, own in (context.groups or {}).items() if name in directions}
+    groups = {
+        name: columns for name, columns in (context.groups or {}).items() if name in directions
+    }
     schema = context.table.schema
     checks = read_checks(schema, directions, None, groups, orders)
     points = max(_GRID_SIZE + 2, *(len(schema.columns[x.columns[0]].levels) for x in checks))
@@ -151,7 +153,7 @@ def _monotonicity_findings(context: ReportContext, result: Monotonicity) -> list
         )
     for verdict in dict.fromkeys(np.array(result.verdicts)[result.holds]):
         each = zip(result.feature_names, result.directions, result.verdicts, strict=True)
-        names = listing([f"{name} ({way})" for name, way, own in each if own == verdict])
+        names = listing([f"{name} ({way})" for name, way, found in each if found == verdict])
         how = "is proved for every possible row" if verdict == "proved" else verdict
         findings.append(Finding("check", f"The direction {how} for {names}."))
     return findings
@@ -177,13 +179,15 @@ def related_section(context: ReportContext, main: list[int]) -> Section:
         "and changing one alone makes rows that may not occur."
     )
     members = sorted(result.members.values(), key=len, reverse=True)
-    lines = [{"group": ", ".join(context.column_names(own))} for own in members[:_LISTED_GROUPS]]
+    lines = [
+        {"group": ", ".join(context.column_names(group))} for group in members[:_LISTED_GROUPS]
+    ]
     figure = plot_html(plot.feature_groups, result, max_features=25)
     features = [set(feature.columns) for feature in context.features]
     ungrouped = [
-        " with ".join(context.column_names(sorted(own, key=lambda j: j not in main)[:3]))
-        for own in dict.fromkeys(own for j in main for own in members if j in own)
-        if not any(feature >= set(own) for feature in features)
+        " with ".join(context.column_names(sorted(group, key=lambda j: j not in main)[:3]))
+        for group in dict.fromkeys(group for j in main for group in members if j in group)
+        if not any(feature >= set(group) for feature in features)
     ]
     sentence = f"Read strongly related features together: {'; '.join(ungrouped)}."
     findings = [Finding("concern", sentence)] * bool(ungrouped)

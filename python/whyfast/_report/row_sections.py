@@ -130,15 +130,15 @@ class _RowExplainer:
         output = additive.output if has_factors else context.effect_output
         name, budget = f"Shapley values of {self.name}", self.budgets["reasons"]
         values = shap_values(context, name, [row_info.position], output, budget, self.name)
-        target, own = context.shown_class(self.target), values.full()[0, :, self.column]
+        target, row = context.shown_class(self.target), values.full()[0, :, self.column]
         link: Link = "log" if has_factors else "identity"
-        axis = OutputAxis(own, link)
-        prediction = axis.text(float(own.predictions), np.abs(own.values).sum())
+        axis = OutputAxis(row, link)
+        prediction = axis.text(float(row.predictions), np.abs(row.values).sum())
         lines = []
-        for i in np.argsort(-np.abs(own.values), kind="stable")[:_LISTED_REASONS]:
-            feature, columns = own.features[i]
-            value = own.table.texts(columns[0])[0] if len(columns) == 1 else ""
-            step = {"factor" if has_factors else "contribution": axis.step_text(own.values[i])}
+        for i in np.argsort(-np.abs(row.values), kind="stable")[:_LISTED_REASONS]:
+            feature, columns = row.features[i]
+            value = row.table.texts(columns[0])[0] if len(columns) == 1 else ""
+            step = {"factor" if has_factors else "contribution": axis.step_text(row.values[i])}
             lines.append({"feature": feature, **step, "value": value})
         text = (
             f"The model's {describe_output(values, target)} is {prediction}. Read the reasons from "

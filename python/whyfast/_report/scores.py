@@ -58,5 +58,5 @@ class Scores:
     def is_biased(self, bins: Bins) -> Booleans:
         """Return which bins' outcomes differ from their predictions beyond chance, and by much."""
         sizes = bins.predicted if self.has_ratio else self.predictions.actual.std()
-        least = np.maximum(CLEAR_Z * bins.bias_errors, _MATERIAL_BIAS * sizes)
-        return np.asarray((np.abs(bins.actual - bins.predicted) > least) & self.is_comparable)
+        min_bias = np.maximum(CLEAR_Z * bins.bias_errors, _MATERIAL_BIAS * sizes)
+        return np.asarray((np.abs(bins.actual - bins.predicted) > min_bias) & self.is_comparable)

@@ -77,9 +77,9 @@ class _Segment:
             if scores.is_comparable:
                 line["actual"] = with_margin(bins.actual[i], bins.bias_errors[i])
             if scores.outcomes is not None:
-                own = np.flatnonzero(self.codes == i)
-                weights = scores.predictions.weights[own]
-                measures = scores.outcomes.take(own).measures(self.context.task_column, weights)
+                rows = np.flatnonzero(self.codes == i)
+                weights = scores.predictions.weights[rows]
+                measures = scores.outcomes.take(rows).measures(self.context.task_column, weights)
                 if not scores.has_ratio:
                     measures.pop("actual / predicted", None)
                 for name in (x for x in measures if x not in _UNLISTED_MEASURES):
@@ -107,13 +107,13 @@ class _Segment:
             )
             return [], Finding("check", text)
         level = int(gaps.argmax())
-        own, other = (
+        of_level, of_base = (
             self.context.format_output(bins.predicted[i], 10 * gaps[level]) for i in (level, base)
         )
         labels = [repr(self.labels[i]) for i in (level, base)]
         text = (
-            f"By {self.name}, the mean {self.output} is {own} for {labels[0]}, against {other} for "
-            f"{labels[1]}."
+            f"By {self.name}, the mean {self.output} is {of_level} for {labels[0]}, against "
+            f"{of_base} for {labels[1]}."
         )
         sides = self._rows(level), self._rows(base)
         result = explain_gap(self.context, f"Gap by {self.key}", sides, fraction, of_loss=False)
@@ -129,11 +129,11 @@ class _Segment:
 
     def _rows(self, level: int) -> Rows:
         """Return a level's rows. With exposures, their weighted mean output is the mean rate."""
-        predictions, is_own = self.scores.predictions, self.codes == level
-        table = self.context.table.take(self.scores.positions[is_own])
+        predictions, is_in_level = self.scores.predictions, self.codes == level
+        table = self.context.table.take(self.scores.positions[is_in_level])
         if self.scores.has_exposure:
             table = replace(table, offset=np.zeros((len(table), 1)))
-        weights = (predictions.weights * predictions.exposure)[is_own]
+        weights = (predictions.weights * predictions.exposure)[is_in_level]
         return Rows(table, weights, None, self.context.shuffled(len(table), None))
 
     def bias_findings(self) -> list[Finding]:

@@ -115,7 +115,9 @@ def explain_gap(
 def gap_html(result: Shift, labels: tuple[str, str]) -> Html:
     """Draw a gap, without the part of an offset that is the same on both sides."""
     kept = [name for name, part in result.other_parts.items() if part]
-    parts, errors = ({x: own[x] for x in kept} for own in (result.other_parts, result.other_errors))
+    parts, errors = (
+        {x: by_part[x] for x in kept} for by_part in (result.other_parts, result.other_errors)
+    )
     shown = replace(result, other_parts=parts, other_errors=errors)
     return plot_html(plot.shift, shown, max_features=8, labels=labels)
 

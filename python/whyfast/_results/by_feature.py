@@ -41,10 +41,10 @@ class ByFeature(Result):
         chosen, changes = np.arange(len(self))[key], dict[str, Any]()
         for item in fields(self):
             if (axis := item.metadata.get("feature_axis")) is not None:
-                own = getattr(self, item.name)
-                is_array = isinstance(own, np.ndarray)
+                value = getattr(self, item.name)
+                is_array = isinstance(value, np.ndarray)
                 changes[item.name] = (
-                    own.take(chosen, axis) if is_array else [own[i] for i in chosen]
+                    value.take(chosen, axis) if is_array else [value[i] for i in chosen]
                 )
         return replace(self, **changes)
 

@@ -78,13 +78,14 @@ def _name_reasons(
         raise InputError("exclude leaves no feature to give as a reason.")
     merged, merged_codes = [], []
     for (shown, _), members in reasons.items():
-        own = [*dict.fromkeys(code_of[known[i]] for i in members if known[i] in code_of)]
-        if len(own) > 1:
+        member_codes = [*dict.fromkeys(code_of[known[i]] for i in members if known[i] in code_of)]
+        if len(member_codes) > 1:
             raise InputError(
-                f"The features shown as {shown!r} have the codes {format_list(own)}. Give them one."
+                f"The features shown as {shown!r} have the codes {format_list(member_codes)}. "
+                "Give them one."
             )
         merged.append(Feature(str(shown), tuple(j for i in members for j in features[i].columns)))
-        merged_codes.append(own[0] if own else None)
+        merged_codes.append(member_codes[0] if member_codes else None)
     return ReasonNames(
         tuple(merged),
         tuple(merged_codes) if codes else None,

@@ -69,8 +69,8 @@ class SavedCurves:
                 raise UnreadableModelError(f"A step of {name!r} is code, which is run on each row.")
             dtype = derived.dtype if derived.dtype.kind == "f" else np.dtype(np.float64)
             calls = _calls(step.transformer, i, applied.sources[:position].count(i))
-            own = [Operation(function, tuple(rest), dtype) for function, *rest in calls]
-            return operations(applied.inputs[i]) + own
+            of_step = [Operation(function, tuple(rest), dtype) for function, *rest in calls]
+            return operations(applied.inputs[i]) + of_step
 
         names, columns = curves.graph.schema.names, curves.columns
         chains = [*map(operations, curves.derived_columns)]
@@ -171,8 +171,8 @@ def _quantile(values: Floats, quantiles: Floats, levels: Floats, is_normal: bool
         return np.where(values == quantiles[0], 0, np.where(values == quantiles[-1], 1, ranks))
     ranks[values + _QUANTILE_MARGIN > quantiles[-1]] = 1
     ranks[values - _QUANTILE_MARGIN < quantiles[0]] = 0
-    least = _QUANTILE_MARGIN - np.spacing(1)
-    return ndtri(ranks.clip(least, 1 - least))
+    margin = _QUANTILE_MARGIN - np.spacing(1)
+    return ndtri(ranks.clip(margin, 1 - margin))
 
 
 def _spline(values: Floats, knots: Floats, coefficients: Floats, degree: int) -> Any:

@@ -157,8 +157,8 @@ def _unfolded(steps: Sequence[Any]) -> list[Any]:
 def _made_up_rows(fixed: FixedSchema, background: Table | None, native: NativeModel) -> Floats:
     """Mix the background's values, all levels and nulls, as far as the model takes them."""
     columns, rng = fixed.schema.columns, np.random.default_rng(0)
-    most = max(_MAX_VERIFIED_CELLS // len(columns), 2)
-    sample = None if background is None else background.matrix(slice(min(VERIFIED_ROWS, most)))
+    max_rows = max(_MAX_VERIFIED_CELLS // len(columns), 2)
+    sample = None if background is None else background.matrix(slice(min(VERIFIED_ROWS, max_rows)))
     choices = []
     for i, column in enumerate(columns):
         if column.kind == "category":
@@ -179,7 +179,7 @@ def _made_up_rows(fixed: FixedSchema, background: Table | None, native: NativeMo
         if not len(valid):
             raise _unsavable_error(f"No value is known that it takes for {column.name!r}.")
         choices.append(valid.astype(np.float64))
-    return make_rows(choices, min(max(VERIFIED_ROWS, *map(len, choices)), most))
+    return make_rows(choices, min(max(VERIFIED_ROWS, *map(len, choices)), max_rows))
 
 
 def _describe(

@@ -124,12 +124,12 @@ class RecordReader:
         return None
 
     def _encode(
-        self, record: Any, added: dict[int, dict[Any, float]], place: tuple[str, int, int]
+        self, record: Any, added: dict[int, dict[Any, float]], location: tuple[str, int, int]
     ) -> list[float]:
         """Encode any record, or say what is wrong with it. New levels are put in `added`."""
-        schema, values, numbers = self._schema, _by_name(record, *place[:2]), []
+        schema, values, numbers = self._schema, _by_name(record, *location[:2]), []
         if absent := [n for n in schema.names if n not in values and n not in schema.optional]:
-            raise _missing_keys_error(absent, *place)
+            raise _missing_keys_error(absent, *location)
         for i, column in enumerate(schema.columns):
             try:
                 numbers.append(self._number(i, values.get(column.name), added))
@@ -138,7 +138,7 @@ class RecordReader:
                     numbers.append(math.nan)
                     continue
                 kind = InputTypeError if isinstance(error, TypeError) else InputError
-                raise kind(f"{describe_place(*place)}{column.name!r} {error}.") from None
+                raise kind(f"{describe_place(*location)}{column.name!r} {error}.") from None
         return numbers
 
     def _number(self, i: int, value: Any, added: dict[int, dict[Any, float]]) -> float:

@@ -155,9 +155,9 @@ class _Redirection(MetaPathFinder, Loader):
                 return ModuleSpec(fullname, self, loader_state="whyfast.compat.shap._slicer")
             return None
         served = served_name(fullname)
-        if (own := _own_spec(served)) is not None:
-            spec = ModuleSpec(fullname, self, origin=own.origin, loader_state=served)
-            spec.submodule_search_locations = own.submodule_search_locations
+        if (served_spec := _whyfast_spec(served)) is not None:
+            spec = ModuleSpec(fullname, self, origin=served_spec.origin, loader_state=served)
+            spec.submodule_search_locations = served_spec.submodule_search_locations
             return spec
         from whyfast.compat._fallback import original_source
 
@@ -179,7 +179,7 @@ class _Redirection(MetaPathFinder, Loader):
             yield from find_release(library, context)
 
 
-def _own_spec(module: str) -> ModuleSpec | None:
+def _whyfast_spec(module: str) -> ModuleSpec | None:
     try:
         return find_spec(module)
     except ModuleNotFoundError:  # Its package is the original's, too.

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
 from whyfast._base.typing import Floats
-from whyfast._results.attribution import Attribution, Interactions
+from whyfast._results.attribution import Attribution
 from whyfast._results.result import check_same_scale, format_count
 from whyfast.errors import InputError
 from whyfast.plot._axes import (
@@ -23,11 +23,12 @@ from whyfast.plot._axes import (
 from whyfast.plot._colors import DARK, MUTED, OTHER, PALETTE, SIGN_COLORS, Color, cycle_colors
 from whyfast.plot._format import Z_95, describe_output, feature_label, format_number
 from whyfast.plot._inputs import (
-    check_type,
+    as_attribution,
     clipping_note,
     fit_note,
     get_attributions,
     sampling_note,
+    select_output,
 )
 from whyfast.plot._ranking import Order, Ranking
 
@@ -100,27 +101,26 @@ def bar(
     rows = "" if is_row or isinstance(result, Mapping) else format_count(len(first), "row")
     notes = ranking.note * (not has_rest), INTERVAL_NOTE * bool((errors > 0).any())
     accuracy = (fit_note if is_row else sampling_note)(labelled)
-    clipped = sorted(
-        note for note in set(map(clipping_note, series.values())) if note not in accuracy
-    )
-    caption(ax, rows, averaged, *notes, accuracy, *clipped)
+    caption(ax, rows, averaged, *notes, accuracy, clipping_note(*series.values()))
     return ax
 
 
 def _split_series(result: Any, target: Any) -> tuple[dict[Any, Attribution], Attribution]:
-    """Return each cohort's or output's (n, p) attributions, and a result that names the output."""
+    """Return each cohort's or output's (n, p) attributions, and a result that names the output.
+
+    That result is not clipped, since each series has its own limit.
+    """
     if not isinstance(result, Mapping):
-        if isinstance(result, Interactions):
-            result = result.attribution()
-        names = check_type(result, Attribution, "bar").output_names if target is None else [target]
-        series = {name: get_attributions(result, name, "bar") for name in names}
-        return series, result if target is None else series[target]
+        whole = as_attribution(result, "bar")
+        names = whole.output_names if target is None else [target]
+        series = {name: get_attributions(whole, name, "bar") for name in names}
+        return series, whole if target is None else select_output(whole, target)
     parts = {name: get_attributions(part, target, "bar") for name, part in result.items()}
     if len({tuple(part.feature_names) for part in parts.values()}) != 1:
         raise InputError("bar needs at least one cohort, and the same features in all of them.")
     check_same_scale(parts)
     series = {f"{name} ({format_count(len(part), 'row')})": part for name, part in parts.items()}
-    return series, next(iter(parts.values()))
+    return series, select_output(as_attribution(next(iter(result.values())), "bar"), target)
 
 
 def _series_weights(result: Any, sample_weight: Any, count: int) -> list[Any]:

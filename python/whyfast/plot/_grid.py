@@ -24,9 +24,9 @@ def draw_grid(ax: Axes, values: Floats, cmap: CmapLike, *, key: bool) -> None:
         colorbar(ax, cells, "")
 
 
-def label_cells(axis: Axis, labels: Sequence[object], *, most: int, width: int) -> None:
+def label_cells(axis: Axis, labels: Sequence[object], *, max_labels: int, width: int) -> None:
     """Label up to `most` evenly spaced rows or columns, with up to `width` characters each."""
-    shown = range(0, len(labels), -(-len(labels) // most) or 1)
+    shown = range(0, len(labels), -(-len(labels) // max_labels) or 1)
     texts = [truncate(str(labels[i]), width) for i in shown]
     is_crowded = axis is axis.axes.xaxis and max(map(len, texts), default=0) * len(texts) > 50
     axis.set_ticks(shown, texts, **SMALL, **(SLANTED if is_crowded else {}))

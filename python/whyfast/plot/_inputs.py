@@ -74,11 +74,15 @@ def select_top_output(result: _Masked, target: Any) -> _Masked:
     return result.full()[:, :, output_index(result, target)].keeping(("feature",))
 
 
+def as_attribution(result: Any, plot: str) -> Attribution:
+    """Return attributions as they are, and interaction values summed for each feature."""
+    is_pairs = isinstance(result, Interactions)
+    return result.attribution() if is_pairs else check_type(result, Attribution, plot)
+
+
 def get_attributions(result: Any, target: Any, plot: str) -> Attribution:
     """Return the (n, p) attributions of one output, with finite values for infinite ones."""
-    if isinstance(result, Interactions):
-        result = result.attribution()
-    selected = select_output(check_type(result, Attribution, plot), target)
+    selected = select_output(as_attribution(result, plot), target)
     return Clipped.of(selected) if np.isinf(selected.values).any() else selected
 
 
@@ -118,7 +122,7 @@ def fit_note(result: Attribution) -> str:
     return "; ".join(filter(None, notes))
 
 
-def clipping_note(result: Attribution) -> str:
-    if isinstance(result, Clipped):
-        return f"infinite values are drawn at ±{format_number(result.limit)}"
-    return ""
+def clipping_note(*results: Attribution) -> str:
+    limits = sorted({result.limit for result in results if isinstance(result, Clipped)})
+    shown = " or ".join(f"±{format_number(limit)}" for limit in limits)
+    return shown and f"infinite values are drawn at {shown}"

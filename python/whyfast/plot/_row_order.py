@@ -53,10 +53,10 @@ class RowBins(NamedTuple):
         label_axis(ax.xaxis, self.label)
         if index is None or self.label != "rows" or np.array_equal(index[self.rows], self.rows):
             return
-        places = evenly_spaced(len(self.rows), 6)
-        labels = truncate_distinct([*index[self.rows[places]].to_flat_index().astype(str)], 20)
+        positions = evenly_spaced(len(self.rows), 6)
+        labels = truncate_distinct([*index[self.rows[positions]].to_flat_index().astype(str)], 20)
         ax.set_xticks(
-            places + 0.5, labels, **SMALL | (SLANTED if len("".join(labels)) > 72 else {})
+            positions + 0.5, labels, **SMALL | (SLANTED if len("".join(labels)) > 72 else {})
         )
         label_axis(ax.xaxis, str(index.name or self.label))
 

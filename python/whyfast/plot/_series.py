@@ -61,8 +61,8 @@ def series(
         for row, line in enumerate(by_feature(result.inputs).astype(float)):
             heights = (line - (line.min() + line.max()) / 2) / (np.ptp(line) or 1)
             ax.plot(row - 0.8 * heights, color=DARK, linewidth=0.8, scalex=False, scaley=False)
-    label_cells(ax.yaxis, list(feature_names), most=_MAX_NAMES, width=30)
-    label_cells(ax.xaxis, _format_times(np.asarray(times)), most=8, width=25)
+    label_cells(ax.yaxis, list(feature_names), max_labels=_MAX_NAMES, width=30)
+    label_cells(ax.xaxis, _format_times(np.asarray(times)), max_labels=8, width=25)
     label_axis(ax.xaxis, "time")
     caption(ax, describe_method(result), sampling_note(result))
     return ax

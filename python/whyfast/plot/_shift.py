@@ -104,10 +104,10 @@ def _draw_small_distribution(panel: Axes, row: int, distribution: Distribution) 
 def _draw_distribution(
     distribution: Distribution, note: str, labels: tuple[str, str], ax: Axes | None
 ) -> Axes:
-    ax, places = get_axes(ax), np.arange(len(distribution.bins))
+    ax, positions = get_axes(ax), np.arange(len(distribution.bins))
     for side, shares in enumerate((distribution.reference_shares, distribution.shares)):
-        ax.bar(places + 0.4 * side - 0.2, shares, 0.4, color=_COLORS[side], linewidth=0)
-    ax.set_xticks(places, [truncate(name, 26) for name in distribution.bins], **SMALL, **SLANTED)
+        ax.bar(positions + 0.4 * side - 0.2, shares, 0.4, color=_COLORS[side], linewidth=0)
+    ax.set_xticks(positions, [truncate(name, 26) for name in distribution.bins], **SMALL, **SLANTED)
     ax.yaxis.set_major_formatter(lambda share, _: format_percent(share))
     label_axis(ax.xaxis, distribution.column.name)
     label_axis(ax.yaxis, "share of rows")

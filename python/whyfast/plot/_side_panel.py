@@ -11,10 +11,10 @@ def side_panel(ax: Axes, title: str, width: float = 0.9) -> Axes:
 
     `width` is relative to what `ax` keeps.
     """
-    if (place := ax.get_subplotspec()) is None:
+    if (spec := ax.get_subplotspec()) is None:
         panel = ax.inset_axes((1.04, 0, width, 1))
     else:
-        halves = place.subgridspec(1, 2, width_ratios=[1, width])
+        halves = spec.subgridspec(1, 2, width_ratios=[1, width])
         ax.set_subplotspec(halves[0])
         panel = ax.figure.add_subplot(halves[1])
     panel.set(xlim=(0, 1), ylim=ax.get_ylim(), xticks=[], yticks=[])

@@ -135,7 +135,11 @@ def _one_hot_sets(
     table: Table, codes: Sequence[NDArray[np.uint8]], job: _core.Job
 ) -> list[list[int]]:
     columns = table.schema.columns
-    few = [j for j, own in enumerate(codes) if columns[j].kind != "category" and own.max() <= 2]
+    few = [
+        j
+        for j, of_column in enumerate(codes)
+        if columns[j].kind != "category" and of_column.max() <= 2
+    ]
     if len(few) < 2:
         return []
     matrix = np.column_stack([table.column(j) for j in few])

@@ -63,5 +63,7 @@ class FeatureGroups(Result, Mapping[str, list[str | int]]):
             f"{format_count(len(self.column_names), 'column')}, at an association of "
             f"{self.threshold:g} or more"
         )
-        lines = (f"  {name}: {format_list(own, len(own))}" for name, own in self.items())
+        lines = (
+            f"  {name}: {format_list(columns, len(columns))}" for name, columns in self.items()
+        )
         return "\n".join([title, *lines])

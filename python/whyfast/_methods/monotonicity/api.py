@@ -185,22 +185,22 @@ def _direction(check: Check, falls: float, rises: float) -> str:
 def _counterexample(
     core: _core.Model, sample: RowSample, row: int, check: Check, path: Path, ends: list[int]
 ) -> Counterexample:
-    own = sample.table.take([row])
+    single = sample.table.take([row])
     [(curve, _, _)] = _core.effects.partial_dependence(
         core,
-        own.matrix_with_offsets(),
+        single.matrix_with_offsets(),
         [(check.columns, path.points, None)],
         _core.Job(1),
         weights=None,
         individual=False,
     )
-    edited = np.repeat(own.matrix(), 2, axis=0)
+    edited = np.repeat(single.matrix(), 2, axis=0)
     edited[:, check.columns] = path.points[ends]
     return Counterexample(
         row=row if sample.indices is None else int(sample.indices[row]),
-        label=None if own.index is None else own.index[0],
+        label=None if single.index is None else single.index[0],
         columns=check.columns,
-        table=Table(own.schema, edited, own.origin),
+        table=Table(single.schema, edited, single.origin),
         points=path.points[:, 0],
         curve=curve.ravel(),
         ends=(ends[0], ends[1]),

@@ -40,9 +40,13 @@ def read_checks(
             example = "'up'" if option == "directions" else "['low', 'high']"
             raise InputTypeError(f"{option} must be a mapping, such as {{'grade': {example}}}.")
     every = group_features(schema, groups)
-    leaders = {str(n): find_columns(schema, own, "groups")[0] for n, own in (groups or {}).items()}
+    leaders = {
+        str(n): find_columns(schema, columns, "groups")[0] for n, columns in (groups or {}).items()
+    }
     feature_of = {j: feature for feature in every for j in feature.columns}
-    order_of = {find_column(schema, key, "orders"): own for key, own in (orders or {}).items()}
+    order_of = {
+        find_column(schema, key, "orders"): levels for key, levels in (orders or {}).items()
+    }
 
     def check(key: Any, direction: Any, role: str) -> Check:
         is_group = isinstance(key, str) and key in leaders

@@ -320,7 +320,7 @@ class ShapleyExplainer:
             self._fingerprint.verify()
 
 
-class OwnSchemaExplainer(ShapleyExplainer):
+class PerCallSchemaExplainer(ShapleyExplainer):
     """An explainer that reads each table in its own schema, since one call needs no fixed one."""
 
     def _read(self, X: Data, offset: Any) -> Request:

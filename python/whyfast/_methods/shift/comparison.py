@@ -60,12 +60,12 @@ class Comparison:
 
         feature_of, estimates = np.array(column_to_feature(features)), []
         count = len(features) + len(others)
-        for model, sides, own in zip(adapted, readings, positions, strict=True):
+        for model, sides, columns in zip(adapted, readings, positions, strict=True):
             if loss is not None:
                 each = zip(sides, inputs[0], ("y", "reference_y"), strict=False)
                 sides = [side.with_truths(loss, given.y, option) for side, given, option in each]
             sides = [side.without_zero_weights() for side in sides]
-            entries = np.append(feature_of[own], len(features) + _other_players(sides[0]))
+            entries = np.append(feature_of[columns], len(features) + _other_players(sides[0]))
             estimates.append(_estimate(model, loss, sides, entries, count, effort, job))
         values = np.mean([each.values for each in estimates], axis=0)
         # Two models' errors are strongly correlated, and their mean is a bound in any case.
@@ -84,7 +84,7 @@ class Comparison:
         distributions: list[list[Distribution]] = [[] for _ in features]
         if effort.with_errors:
             by_name = _distributions(readings, job)
-            distributions = [[by_name[schema.names[j]] for j in own] for _, own in features]
+            distributions = [[by_name[schema.names[j]] for j in columns] for _, columns in features]
         labels = model_metadata(adapted[0], job) | _method_labels(estimates, effort)
         if loss is not None:
             labels |= {"output": "loss", "scale": loss.name, "output_names": (None,)}
@@ -157,7 +157,7 @@ def _all_columns(schemas: Sequence[Schema]) -> tuple[Schema, list[list[int]]]:
         columns=first.columns + tuple(last.columns[j] for j in added),
         labels=first.labels + tuple(last.labels[j] for j in added),
     )
-    return schema, [[schema.positions[name] for name in own.names] for own in schemas]
+    return schema, [[schema.positions[name] for name in each.names] for each in schemas]
 
 
 def _other_players(side: Side) -> Integers:

@@ -66,9 +66,9 @@ def changed_rows(
     """
     decisions = []
     for model, side in zip(models, sides, strict=True):
-        if (own := _decide(model, side, threshold, target, job)) is None:
+        if (decided := _decide(model, side, threshold, target, job)) is None:
             return None
-        decisions.append(own)
+        decisions.append(decided)
     (after, before), table = decisions, sides[0].table
     rows = np.flatnonzero(after != before)
     return ChangedRows(

@@ -187,9 +187,11 @@ class Game:
             assert side.table.offset is not None
             assert table.offset is not None
             zero = select(np.zeros((1, table.n_offsets)))
-            own, base = select(side.table.offset), background.weights @ select(table.offset)
-            values = np.hstack([found.values, (own - base)[:, None]])
-            return Values(values, found.base_values + base - zero, found.predictions + own - zero)
+            offsets, base = select(side.table.offset), background.weights @ select(table.offset)
+            values = np.hstack([found.values, (offsets - base)[:, None]])
+            return Values(
+                values, found.base_values + base - zero, found.predictions + offsets - zero
+            )
 
         return explain
 

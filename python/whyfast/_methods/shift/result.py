@@ -72,7 +72,7 @@ class Shift(ByFeature):
 
     def most_changed(self) -> list[Distribution]:
         """Return the distribution of each feature; for a group, that with the greatest PSI."""
-        return [max(own, key=lambda each: each.psi) for own in self.distributions]
+        return [max(of_feature, key=lambda each: each.psi) for of_feature in self.distributions]
 
     def to_frame(self) -> Frame:
         """Return a row for each feature, the largest first, and then for "(model)" and the like."""

@@ -32,8 +32,10 @@ def paired_errors(
     if totals is None:
         return _widened(np.maximum(first + second - pair_squares, np.maximum(first, second)), sides)
     pairs = rounds * max(side.rows for side in sides)
-    own = [((side.variance - pair_squares) / (1 - side.rows / pairs)).clip(0) for side in sides]
-    by_row = [variance * side.rows for variance, side in zip(own, sides, strict=True)]
+    of_means = [
+        ((side.variance - pair_squares) / (1 - side.rows / pairs)).clip(0) for side in sides
+    ]
+    by_row = [variance * side.rows for variance, side in zip(of_means, sides, strict=True)]
     noise = (pair_squares * pairs - by_row[0] - by_row[1]).clip(0)
     of_rows = ((variance + noise) / n for variance, n in zip(by_row, totals, strict=True))
     return _widened(sum(of_rows, noise / pairs), sides)

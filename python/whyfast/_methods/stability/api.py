@@ -62,8 +62,8 @@ def stability(
         groups: A name for each set of columns that acts as one feature.
         output: As in `shapley`. Models on different scales default to the probability or the
             prediction.
-        target: The class or output. With several classes, the default is each row's own: the one
-            that the mean of the models predicts.
+        target: The class or output. With several classes, the default is the one that the mean of
+            the models predicts for each row.
         offset: What is added to each row's margin, as in `shapley`.
         budget: For sampled SHAP values, the maximum number of model rows for each row and model.
         tolerance: The relative error at which that sampling stops.
@@ -111,8 +111,8 @@ def stability(
         progress=progress,
     )
     with open_job("Stability", 1, threads=threads, progress=False, parts=len(members)) as job:
-        own_class = partial(_predicted_classes, members, X, offset, job)
-        compare = partial(_compare, members, sample, top, direction, own_class, job)
+        predicted_classes = partial(_predicted_classes, members, X, offset, job)
+        compare = partial(_compare, members, sample, top, direction, predicted_classes, job)
         try:
             return compare(explain)
         except MissingBackgroundError:
@@ -125,7 +125,7 @@ def _compare(
     sample: RowSample,
     top: int,
     direction: str,
-    own_class: Callable[[Sequence[Any]], Integers],
+    predicted_classes: Callable[[Sequence[Any]], Integers],
     job: _core.Job,
     explain: Callable[[Any], Attribution],
 ) -> ReasonStability:
@@ -138,17 +138,17 @@ def _compare(
         _check_alike(labels[0], found, number)
         values = found.values
         if values.ndim == 3:
-            classes = own_class(found.output_names) if classes is None else classes
+            classes = predicted_classes(found.output_names) if classes is None else classes
             values = values[np.arange(len(values)), :, classes]
         values = _aligned(values, found.feature_names, positions)
         if (added := len(positions) - means.shape[1]) > 0:
             means, squares = (np.pad(each, [(0, 0), (0, added)]) for each in (means, squares))
         top = min(top, len(positions)) if number == 0 else top
         spread = number, means, squares
-        own, sizes = _core.review.add_model(
+        top_reasons, sizes = _core.review.add_model(
             values, weights, top, SIGN_OF_DIRECTION[direction], spread, job
         )
-        reasons.append(own)
+        reasons.append(top_reasons)
         importances.append(sizes)
     shares, overlap, swaps = _core.review.compare_reasons(reasons, top, weights, job)
     shares, names = shares.reshape(-1, top), list(positions)
@@ -165,7 +165,9 @@ def _compare(
         unanimous=min(float(weights @ (shares[:, -1] == 1)), 1.0),
         overlap=min(float(weights @ overlap), 1.0),
         swaps=[Swap(names[a], names[b], share) for (a, b), share in swaps if share > 0],
-        importances=np.array([np.pad(own, (0, len(names) - len(own))) for own in importances]),
+        importances=np.array(
+            [np.pad(sizes, (0, len(names) - len(sizes))) for sizes in importances]
+        ),
         ranks=_ranks(importances, len(names)),
         values=means,
         spreads=np.sqrt(squares, out=squares),
@@ -198,18 +200,18 @@ def _predicted_classes(
 
 def _aligned(values: Floats, names: list[str], positions: dict[str, int]) -> Floats:
     """Order a model's values like the features so far, to which its new ones are added."""
-    own = [positions.setdefault(name, len(positions)) for name in names]
-    if own == list(range(len(positions))):
+    indices = [positions.setdefault(name, len(positions)) for name in names]
+    if indices == list(range(len(positions))):
         return np.ascontiguousarray(values)
     aligned = np.zeros((len(values), len(positions)))
-    aligned[:, own] = values
+    aligned[:, indices] = values
     return aligned
 
 
 def _ranks(importances: Sequence[Floats], width: int) -> Integers:
     """Rank each model's features from 1. Ties share the best of their ranks."""
-    padded = (-np.pad(own, (0, width - len(own))) for own in importances)
-    return np.array([np.searchsorted(np.sort(own), own) + 1 for own in padded])
+    padded = (-np.pad(sizes, (0, width - len(sizes))) for sizes in importances)
+    return np.array([np.searchsorted(np.sort(sizes), sizes) + 1 for sizes in padded])
 
 
 def _joined_labels(results: Sequence[Attribution]) -> dict[str, Any]:

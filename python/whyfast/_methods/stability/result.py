@@ -99,8 +99,8 @@ class ReasonStability(ByFeature):
             best, worst = ranks.min(), ranks.max()
             note = f"rank {best}" if best == worst else f"ranks {best} to {worst}"
             if rival is not None:
-                is_own = rival.first == rival.second
-                swap = "changes sign" if is_own else f"trades places with {rival.second}"
+                is_same_feature = rival.first == rival.second
+                swap = "changes sign" if is_same_feature else f"trades places with {rival.second}"
                 note += f"; {swap} in {rival.share:.1%} of rows"
             notes.append(note)
         return notes

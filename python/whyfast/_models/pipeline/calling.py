@@ -162,9 +162,9 @@ class _Import:
             last = sum_by_inputs(linear, plans)
         elif is_movable(last):
             read = np.concatenate([plan.features for plan in plans])
-            places = np.full(len(features.schema.columns), -1)
-            places[read] = np.arange(len(read))
-            last = moved(last, places, len(read))
+            positions = np.full(len(features.schema.columns), -1)
+            positions[read] = np.arange(len(read))
+            last = moved(last, positions, len(read))
         transform = Transform(list(self._blocks(plans, last)), self.probes.ordinary[0])
         return NativeTransformed.of(transform, last, self._domain(features, plans))
 
@@ -213,11 +213,11 @@ class _Import:
     def _plans(self, features: Features, read: Integers) -> Iterator[Plan]:
         every = range(len(features.schema.columns))
         for branch in split(self.called, self.probes.sample(), every):
-            own = read[(read >= branch.outputs.start) & (read < branch.outputs.stop)]
-            if len(own):
+            outputs = read[(read >= branch.outputs.start) & (read < branch.outputs.stop)]
+            if len(outputs):
                 inputs, steps = selected_inputs(branch, len(self.probes.schema.columns))
-                reader = features.reader(own, branch.outputs.start)
-                yield Plan(inputs, self.probes.select(inputs), steps, own, reader)
+                reader = features.reader(outputs, branch.outputs.start)
+                yield Plan(inputs, self.probes.select(inputs), steps, outputs, reader)
 
     def _find_dependencies(self, plans: Sequence[Plan]) -> None:
         """Set the plans' dependencies. First steps that branches share are probed once."""

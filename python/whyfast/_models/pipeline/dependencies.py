@@ -119,23 +119,23 @@ class FoundDependencies:
         stacked = np.empty((width, len(masks) + 1, n))
         stacked[:, 0] = rows.T
         for t, (mask, start) in enumerate(zip(masks, starts, strict=True), 1):
-            for i, is_own in enumerate(mask):
-                stacked[i, t] = stacked[i, 0] if is_own else partners[i, start : start + n]
+            for i, is_from_row in enumerate(mask):
+                stacked[i, t] = stacked[i, 0] if is_from_row else partners[i, start : start + n]
         outputs = self._function(stacked.reshape(width, -1).T).T.reshape(-1, len(masks) + 1, n)
 
         examples: dict[int, tuple[int, int, bool]] = {}
         for t, (mask, start) in enumerate(zip(masks, starts, strict=True)):
-            for is_own, other_side in ((True, ~mask), (False, mask)):
+            for is_from_row, other_side in ((True, ~mask), (False, mask)):
                 decided = np.flatnonzero(~self._depends[:, other_side].any(axis=1))
-                wanted = outputs[:, 0] if is_own else expected[:, start : start + n]
+                wanted = outputs[:, 0] if is_from_row else expected[:, start : start + n]
                 for output, row in self._tolerance.first_differences(
                     outputs[:, t + 1], wanted, decided
                 ):
-                    examples.setdefault(output, (t, row, is_own))
+                    examples.setdefault(output, (t, row, is_from_row))
         sources, mixes = [], []
-        for t, row, is_own in dict.fromkeys(examples.values()):
+        for t, row, is_from_row in dict.fromkeys(examples.values()):
             partner = self._pool[(starts[t] + row) % size]
-            sources.append(rows[row] if is_own else partner)
+            sources.append(rows[row] if is_from_row else partner)
             mixes.append(np.where(masks[t], rows[row], partner))
         return np.array(sources), np.array(mixes)
 

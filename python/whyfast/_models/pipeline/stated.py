@@ -51,8 +51,12 @@ def stated_dependencies(steps: Steps, data: Data) -> Stated:
         output = run([step], copy_table(data))
         if known and all(inputs == known[0] for inputs in known):
             known = known[:1] * (_readable_width(output) or 1)
-        elif known and (own := _dependencies(step, data, output)) and len(own) == width_of(output):
-            known = compose(known, own)
+        elif (
+            known
+            and (of_step := _dependencies(step, data, output))
+            and len(of_step) == width_of(output)
+        ):
+            known = compose(known, of_step)
         else:
             # An output such as a list of dicts cannot be probed, so the next step is unknown too.
             unknown, known = count, _identity(_readable_width(output))

@@ -18,7 +18,7 @@ from whyfast import _core
 from whyfast._base.typing import Floats
 from whyfast._methods.offsets import explain_at_offsets
 from whyfast._methods.shapley.engine import ShapleyEngine
-from whyfast._methods.shapley.explainer import OwnSchemaExplainer
+from whyfast._methods.shapley.explainer import PerCallSchemaExplainer
 from whyfast._models import PreparedModel
 from whyfast._models.adapter import ModelAdapter
 from whyfast._models.registry import get_adapter
@@ -40,7 +40,7 @@ SHAP_BACKGROUND_ROWS = 100
 _WHOLE_ROWS, _PLANNED_ROWS = 128, 64
 """Traversal uses a background of up to 128 rows whole. From 64 rows on, planning pays off."""
 
-_MAX_LINKED_ROWS = 256
+MAX_LINKED_ROWS = 256
 """Values through a link cost a tenth to four times what shap's do, for each background row."""
 
 _FREE_CYCLES = 1e7
@@ -60,7 +60,7 @@ _SAMPLING_SHARE, _MAX_BATCHES = 1 / 8, 32
 """A small call spends this share of its spare cycles, or half of the free ones, on more rows."""
 
 
-class BoundedExplainer(OwnSchemaExplainer):
+class BoundedExplainer(PerCallSchemaExplainer):
     """A `ShapleyExplainer` that samples the background of trees where exact values are slow."""
 
     _trees: "_SampledTrees | None" = None
@@ -75,7 +75,7 @@ class BoundedExplainer(OwnSchemaExplainer):
         sampling, is_called = self._sampling, model.native_model is None
         # Without a tolerance, the program has asked for exact values or for its whole budget.
         may_sample = self._method == "auto" and sampling.tolerance is not None
-        limit = 2 * sample_size(sampling) if is_called else _MAX_LINKED_ROWS
+        limit = 2 * sample_size(sampling) if is_called else MAX_LINKED_ROWS
         is_large = len(background) > limit and not (is_called and table.schema.backend.is_sparse)
         if model.additive_parts or not (may_sample and is_large):
             return whole(job)

@@ -13,7 +13,11 @@ from whyfast._methods.shapley.strategies import SamplingOptions
 from whyfast._tables.containers import hides_rows
 from whyfast.compat._unsupported import check_unsupported
 from whyfast.compat.shap import links
-from whyfast.compat.shap._algorithms.bounded_cost import SHAP_BACKGROUND_ROWS, BoundedExplainer
+from whyfast.compat.shap._algorithms.bounded_cost import (
+    MAX_LINKED_ROWS,
+    SHAP_BACKGROUND_ROWS,
+    BoundedExplainer,
+)
 from whyfast.compat.shap._algorithms.sampled_background import for_whole_background, sampled_rows
 from whyfast.compat.shap._algorithms.value_functions import loss
 from whyfast.compat.shap._explanation import Explanation
@@ -256,6 +260,19 @@ class TreeExplainer(Explainer):
         return {"budget": max(budget, _MIN_BUDGET), "tolerance": 0.01, "seed": self.seed or 0}
 
     def _explain_loss(self, rows: InputRows, y: Any) -> ShapArrays:
+        if not self.model.classifies or self.masker.shape[0] > MAX_LINKED_ROWS:
+            return self._explain_loss_by_label(rows, y)
+        self.model.check_labels(y, np.shape(rows.table)[0])
+        self.model.require_same_model()
+        explainer = wf.ShapleyExplainer(
+            self.model.native, self._background, output="loss", **self._sampling()
+        )
+        result = explainer(rows.table, y=y)
+        self.model.fingerprint = self.model.fingerprint or explainer._fingerprint
+        return rows.align_result(result)
+
+    def _explain_loss_by_label(self, rows: InputRows, y: Any) -> ShapArrays:
+        """Use KernelSHAP, whose cost is bounded. A regressor's loss is the squared error."""
         predictor = self.model.predictor(rows.table, self._background)
         labels, matrix = self.model.labels(y, len(predictor.table)), predictor.table.matrix()
         values, errors = np.empty((2, *matrix.shape, 1))

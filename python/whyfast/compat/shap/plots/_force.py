@@ -158,8 +158,8 @@ class AdditiveForceArrayVisualizer(BaseVisualizer):
     @cached_property
     def data(self) -> dict[str, Any]:
         """The plot's numbers, as shap passes them to its script."""
-        places = (by_similarity(self.values).argsort() + 1).tolist()
-        rows = [self._row_data(i) | {"simIndex": place} for i, place in enumerate(places)]
+        positions = (by_similarity(self.values).argsort() + 1).tolist()
+        rows = [self._row_data(i) | {"simIndex": position} for i, position in enumerate(positions)]
         keys = {"ordering_keys": self.keys, "ordering_keys_time_format": self.time_format}
         return self._shared_data() | keys | {"explanations": rows}
 
@@ -183,8 +183,8 @@ class AdditiveForceArrayVisualizer(BaseVisualizer):
         if self.keys is None:
             notes.append(f"{format_count(len(rows), 'row')}, similar ones together")
         else:
-            places = evenly_spaced(len(rows), 6).tolist()
-            ticks = [((i + 0.5) / len(rows), truncate(self.keys[rows[i]], 20)) for i in places]
+            positions = evenly_spaced(len(rows), 6).tolist()
+            ticks = [((i + 0.5) / len(rows), truncate(self.keys[rows[i]], 20)) for i in positions]
         if sizes.max() > 1:
             notes.append(f"means of up to {sizes.max():,} neighbouring rows")
         stack = Stack(layers, raising, lowering, bases, ticks, "; ".join(notes))
