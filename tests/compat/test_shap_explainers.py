@@ -161,6 +161,15 @@ def test_probabilities_and_losses_get_their_own_shapley_values():
     )
 
 
+def test_the_log_loss_of_a_dmatrix_adds_up():
+    booster = xgboost.XGBClassifier(n_estimators=4).fit(X.to_numpy(), y > 0).get_booster()
+    explainer, rows = shap.TreeExplainer(booster, BACKGROUND, "log_loss"), xgboost.DMatrix(ROWS)
+    totals = explainer.shap_values(rows, [1, 1]).sum(axis=1) + explainer.expected_value(1)
+    assert_allclose(totals, -np.log(booster.predict(rows)), atol=1e-6)
+    with pytest.raises(ValueError, match='"log_loss" needs y'):
+        explainer.shap_values(rows)
+
+
 def test_a_pool_with_categories_has_the_values_of_its_frame():
     frame = X.assign(d=np.where(X.d > 0, "up", "down"))
     model = catboost.CatBoostRegressor(

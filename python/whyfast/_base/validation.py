@@ -56,11 +56,13 @@ def check_weights(name: str, weights: Any, rows: int) -> Floats | None:
     return array
 
 
-def one_or_more(option: Any) -> list[Any]:
-    """Return an option that holds several items, a single one or None as a list."""
-    if isinstance(option, Iterable) and not isinstance(option, str):
-        return list(option)
-    return [] if option is None else [option]
+def as_list(name: str, items: Any) -> list[Any]:
+    """Return an argument as a list. It may also be a single name or position, or None."""
+    if isinstance(items, str | Integral):
+        return [items]
+    if items is not None and not isinstance(items, Iterable):
+        raise InputTypeError(f"{name} must be a column or a list of them, not {items!r}.")
+    return [] if items is None else list(items)
 
 
 def format_list(items: Collection[Any], max_items: int = 12) -> str:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from whyfast._base.validation import format_list, one_or_more
+from whyfast._base.validation import as_list, format_list
 from whyfast._conversion.cells import convert
 from whyfast._conversion.column_type import ColumnType, infer_type
 from whyfast._conversion.raw import BadValue, RawColumn
@@ -23,7 +23,7 @@ _MEANINGS = {"y": "the outcome", "offset": "the offset", "sample_weight": "the w
 
 def read_names(option: str, names: Any) -> list[str]:
     """Return an option that names no column, one or several as a list."""
-    listed = one_or_more(names)
+    listed = as_list(option, names)
     if not all(isinstance(name, str) for name in listed):
         raise InputTypeError(f"{option} must be the names of columns, not {names!r:.60}.")
     return listed

@@ -68,7 +68,7 @@ def explore(
     Args:
         model: A fitted estimator, a Pipeline, a booster or a function of a table.
         X: The n rows to explore; preferably ones that the model was not fitted on.
-        y: Their true outcomes, (n,). With them, the page shows performance.
+        y: Their true outcomes, (n,), or that column's name. With them, the page shows performance.
         ids: What to find a row by: a column of X that is no feature, or a value for each row. By
             default, a pandas index or the position.
         segments: More columns to filter by: the names of columns of X that are no features, or a

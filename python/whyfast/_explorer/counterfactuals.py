@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from whyfast._base.typing import Integers
-from whyfast._base.validation import one_or_more
+from whyfast._base.validation import as_list
 from whyfast._explorer.document import pack_array, pack_json
 from whyfast._explorer.sample import Sample
 from whyfast._methods.counterfactuals.api import counterfactuals
@@ -46,7 +46,7 @@ def find_counterfactuals(
     if unknown := [name for name in constraints if name not in _CONSTRAINTS]:
         raise InputError(f"constraints has {unknown[0]!r}, but takes {', '.join(_CONSTRAINTS)}.")
     table, goals = sample.table, _goals(sample, wording, desired)
-    fixed = one_or_more(fixed)
+    fixed = as_list("fixed", fixed)
     options = {
         "background": table.take(sample.random_rows(_BACKGROUND_ROWS)).to_original(),
         "fixed": fixed + _free_text_columns(sample) * ("mutable" not in constraints),

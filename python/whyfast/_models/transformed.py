@@ -155,7 +155,7 @@ def is_movable(native: NativeModel) -> bool:
 
 
 def moved(native: NativeModel, positions: Integers, width: int) -> NativeModel:
-    """Have a model read each column at its place among `width`. An unused one has the place −1."""
+    """Have a model read each column at its position among `width`, which is −1 if it is unused."""
     sources = np.zeros(width, np.intp)
     is_used, domain = positions >= 0, Domain.everything(width)
     sources[positions[is_used]] = np.flatnonzero(is_used)

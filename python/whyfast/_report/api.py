@@ -9,7 +9,7 @@ import numpy as np
 
 from whyfast import _core
 from whyfast._base.typing import Data, Floats
-from whyfast._base.validation import check_choice, check_int, check_seed, check_weights, one_or_more
+from whyfast._base.validation import as_list, check_choice, check_int, check_seed, check_weights
 from whyfast._methods.monotonicity.checks import read_checks
 from whyfast._models import adapt, read_rows
 from whyfast._models.named_options import read_named
@@ -70,8 +70,8 @@ def report(
     Args:
         model: A fitted estimator, a Pipeline, a booster or a function of a table.
         X: The n rows to explain it on; preferably ones that it was not fitted on.
-        y: Their targets, (n,). With them, the report adds performance, weak slices and permutation
-            importance.
+        y: Their targets, (n,), or the name of that column. With them, the report adds performance,
+            weak slices and permutation importance.
         background: The rows that replace absent features. By default a sample of X, or
             path-dependent TreeSHAP for a tree model's additive output.
         groups: A name for each set of columns that acts as one feature.
@@ -217,7 +217,7 @@ def _read_fixed(context: ReportContext, fixed: Any) -> list[str]:
     schema, groups = context.table.schema, context.groups or {}
     return [
         key if key in groups else schema.names[find_column(schema, key, "fixed")]
-        for key in one_or_more(fixed)
+        for key in as_list("fixed", fixed)
     ]
 
 

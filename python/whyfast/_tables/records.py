@@ -138,7 +138,7 @@ class RecordReader:
                     numbers.append(math.nan)
                     continue
                 kind = InputTypeError if isinstance(error, TypeError) else InputError
-                raise kind(f"{describe_place(*location)}{column.name!r} {error}.") from None
+                raise kind(f"{_describe_row(*location)}{column.name!r} {error}.") from None
         return numbers
 
     def _number(self, i: int, value: Any, added: dict[int, dict[Any, float]]) -> float:
@@ -208,7 +208,7 @@ def show(value: Any) -> str:
     return reprlib.repr(value.item() if isinstance(value, np.generic) else value)
 
 
-def describe_place(role: str, row: int, rows: int) -> str:
+def _describe_row(role: str, row: int, rows: int) -> str:
     """Begin a message about one of several rows. A single row needs no introduction."""
     return "" if rows == 1 else f"In {role}[{row}], "
 

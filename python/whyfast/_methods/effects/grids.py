@@ -4,7 +4,7 @@ Grid points are values from the data, so integers stay whole. They are quantiles
 weight capped at that of one point, so that a column of mostly zeros still gets a full grid.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from whyfast._base.typing import Floats, Integers
+from whyfast._base.validation import as_list
 from whyfast._methods.effects.result import Effect, EffectAxis, Effects
 from whyfast._tables import Column, Schema, Table, find_column, find_columns
 from whyfast._tables.column_reader import read_values
@@ -19,15 +20,6 @@ from whyfast._tables.schema_merge import merge_column
 from whyfast.errors import InputError, InputTypeError
 
 _PERCENTS = np.linspace(0, 1, 101)
-
-
-def as_list(name: str, items: Any) -> list[Any]:
-    """Return an argument as a list. It may also be a single name or position."""
-    if isinstance(items, str | Integral):
-        return [items]
-    if not isinstance(items, Iterable):
-        raise InputTypeError(f"{name} must be a column or a list of them, not {items!r}.")
-    return list(items)
 
 
 def select_features(schema: Schema, features: Any) -> list[tuple[int, ...]]:

@@ -15,9 +15,8 @@ import numpy as np
 from whyfast import _core
 from whyfast._base.job import open_job
 from whyfast._base.typing import Data, Floats, Integers
-from whyfast._base.validation import check_int
+from whyfast._base.validation import as_list, check_int
 from whyfast._methods import row_sample
-from whyfast._methods.effects.grids import as_list
 from whyfast._methods.interactions.result import Decomposition, InteractionStrength
 from whyfast._methods.row_sample import RowSample, adapt_for_averaging, check_size, squeeze_outputs
 from whyfast._models import PreparedModel, read_rows

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from numbers import Integral
 from typing import Any, NamedTuple
 
-from whyfast._base.validation import format_list
-from whyfast._methods.effects.grids import as_list
+from whyfast._base.validation import as_list, format_list
 from whyfast._tables import Groups, Schema, find_column, find_columns, group_features
 from whyfast.errors import InputError, InputTypeError
 

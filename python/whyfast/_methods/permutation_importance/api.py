@@ -44,7 +44,7 @@ def permutation_importance(
     Args:
         model: A fitted estimator, a Pipeline, a booster or a function of a table.
         X: The rows, preferably ones that the model was not fitted on.
-        y: The targets: numbers or labels.
+        y: The targets: numbers or labels, or the name of the column of X that holds them.
         metric: A name such as "r2", "mse", "mae", "accuracy", "f1", "log_loss" or "roc_auc", or
             that of any scikit-learn scorer; a function `(y_true, y_pred)`; a scorer
             `(model, X, y)`; or a list or a mapping of those. By default, accuracy for a classifier,

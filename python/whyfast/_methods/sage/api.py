@@ -50,7 +50,7 @@ def sage(
     Args:
         model: A fitted estimator, a Pipeline, a booster or a function of a table.
         X: The rows, preferably ones that the model was not fitted on.
-        y: The targets: numbers or labels.
+        y: The targets: numbers or labels, or the name of the column of X that holds them.
         background: The rows that fill in absent features; X by default. Any number will do.
         background_weights: A weight for each of them; `sample_weight` if the background is X.
         metric: "mse", "mae", "poisson_deviance", "gamma_deviance", "log_loss", "brier" or

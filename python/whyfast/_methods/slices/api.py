@@ -10,7 +10,7 @@ from whyfast import _core
 from whyfast._base.job import open_job
 from whyfast._base.slow_path import expect_model_rows
 from whyfast._base.typing import Booleans, Data, Floats
-from whyfast._base.validation import check_float, check_int, one_or_more
+from whyfast._base.validation import as_list, check_float, check_int
 from whyfast._methods.permutation_importance.targets import Targets
 from whyfast._methods.row_loss import RowLoss
 from whyfast._methods.row_sample import RowSample, model_metadata
@@ -65,7 +65,7 @@ def weak_slices(
     Args:
         model: A fitted estimator, a Pipeline, a booster or a function of a table.
         X: Rows that the model was not fitted on.
-        y: The targets: numbers or labels.
+        y: The targets: numbers or labels, or the name of the column of X that holds them.
         metric: "mse", "mae", "poisson_deviance", "gamma_deviance", "log_loss", "brier" or
             "error_rate". By default, a classifier's log loss, or its error rate if it has no
             probabilities; and the deviance that a regressor was fitted on, or the squared error.
@@ -149,7 +149,7 @@ def _searched_columns(table: Table, X: Data, features: Columns | None) -> tuple[
     schema = table.schema
     if features is None:
         return table, [i for i, name in enumerate(schema.names) if name not in schema.optional]
-    wanted = one_or_more(features)
+    wanted = as_list("features", features)
     if records := as_records(X):
         X = to_frame(records, "X", None)
     labels = column_names(X, "X")

@@ -89,7 +89,7 @@ class FoundDependencies:
             return not any(len(self._counterexamples(chunk)[0]) for chunk in chunks)
         except MemoryError:
             raise
-        except Exception:  # The steps refuse a mix, which says nothing against the rows.
+        except Exception:  # The steps refuse a mix, so the dependencies are not verified.
             return False
 
     def _chunk_rows(self) -> int:

@@ -221,15 +221,12 @@ class TreeEnsemble:
         self.fingerprint = self.fingerprint or predictor.model.fingerprint
         return predictor
 
-    def check_labels(self, y: Any, count: int) -> None:
+    def labels(self, y: Any, count: int) -> Any:
+        """Return each row's target: its class index, or its numeric value."""
         if y is None or np.shape(y) != (count,):
             raise InputError(
                 f'model_output="log_loss" needs y, with a label for each of {count} rows.'
             )
-
-    def labels(self, y: Any, count: int) -> Any:
-        """Return each row's target: its class index, or its numeric value."""
-        self.check_labels(y, count)
         if not self.classifies:
             return np.asarray(y, np.float64)
         classes = self._estimator.classes()

@@ -260,9 +260,10 @@ class TreeExplainer(Explainer):
         return {"budget": max(budget, _MIN_BUDGET), "tolerance": 0.01, "seed": self.seed or 0}
 
     def _explain_loss(self, rows: InputRows, y: Any) -> ShapArrays:
+        if y is None:
+            raise InputError('model_output="log_loss" needs y, with a label for each row.')
         if not self.model.classifies or self.masker.shape[0] > MAX_LINKED_ROWS:
             return self._explain_loss_by_label(rows, y)
-        self.model.check_labels(y, np.shape(rows.table)[0])
         self.model.require_same_model()
         explainer = wf.ShapleyExplainer(
             self.model.native, self._background, output="loss", **self._sampling()
