@@ -21,7 +21,7 @@ import pyarrow.csv
 
 from whyfast._base.validation import check_choice, check_int, format_list
 from whyfast._conversion.names import normalised_name, present_names
-from whyfast._conversion.parsing import decimal_marks
+from whyfast._conversion.parsing import has_decimal_mark
 from whyfast._conversion.raw import NumberFormat, RawColumn
 from whyfast.errors import InputError
 
@@ -92,9 +92,11 @@ class CsvFile:
     def infer_decimal_mark(self, numeric: Sequence[RawColumn]) -> None:
         """Infer the decimal mark from some cells of the model's numeric columns."""
         if self._decimal is None:
-            marks = set().union(*(decimal_marks(raw.values[:10_000]) for raw in numeric))
             # Between commas, a comma in one number says little about "45,000" in another.
-            marks |= {"."} if self._delimiter == "," else set()
+            marks = {"."} if self._delimiter == "," else set()
+            for mark in {".", ","} - marks:
+                if any(has_decimal_mark(raw.values[:10_000], mark) for raw in numeric):
+                    marks.add(mark)
             decimal = marks.pop() if len(marks) == 1 else None
             self.number_format = self.number_format._replace(decimal=decimal)
 
@@ -112,7 +114,7 @@ class CsvFile:
         for table in tables:
             table = table if pending is None else pa.concat_tables([pending, table])
             is_filled = np.ones(len(table), bool)
-            if all(column.null_count for column in table.columns):
+            if all(column.null_count for column in table.itercolumns()):
                 is_filled = np.any([column.is_valid() for column in table.columns], axis=0)
             if has_ids is None and (filled := int(is_filled.sum())):
                 has_ids = any(len(table) - table[i].null_count == filled for i in self._kept)
@@ -133,7 +135,7 @@ class CsvFile:
             yield pending
 
     def _refuse_totals(self, table: Any) -> None:
-        column = next(cells for cells in table.columns if cells[-1].is_valid)
+        column = next(cells for cells in table.itercolumns() if cells[-1].is_valid)
         label = column[-1].as_py()
         is_unique = len(table) > 1 and pc.index(column, label).as_py() == len(table) - 1
         if _TOTAL.fullmatch(label) and is_unique:
@@ -150,7 +152,8 @@ class CsvFile:
             with self._reader(invalid_rows) as reader:
                 for batch in filter(len, reader):
                     pending.append(batch[1:] if last is None else batch)
-                    count, last = count + len(pending[-1]), batch.columns[-1][-1].as_py() or b""
+                    count += len(pending[-1])
+                    last = batch.column(batch.num_columns - 1)[-1].as_py() or b""
                     if count >= size:
                         yield pa.Table.from_batches(pending)
                         pending, count = [], 0

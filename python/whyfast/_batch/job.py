@@ -35,7 +35,7 @@ from whyfast.errors import OutputError
 
 # A crash loses a part: seconds of work for a native model, minutes for a black box.
 _NATIVE_PART_CELLS, _MAX_NATIVE_PART_ROWS, _BLACK_BOX_PART_ROWS = 2**23, 2**18, 2**10
-_DRY_RUN_ROWS = 4096
+_DRY_RUN_ROWS, _DRY_RUN_CELLS = 4096, 2**19
 
 
 @dataclass(frozen=True, repr=False)
@@ -222,7 +222,8 @@ def _dry_run(spec: ExplainSpec, source: Source) -> tuple[str, int]:
     Returns the hash of the first rows' predictions, and the columns of the wider of input and
     output.
     """
-    _, kept, head = next(source.parts(spec.schema, _DRY_RUN_ROWS))
+    rows = min(_DRY_RUN_ROWS, _DRY_RUN_CELLS // len(spec.schema.columns) + 1)
+    _, kept, head = next(source.parts(spec.schema, rows))
     try:
         predictions_hash = spec.fingerprint(head)
         return predictions_hash, max(spec(kept[:1], head[:1]).num_columns, head.num_columns)

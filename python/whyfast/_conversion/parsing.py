@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -70,6 +71,8 @@ def with_nulls(cells: Any, markers: Iterable[str] = MISSING_MARKERS) -> Any:
 
 def infer_text_type(cells: Any) -> Any:
     """Return the type that most of the cells parse as: boolean, timestamp, number or string."""
+    if _are_plain_fractions(plain := with_nulls(cells).drop_null()):
+        return pa.float32() if _are_float32(plain) else pa.float64()
     cells = _normalise(cells.unique()).drop_null()
     if len(cells) and _count_matches(cells, r"^(true|false)$") == len(cells):
         return pa.bool_()
@@ -87,11 +90,33 @@ def has_leading_zeros(cells: Any) -> bool:
     return _count_matches(cells, r"^\s*0\d") > 0
 
 
-def decimal_marks(cells: Any) -> set[str]:
-    """Return the marks that occur in some number where they cannot be thousands separators."""
-    cells = _normalise(cells.unique())
+def has_decimal_mark(cells: Any, mark: str) -> bool:
+    """Whether the mark occurs in some number where it cannot be a thousands separator."""
+    # Outside ASCII, the mark may be in another Unicode form.
+    candidates = pc.or_(pc.match_substring(cells, mark), pc.invert(pc.string_is_ascii(cells)))
+    if not candidates.true_count:
+        return False
+    cells = _normalise(cells.filter(candidates).unique())
     cells = cells.filter(pc.invert(pc.match_substring_regex(cells, _AMBIGUOUS)))
-    return {mark for mark in ".," if _count_matches(cells, rf"^[-+]?\d*\{mark}\d+(e[-+]?\d+)?$")}
+    return _count_matches(cells, rf"^[-+]?\d*\{mark}\d+(e[-+]?\d+)?$") > 0
+
+
+def _are_plain_fractions(cells: Any) -> bool:
+    """Whether Arrow reads all cells as finite numbers, and not all are whole.
+
+    That is the usual column, and the cast takes a tenth of the time of the patterns.
+    """
+    try:
+        numbers = _cast_text(cells, pa.float64()).to_numpy()
+    except pa.ArrowInvalid:
+        return False
+    return bool(np.isfinite(numbers).all() and (numbers != np.trunc(numbers)).any())
+
+
+def _cast_text(cells: Any, dtype: Any) -> Any:
+    # Arrow writes a message for each cell that fails, so a column of words is slow to try.
+    cells[:64].cast(dtype)
+    return cells.cast(dtype)
 
 
 def _count_matches(cells: Any, pattern: str) -> int:
@@ -105,10 +130,16 @@ def _normalise(cells: Any) -> Any:
 
 def _are_float32(cells: Any) -> bool:
     """Whether the cells are the shortest decimal forms of float32 values."""
-    cells = pc.replace_substring(cells[:1000], ",", ".")
-    digits = pc.utf8_length(pc.replace_substring_regex(cells, r"^[-+0.]*|e.*$|\.0*$|\.", ""))
-    if (pc.sum(pc.greater_equal(digits, 8)).as_py() or 0) < _MIN_FLOAT32_CELLS:
+    if np.count_nonzero(pc.binary_length(cells).to_numpy() >= 8) < _MIN_FLOAT32_CELLS:
         return False
+    cells = pc.replace_substring(pc.ascii_lower(cells.unique()[:1000]), ",", ".")
+    if not _survive_float32(cells[:8]):
+        return False
+    digits = pc.utf8_length(pc.replace_substring_regex(cells, r"^[-+0.]*|e.*$|\.0*$|\.", ""))
+    return pc.greater_equal(digits, 8).true_count >= _MIN_FLOAT32_CELLS and _survive_float32(cells)
+
+
+def _survive_float32(cells: Any) -> bool:
     try:
         shortest = cells.cast(pa.float32()).cast(pa.string())
         return bool(shortest.cast(pa.float64()).equals(cells.cast(pa.float64())))
@@ -120,9 +151,7 @@ def _parse_numbers(cells: Any, dtype: Any, number_format: NumberFormat) -> Any:
     # Cells that Arrow reads as integers hold no mark that could be misread.
     if number_format.decimal == "." or pa.types.is_integer(dtype):
         try:
-            # Arrow writes a message for each cell that fails, so a column of words is slow to try.
-            cells[:64].cast(dtype)
-            return cells.cast(dtype)
+            return _cast_text(cells, dtype)
         except pa.ArrowInvalid:
             pass
     cells = _with_decimal_points(_normalise(cells), number_format)
