@@ -107,11 +107,7 @@ def _dropped_columns(adapter: ModelAdapter) -> frozenset[str]:
 
 
 def read_background(model: Any, background: Data, offset: Any = None) -> Table:
-    """Read a background as the first table, copied so that an explainer can keep it."""
-    return _read_background(model, background, offset).owned()
-
-
-def _read_background(model: Any, background: Data, offset: Any) -> Table:
+    """Read a background as the first table. It may share the user's memory."""
     if isinstance(background, Table):  # That of a saved explainer.
         return background
     table = TableReader(model).read(background, "background", offset)
@@ -133,5 +129,5 @@ def read_against(model: Any, X: Data, background: Table) -> tuple[Table, Table]:
 
 
 def read_inputs(model: Any, X: Data, background: Data, offset: Any = None) -> tuple[Table, Table]:
-    table, reference = read_against(model, X, _read_background(model, background, offset))
+    table, reference = read_against(model, X, read_background(model, background, offset))
     return with_offset(table, model, X, offset), replace(reference, schema=table.schema)

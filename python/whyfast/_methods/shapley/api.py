@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from whyfast._base.typing import Data
 from whyfast._methods.shapley.engine import Method
-from whyfast._methods.shapley.explainer import PerCallSchemaExplainer
+from whyfast._methods.shapley.explainer import SingleCallExplainer
 from whyfast._models.named_options import read_named, without_named
 from whyfast._results.attribution import Attribution, Interactions
 from whyfast._tables import Groups
@@ -75,7 +75,7 @@ def shapley(
         array([[0.5, 0.5, 1. ]])
     """
     X, background, y = _split_outcomes(model, X, background, y, offset)
-    return PerCallSchemaExplainer(
+    return SingleCallExplainer(
         model,
         background,
         background_weights=background_weights,
@@ -117,7 +117,7 @@ def shapley_interactions(
         Symmetric values of shape (n, p, p), or (n, p, p, k), whose rows sum to the SHAP values.
     """
     X, background, y = _split_outcomes(model, X, background, y, offset)
-    explainer = PerCallSchemaExplainer(
+    explainer = SingleCallExplainer(
         model,
         background,
         background_weights=background_weights,

@@ -101,6 +101,9 @@ class ShapleyExplainer:
     _offset: Any = None
     """The offset of calls that pass none."""
 
+    _outlives_call = True
+    """Whether the user could change the background between calls, so that it must be copied."""
+
     def __init__(
         self,
         model: Any,
@@ -123,7 +126,8 @@ class ShapleyExplainer:
             raise InputError("background_weights needs a background.")
         self._model, self._offset, self._background = model, offset, None
         if background is not None:
-            self._background = read_background(model, background, offset)
+            table = read_background(model, background, offset)
+            self._background = table.owned() if self._outlives_call else table
         self._weights = check_weights(
             "background_weights", background_weights, len(self._background or ())
         )
@@ -326,3 +330,9 @@ class PerCallSchemaExplainer(ShapleyExplainer):
     def _read(self, X: Data, offset: Any) -> Request:
         offset = self._offset if offset is None else offset
         return Request(self._reader.read_as_given(X, offset))
+
+
+class SingleCallExplainer(PerCallSchemaExplainer):
+    """An explainer for one call, which reads a large background in place."""
+
+    _outlives_call = False
