@@ -4,6 +4,7 @@ from importlib import import_module
 
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline as chain
 
 import whyfast as wf
@@ -59,6 +60,14 @@ def test_skrub(final):
     assert_enumerates(
         chain(make("skrub", "TableVectorizer"), FINALS[final]()).fit(X, y), X[:3], X[3:12]
     )
+
+
+@pytest.mark.parametrize("final", ["lightgbm", "linear"])
+def test_skrub_states_its_dependencies(final, monkeypatch):
+    monkeypatch.delattr("whyfast._models.pipeline.calling.FoundDependencies")
+    steps = [make("skrub", name) for name in ("Cleaner", "TableVectorizer", "SquashingScaler")]
+    model = chain(*steps, SimpleImputer(), FINALS[final]()).fit(X, y)
+    assert_enumerates(model, X[:3], X[3:12], method="tree" if final != "linear" else final)
 
 
 def test_a_sampler_of_imbalanced_learn_is_skipped():

@@ -10,7 +10,7 @@ def blocks(inputs: int, blocks: Sequence[tuple[_Part, _Columnwise | None]]) -> M
 def model(
     transform: Model,
     dependencies: Sequence[Sequence[int]],
-    derivations: Sequence[_Part],
+    derivations: Sequence[tuple[_Part, bool]],
     last: Model,
     reference: Sequence[float] | None = None,
 ) -> Model: ...

@@ -158,5 +158,13 @@ class FormulaStep:
 
     results: Any
 
+    @property
+    def gives_products(self) -> bool:
+        """Whether each factor reads at most one column. A term is the product of its factors."""
+        if (columns := formula_columns(self.results)) is None:
+            return False
+        factors = _design_of(self.results).factor_infos
+        return all(len(_variables_of([factor]).intersection(columns)) <= 1 for factor in factors)
+
     def transform(self, data: Data) -> Floats:
         return np.asarray(self.results._transform_predict_exog(data)[0], np.float64)

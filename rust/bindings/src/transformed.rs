@@ -43,15 +43,17 @@ pub mod transformed {
     fn model(
         transform: &PyModel,
         dependencies: Vec<Vec<usize>>,
-        derivations: Vec<PartTuple<'_>>,
+        derivations: Vec<(PartTuple<'_>, bool)>,
         last: &PyModel,
         reference: Option<Vec<f64>>,
     ) -> PyResult<PyModel> {
-        let derivations = derivations.into_iter().map(|(inputs, features, function)| Derivation {
-            arguments: inputs.into_iter().map(Argument::Input).collect(),
-            features,
-            function: function.shared(),
-        });
+        let derivations =
+            derivations.into_iter().map(|((inputs, features, function), is_product)| Derivation {
+                arguments: inputs.into_iter().map(Argument::Input).collect(),
+                features,
+                function: function.shared(),
+                is_product,
+            });
         let model = Transformed::new(
             transform.shared(),
             dependencies,

@@ -24,6 +24,9 @@ from whyfast._tables import Schema
 from whyfast._tables.backend import TableBuilder
 from whyfast.errors import InputError, UnreadableModelError
 
+_Part = tuple[list[int], list[int], _core.Model]
+"""Some inputs, some features, and the function between them."""
+
 _BATCH_CELLS = 2**21
 _MAX_BATCH_ROWS = 2**15
 
@@ -73,6 +76,7 @@ class Block:
         domain: The values of the features that the last model accepts.
         reference: A row of the inputs that the steps accept.
         found: The verification of the dependencies, unless they were stated.
+        products: The sets of inputs whose features are products of one factor for each input.
         faster: A core model with the same features, if there is one.
     """
 
@@ -82,6 +86,7 @@ class Block:
     domain: Domain
     reference: Floats
     found: FoundDependencies | None = None
+    products: frozenset[tuple[int, ...]] = frozenset()
     faster: _core.Model | None = field(default=None, repr=False)
 
     @property
@@ -127,14 +132,15 @@ class Block:
             check,
         )
 
-    def derivations(self, first: int) -> list[tuple[list[int], list[int], _core.Model]]:
-        """Return a function for the features of each small set of inputs."""
+    def derivations(self, first: int) -> list[tuple[_Part, bool]]:
+        """Return a function for the features of each small set of inputs, and if it multiplies."""
         small = (each for each in self.by_inputs.items() if _is_enumerable(*each))
-        return [self._part(first, features, inputs) for inputs, features in small]
+        return [
+            (self._part(first, features, inputs), inputs in self.products)
+            for inputs, features in small
+        ]
 
-    def _part(
-        self, first: int, features: Sequence[int], arguments: Sequence[int]
-    ) -> tuple[list[int], list[int], _core.Model]:
+    def _part(self, first: int, features: Sequence[int], arguments: Sequence[int]) -> _Part:
         """Return some features as a function of some inputs. The others are the reference's."""
         call, reference, arguments = self.call, self.reference, list(arguments)
         assert isinstance(call.read, Reader)

@@ -43,7 +43,12 @@ from whyfast._models.pipeline.plans import (
 )
 from whyfast._models.pipeline.probes import Probes
 from whyfast._models.pipeline.rowwise import check_branches, check_rowwise
-from whyfast._models.pipeline.stated import DeclarationError, compose, stated_dependencies
+from whyfast._models.pipeline.stated import (
+    DeclarationError,
+    compose,
+    gives_products,
+    stated_dependencies,
+)
 from whyfast._models.pipeline.structure import (
     Steps,
     as_table,
@@ -159,6 +164,9 @@ class _Import:
             linear = fold_affine_ends(linear, plans)
         self._find_dependencies(plans)
         if linear is not None:
+            for plan in plans:
+                if gives_products(plan.steps, plan.probes.sample()):
+                    plan.products = frozenset(plan.dependencies)
             last = sum_by_inputs(linear, plans)
         elif is_movable(last):
             read = np.concatenate([plan.features for plan in plans])
@@ -254,7 +262,9 @@ class _Import:
             width, reference = len(plan.dependencies), plan.probes.ordinary[0]
             call = Caller(plan.steps, plan.probes.schema, plan.reader)
             domain = last.domain.select(range(first, first + width))
-            block = Block(plan.inputs, call, plan.dependencies, domain, reference, plan.found)
+            block = Block(
+                plan.inputs, call, plan.dependencies, domain, reference, plan.found, plan.products
+            )
             if block.is_wide:
                 with suppress(UnreadableModelError):
                     block = replace(block, faster=self._staged(plan, block))

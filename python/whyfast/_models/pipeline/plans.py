@@ -1,5 +1,6 @@
 """A branch of called steps before it becomes a block, and what a linear model saves on it."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -20,6 +21,9 @@ from whyfast._models.pipeline.structure import (
     Steps,
 )
 
+_MAX_SEPARATE_PRODUCTS = 512
+"""A sum of products is no product, so it costs rows times background. Only more are summed."""
+
 
 @dataclass
 class Plan:
@@ -32,6 +36,7 @@ class Plan:
         features: The outputs of all steps that the model reads from it.
         reader: Reads those from the branch's output.
         weights: For a linear model, the weight of each of the reader's results.
+        products: The sets of inputs whose features are products of one factor for each input.
     """
 
     inputs: list[int]
@@ -42,6 +47,7 @@ class Plan:
     weights: Floats | None = None
     dependencies: Dependencies = field(default_factory=list)
     found: FoundDependencies | None = None
+    products: frozenset[tuple[int, ...]] = frozenset()
 
 
 def selected_inputs(branch: Branch, width: int) -> tuple[list[int], Steps]:
@@ -92,7 +98,8 @@ def sum_by_inputs(last: NativeLinear, plans: Sequence[Plan]) -> NativeLinear:
     for plan in plans:
         assert plan.weights is not None
         sets = {inputs: i for i, inputs in enumerate(dict.fromkeys(plan.dependencies))}
-        if 2 * len(sets) * margins > len(plan.weights):
+        keeps_products = plan.products and len(plan.weights) <= _MAX_SEPARATE_PRODUCTS
+        if keeps_products or 2 * len(sets) * margins > len(plan.weights):
             continue
         from scipy.sparse import csr_matrix
 
@@ -100,6 +107,7 @@ def sum_by_inputs(last: NativeLinear, plans: Sequence[Plan]) -> NativeLinear:
         columns, ends = (terms + np.arange(margins)).ravel(), np.arange(len(terms) + 1) * margins
         sums = csr_matrix((plan.weights.ravel(), columns, ends), (len(terms), len(sets) * margins))
         plan.reader = replace(plan.reader, weights=sums)
+        plan.products -= {inputs for inputs, n in Counter(plan.dependencies).items() if n > 1}
         plan.dependencies = [inputs for inputs in sets for _ in range(margins)]
         plan.weights = np.tile(np.eye(margins), (len(sets), 1))
     weights = np.vstack([plan.weights for plan in plans if plan.weights is not None])

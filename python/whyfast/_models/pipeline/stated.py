@@ -1,6 +1,7 @@
 """The inputs of each output of a step, as its class or its `feature_dependencies` state them."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from whyfast import _core
 from whyfast._base.typing import Data
+from whyfast._models.overrides import overridden_method
 from whyfast._models.pipeline.graph import StepInput
 from whyfast._models.pipeline.structure import (
     Dependencies,
@@ -64,6 +66,14 @@ def stated_dependencies(steps: Steps, data: Data) -> Stated:
     return Stated(unknown, known)
 
 
+def gives_products(steps: Steps, data: Data) -> bool:
+    """Whether each output is known to be a product of one factor for each of its inputs."""
+    if not steps or library_class(steps[-1]) != "PolynomialFeatures":
+        return len(steps) == 1 and getattr(steps[0], "gives_products", False)
+    unknown, factors = stated_dependencies(steps[:-1], data)
+    return not unknown and all(len(inputs) == 1 for inputs in factors)
+
+
 def compose(
     first: Mapping[int, tuple[int, ...]] | Dependencies, then: Dependencies
 ) -> Dependencies:
@@ -92,6 +102,9 @@ def _dependencies(step: Any, data: Data, output: Data) -> Dependencies | None:
         return [(i,) for i in step.positions]
     if (declared := getattr(step, "feature_dependencies", None)) is not None:
         return _declared(step, declared, data, output)
+    if (sources := _skrub_sources(step)) is not None:
+        with suppress(DeclarationError):
+            return _declared(step, sources, data, output)
     if is_wide(step):
         return [tuple(range(width_of(data)))] * width_of(output)
     if (name := library_class(step)) == "PolynomialFeatures":
@@ -114,6 +127,15 @@ def _dependencies(step: Any, data: Data, output: Data) -> Dependencies | None:
     except (InputError, UnreadableModelError):
         return None
     return [(derived.source,) for derived in traced.columns]
+
+
+def _skrub_sources(step: Any) -> Mapping[str, str] | None:
+    """Return the input of each new output of a step of skrub's that works column by column."""
+    if not type(step).__module__.startswith("skrub.") or overridden_method(step, "skrub"):
+        return None
+    if type(step).__name__ in ("Cleaner", "SquashingScaler"):
+        return {}
+    return getattr(step, "output_to_input_", None)
 
 
 def _declared(step: Any, declared: Any, data: Data, output: Data) -> Dependencies:

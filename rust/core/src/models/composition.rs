@@ -61,6 +61,7 @@ pub fn flatten(outer: Transformed, reference: &[f64]) -> Result<Transformed> {
             inputs,
             features,
         }),
+        is_product: false,
     }));
     Transformed::new(transform, dependencies, derivations, inner.shared_last())
 }

@@ -1,9 +1,13 @@
 //! Functions of one column, which represent a Pipeline's transformers.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::data::matrix::Rows;
+use crate::data::matrix::{Distinct, Rows};
 use crate::{Error, Result, require};
+
+/// With fewer rows, the fixed cost of a call outweighs that of its rows.
+const MIN_PACKED_ROWS: usize = 1024;
 
 /// A column, cut into intervals.
 #[derive(Clone, Debug)]
@@ -53,7 +57,38 @@ pub struct Curves {
 
 impl Curves {
     /// Returns `outputs` values for each row and curve.
+    ///
+    /// Methods build their rows from few distinct values, so each of those is computed once.
     pub fn evaluate(&self, rows: Rows<'_>, outputs: usize) -> Result<Vec<f64>> {
+        if rows.len() < MIN_PACKED_ROWS {
+            return self.call(rows, outputs);
+        }
+        let mut by_column = BTreeMap::new();
+        for &column in &self.columns {
+            let distinct = || Distinct::of(rows.select_columns(&[column]).view());
+            if 2 * by_column.entry(column).or_insert_with(distinct).firsts.len() > rows.len() {
+                return self.call(rows, outputs);
+            }
+        }
+        // Row i holds the ith distinct value of every column.
+        let count = by_column.values().map(|distinct| distinct.firsts.len()).max().unwrap_or(0);
+        let mut packed = rows.select(0..count);
+        for (&column, Distinct { firsts, .. }) in &by_column {
+            for (index, &first) in firsts.iter().enumerate() {
+                packed.row_mut(index)[column] = rows.row(first)[column];
+            }
+        }
+        let (found, width) = (self.call(packed.view(), outputs)?, self.columns.len() * outputs);
+        let mut values = vec![0.0; rows.len() * width];
+        for cell in 0..width {
+            let inverse = &by_column[&self.columns[cell / outputs]].inverse;
+            let each = values[cell..].iter_mut().step_by(width).zip(inverse);
+            each.for_each(|(value, index)| *value = found[index * width + cell]);
+        }
+        Ok(values)
+    }
+
+    fn call(&self, rows: Rows<'_>, outputs: usize) -> Result<Vec<f64>> {
         let values = (self.function)(rows)?;
         let expected = rows.len() * self.columns.len() * outputs;
         require!(values.len() == expected, "The curves have the wrong shape.");

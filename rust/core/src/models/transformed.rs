@@ -32,6 +32,8 @@ pub struct Derivation {
     pub features: Vec<usize>,
     /// The function.
     pub function: Arc<dyn Model + Send + Sync>,
+    /// Whether each feature is known to be a product of one factor for each argument.
+    pub is_product: bool,
 }
 
 impl Derivation {
@@ -73,7 +75,7 @@ impl Transformed {
             Argument::Feature(feature) => dependencies.get(feature).is_some_and(|d| d.len() == 1),
         };
         let fits = |derivation: &Derivation| {
-            let Derivation { arguments, features: derived, function } = derivation;
+            let Derivation { arguments, features: derived, function, .. } = derivation;
             (function.inputs(), function.outputs()) == (arguments.len(), derived.len())
                 && arguments.iter().all(has_one_input)
                 && derived.iter().all(|&feature| feature < features)

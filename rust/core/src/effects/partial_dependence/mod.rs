@@ -5,8 +5,11 @@
 //! points is the output with the columns marginalised. A black-box model predicts every pair.
 //! [`trees`] are traversed for sweeps of one or two columns, unless the points are so few that
 //! predicting is faster. A [`linear`] model needs only its terms. Both also serve behind
-//! a [transform](transformed). CatBoost's combinations are predicted by [reduced] models.
+//! a [transform](transformed), and as members of a [combination]. A linear model of [derived]
+//! features is swept term by term. CatBoost's combinations are predicted by [reduced] models.
 
+mod combination;
+mod derived;
 mod linear;
 mod reduced;
 mod transformed;
@@ -91,13 +94,23 @@ impl<'a> Sample<'a> {
         if let Some(terms) = LinearTerms::of(model) {
             return linear::run(self, &terms, sweeps, job);
         }
+        if let Some(linear) = model.linear() {
+            return self.sweep(&linear.with_curves_as_features()?, sweeps, job);
+        }
+        if let Some(members) = model.combination().filter(|m| combination::is_worthwhile(m)) {
+            return combination::run(self, members, sweeps, job);
+        }
         if let Some(transformed) = model.transformed() {
             let exclusive = transformed.exclusive_features();
             let is_native =
                 |sweep: &Sweep| sweep.columns.iter().all(|&column| exclusive[column].is_some());
             let native =
                 |sweeps: &[Sweep]| transformed::run(self, transformed, &exclusive, sweeps, job);
-            return self.sweep_each(model, sweeps, is_native, native, job);
+            let others = |sweeps: &[Sweep]| match derived::Terms::of(transformed) {
+                Some(terms) if !self.individual => terms.sweep(self, sweeps, job),
+                _ => self.predict_sweeps(model, sweeps, job),
+            };
+            return sweep_each(sweeps, is_native, native, others);
         }
         let points: usize = sweeps.iter().map(|sweep| sweep.points.len()).sum();
         let has_offsets = model.trees_before_offsets().is_some();
@@ -107,23 +120,7 @@ impl<'a> Sample<'a> {
         let native = |sweeps: &[Sweep]| {
             trees.map_or(Ok(Vec::new()), |trees| trees::run(self, trees, has_offsets, sweeps, job))
         };
-        self.sweep_each(model, sweeps, is_native, native, job)
-    }
-
-    /// Runs some of the sweeps together by `native`, and predicts the others.
-    fn sweep_each(
-        &self,
-        model: &dyn Model,
-        sweeps: &[Sweep],
-        is_native: impl Fn(&Sweep) -> bool,
-        native: impl FnOnce(&[Sweep]) -> Result<Vec<SweepResult>>,
-        job: &Job,
-    ) -> Result<Vec<SweepResult>> {
-        let (read, others): (Vec<_>, Vec<_>) = sweeps.iter().copied().partition(&is_native);
-        let mut results = [native(&read)?, self.predict_sweeps(model, &others, job)?]
-            .map(|results| results.into_iter());
-        let next = |sweep| results[usize::from(!is_native(sweep))].next();
-        Ok(sweeps.iter().filter_map(next).collect())
+        sweep_each(sweeps, is_native, native, |sweeps| self.predict_sweeps(model, sweeps, job))
     }
 
     fn predict_sweeps(
@@ -176,6 +173,19 @@ impl<'a> Sample<'a> {
         }
         Ok(result)
     }
+}
+
+/// Runs some of the sweeps together by `native`, and the rest by `others`.
+fn sweep_each(
+    sweeps: &[Sweep],
+    is_native: impl Fn(&Sweep) -> bool,
+    native: impl FnOnce(&[Sweep]) -> Result<Vec<SweepResult>>,
+    others: impl FnOnce(&[Sweep]) -> Result<Vec<SweepResult>>,
+) -> Result<Vec<SweepResult>> {
+    let (read, rest): (Vec<_>, Vec<_>) = sweeps.iter().copied().partition(&is_native);
+    let mut results = [native(&read)?, others(&rest)?].map(|results| results.into_iter());
+    let next = |sweep| results[usize::from(!is_native(sweep))].next();
+    Ok(sweeps.iter().filter_map(next).collect())
 }
 
 impl SweepResult {

@@ -48,8 +48,9 @@ pub fn run<'a>(
     let is_moving = |sweep: &Sweep| sweep.columns.iter().any(|c| !features_of(c).is_empty());
     let moving: Vec<_> = sweeps.iter().filter(|sweep| is_moving(sweep)).collect();
     let to_features = |sweep: &&Sweep<'a>| {
-        let features = sweep.columns.iter().flat_map(features_of).collect();
-        FeatureSweep::new(sweep, features, model, sample.rows.slice(0..1), job)
+        let features: Vec<_> = sweep.columns.iter().flat_map(features_of).collect();
+        let points = features_at_points(sweep, &features, model, sample.rows.slice(0..1), job)?;
+        Ok(FeatureSweep { features, points, weights: sweep.weights })
     };
     let moving: Vec<_> = moving.iter().map(to_features).collect::<Result<_>>()?;
 
@@ -81,30 +82,29 @@ pub fn run<'a>(
     Ok(results)
 }
 
-impl<'a> FeatureSweep<'a> {
-    /// Transforms the points of a sweep, set into any one `row`.
-    fn new(
-        sweep: &Sweep<'a>,
-        features: Vec<usize>,
-        model: &Transformed,
-        row: Rows<'_>,
-        job: &Job,
-    ) -> Result<Self> {
-        let (size, mut cells) = ((BLOCK_CELLS / model.dependencies().len()).max(1), Vec::new());
-        for points in sweep.points.cells().chunks(size * sweep.columns.len()) {
-            let points = Rows::new(points, sweep.columns.len());
-            let mut rows = row.select(std::iter::repeat_n(0, points.len()));
-            for (index, point) in points.iter().enumerate() {
-                let row = rows.row_mut(index);
-                sweep.columns.iter().zip(point).for_each(|(&column, &value)| row[column] = value);
-            }
-            cells.extend(
-                model.features(rows.view(), job)?.view().select_columns(&features).into_cells(),
-            );
+/// Some features of a sweep's points, set into any one `row`.
+pub fn features_at_points(
+    sweep: &Sweep,
+    features: &[usize],
+    model: &Transformed,
+    row: Rows<'_>,
+    job: &Job,
+) -> Result<Matrix> {
+    let (size, mut cells) = ((BLOCK_CELLS / model.dependencies().len()).max(1), Vec::new());
+    for points in sweep.points.cells().chunks(size * sweep.columns.len()) {
+        let points = Rows::new(points, sweep.columns.len());
+        let mut rows = row.select(std::iter::repeat_n(0, points.len()));
+        for (index, point) in points.iter().enumerate() {
+            let row = rows.row_mut(index);
+            sweep.columns.iter().zip(point).for_each(|(&column, &value)| row[column] = value);
         }
-        Ok(Self { points: Matrix::new(cells, features.len()), features, weights: sweep.weights })
+        cells
+            .extend(model.features(rows.view(), job)?.view().select_columns(features).into_cells());
     }
+    Ok(Matrix::new(cells, features.len()))
+}
 
+impl FeatureSweep<'_> {
     fn as_sweep(&self) -> Sweep<'_> {
         Sweep { columns: &self.features, points: self.points.view(), weights: self.weights }
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{LinearModel, LinearTerms, check_finite};
 use crate::data::matrix::Matrix;
 use crate::data::players::Players;
+use crate::models::mixes::{Arguments, mean_outputs, mean_products};
 use crate::models::model::Model;
 use crate::models::transformed::{Derivation, Transformed};
 use crate::runtime::job::Job;
@@ -57,6 +58,47 @@ impl DerivedTerms {
             None => Ok(found),
         }
     }
+
+    /// The terms' weighted mean over the background: for each of some patterns, rows × margins.
+    ///
+    /// Progress is in the `count` rows.
+    pub fn means(
+        &self,
+        patterns: &[usize],
+        (sides, count): ([&Arguments; 2], usize),
+        weights: &[f64],
+        job: &Job,
+    ) -> Result<Vec<Vec<f64>>> {
+        let Derivation { features, function, is_product, .. } = &self.derivation;
+        let (terms, players) = (self.terms(), &self.argument_players[..]);
+        let is_product = *is_product && !self.columns.iter().any(|&c| terms.has_steps(features[c]));
+        let mut means = vec![None; patterns.len()];
+        for (mean, &pattern) in means.iter_mut().zip(patterns).filter(|_| is_product) {
+            let found = mean_products((&**function, players), pattern, sides, weights, job)?;
+            *mean = found.map(|derived| self.margins(&derived)).transpose()?;
+        }
+        let rest = patterns.iter().zip(&means).filter(|(_, mean)| mean.is_none());
+        let rest: Vec<_> = rest.map(|(&pattern, _)| pattern).collect();
+        let share = rest.len() as f64 / patterns.len() as f64;
+        job.advance((1.0 - share) * count as f64)?;
+        let mean_of_rest = |job: &Job| mean_outputs((self, players), &rest, sides, weights, job);
+        let mut rest = job.scaled(share, mean_of_rest)?.into_iter();
+        Ok(means.into_iter().filter_map(|mean| mean.or_else(|| rest.next())).collect())
+    }
+
+    /// What rows of the derivation's features add to the margins.
+    fn margins(&self, derived: &[f64]) -> Result<Vec<f64>> {
+        let (terms, features) = (self.terms(), &self.derivation.features);
+        let sum = |row: &[f64], margin| {
+            self.columns.iter().map(|&c| terms.term(features[c], row[c], margin)).sum::<f64>()
+        };
+        let rows = derived.chunks_exact(features.len());
+        check_finite(rows.flat_map(|row| (0..self.outputs()).map(move |k| sum(row, k))).collect())
+    }
+
+    fn terms(&self) -> LinearTerms<'_> {
+        LinearTerms::of(&*self.linear).expect("the model has no curves")
+    }
 }
 
 impl Model for DerivedTerms {
@@ -69,15 +111,7 @@ impl Model for DerivedTerms {
     }
 
     fn predict(&self, arguments: Matrix, job: &Job) -> Result<Vec<f64>> {
-        let Derivation { features, function, .. } = &self.derivation;
-        let terms = LinearTerms::of(&*self.linear).expect("the model has no curves");
-        let derived = Matrix::new(function.predict(arguments, job)?, features.len());
-        let sum = |row: &[f64], margin| {
-            self.columns.iter().map(|&c| terms.term(features[c], row[c], margin)).sum::<f64>()
-        };
-        let margins =
-            derived.view().iter().flat_map(|row| (0..self.outputs()).map(move |k| sum(row, k)));
-        check_finite(margins.collect())
+        self.margins(&self.derivation.function.predict(arguments, job)?)
     }
 
     fn batch_rows(&self) -> usize {

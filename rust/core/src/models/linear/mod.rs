@@ -3,6 +3,7 @@
 //! A term is a weight times the column and, behind a Pipeline, a step function or any curve of it.
 
 mod as_mlp;
+mod curve_features;
 mod derived;
 mod grouped_terms;
 mod shapley;
@@ -195,6 +196,11 @@ impl<'a> LinearTerms<'a> {
         let mut steps = vec![Vec::new(); model.inputs()];
         model.steps.iter().for_each(|step| steps[step.intervals.column].push(step));
         Some(Self { model, steps })
+    }
+
+    /// The model.
+    pub fn model(&self) -> &'a LinearModel {
+        self.model
     }
 
     /// What turns margins into outputs.

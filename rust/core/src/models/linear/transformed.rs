@@ -2,14 +2,15 @@
 //!
 //! The term of a feature of one player goes to that player, less its mean. The terms of a
 //! derivation are a small game of its own players, which is enumerated. A coalition's value costs
-//! one call for each distinct part of a row and each distinct rest of a background row.
+//! one call for each distinct part of a row and each distinct rest of a background row; for a
+//! product, their sum instead.
 
 use std::sync::OnceLock;
 
 use super::{DerivedTerms, LinearTerms, check_finite};
 use crate::data::matrix::{Rows, Source};
 use crate::data::players::Players;
-use crate::models::mixes::{Arguments, mean_outputs};
+use crate::models::mixes::Arguments;
 use crate::models::model::Model;
 use crate::models::transformed::Transformed;
 use crate::runtime::job::Job;
@@ -112,15 +113,19 @@ impl TransformedExplainer {
         let (outputs, coalitions) = (game.outputs(), 1 << game.players.len());
         let width = order.cells(self.players) * outputs;
         let cells = order.positions(&game.players, self.players);
+        let patterns: Vec<_> = (0..coalitions).collect();
         let size = (CHUNK_CELLS / (coalitions * outputs)).max(1);
         for (values, first) in values.chunks_mut(size * width).zip((0..).step_by(size)) {
-            let chunk = Arguments::of(rows.slice(first..first + values.len() / width));
-            let function = (game as &dyn Model, &game.argument_players[..]);
-            let means = mean_outputs(function, [&chunk, background], &self.weights, job)?;
-            for (i, coalition_values) in means.chunks_exact(coalitions).enumerate() {
+            let count = values.len() / width;
+            let chunk = Arguments::of(rows.slice(first..first + count));
+            let means = game.means(&patterns, ([&chunk, background], count), &self.weights, job)?;
+            let mut coalition_values = Vec::new();
+            for i in 0..count * outputs {
+                coalition_values.clear();
+                coalition_values.extend(means.iter().map(|of_pattern| of_pattern[i]));
                 let found = match order {
-                    Order::Values => exact::values(coalition_values),
-                    Order::Interactions => exact::interactions(coalition_values),
+                    Order::Values => exact::values(&coalition_values),
+                    Order::Interactions => exact::interactions(&coalition_values),
                 };
                 let values = &mut values[i / outputs * width + i % outputs..];
                 cells.iter().zip(found).for_each(|(cell, value)| values[cell * outputs] += value);

@@ -67,8 +67,10 @@ fn dense_moves(
     for first in (0..rows.len()).step_by(size).filter(|_| points > 0) {
         let block = rows.slice(first..rows.len().min(first + size));
         let share = block.len() as f64 / rows.len() as f64;
-        let curves = job.scaled(share, |job| curves(model, block, sweeps, job))?;
-        for ((moves, curves), sweep) in moves.iter_mut().zip(&curves).zip(sweeps) {
+        let sample = Sample { rows: block, weights: None, individual: true };
+        let results = job.scaled(share, |job| sample.sweep(model, sweeps, job))?;
+        for ((moves, result), sweep) in moves.iter_mut().zip(&results).zip(sweeps) {
+            let curves = &result.individual;
             let is_single = model.is_costly() && curves.iter().all(|&v| f64::from(v as f32) == v);
             let rounding = ROUNDING[usize::from(is_single)];
             let each = curves.par_chunks(sweep.points.len()).with_min_len(64);
@@ -76,22 +78,6 @@ fn dense_moves(
         }
     }
     Ok(moves)
-}
-
-/// Rows × points × outputs for each sweep. A combination's members each take their own fast path.
-fn curves(model: &dyn Model, rows: Rows<'_>, sweeps: &[Sweep], job: &Job) -> Result<Vec<Vec<f64>>> {
-    let Some(combination) = model.combination() else {
-        let results = Sample { rows, weights: None, individual: true }.sweep(model, sweeps, job)?;
-        return Ok(results.into_iter().map(|result| result.individual).collect());
-    };
-    let share = 1.0 / combination.members().count() as f64;
-    let cells = |sweep: &Sweep| rows.len() * sweep.points.len();
-    let of_member = |member: &dyn Model| {
-        job.scaled(share, |job| curves(member, rows, sweeps, job)).map(|curves| curves.concat())
-    };
-    let mut all = combination.combine(sweeps.iter().map(cells).sum(), job, of_member)?.into_iter();
-    let of_sweep = |sweep| all.by_ref().take(cells(sweep) * model.outputs()).collect();
-    Ok(sweeps.iter().map(of_sweep).collect())
 }
 
 /// The moves of a curve, whose i-th value starts at the point `start(i)`. Each is between the two

@@ -1,11 +1,12 @@
 //! TreeSHAP in the user's columns, for trees behind a [transform](crate::models::transformed).
 //!
-//! The features of one player move together, so trees that read only such features need ordinary
-//! [TreeSHAP](super::tree_shap) on the transformed rows. A split on a feature of k players has 2^k
-//! [outcomes] for each pair of a row and a background row, and trees with such splits are
-//! [walked](walk). Their cost is linear in the background.
+//! The features of one player move together, so leaves whose paths read only such features need
+//! ordinary [TreeSHAP](super::tree_shap) on the transformed rows. A split on a feature of k players
+//! has 2^k [outcomes] for each pair of a row and a background row, and the leaves below such splits
+//! are [walked](walk). Their cost is linear in the background.
 
 pub mod outcomes;
+mod partition;
 mod shapley;
 pub mod splits;
 #[cfg(test)]
@@ -18,10 +19,11 @@ use fearless_simd::dispatch;
 use rayon::prelude::*;
 
 use self::outcomes::{BLOCK_ROWS, BackgroundBlock, FeatureRows, Outcomes, RowOutcomes};
+use self::partition::partition;
 use self::shapley::{LeafSums, MaskWeights};
 use self::splits::FeaturePlayers;
 use self::walk::{WalkBuffers, WalkedTrees};
-use super::{Ensemble, Node, Tree, TreeModel};
+use super::TreeModel;
 use crate::data::matrix::{Matrix, Rows, Source};
 use crate::data::players::Players;
 use crate::models::model::Model;
@@ -41,10 +43,10 @@ const OUTCOME_BYTES: usize = 32 << 20;
 pub struct Explainer {
     model: Transformed,
     players: usize,
-    /// Explains the trees without derived splits, whose players are `read_players`.
+    /// Explains the leaves below no derived split, whose players are `read_players`.
     ordinary: super::Explainer,
     read_players: Vec<usize>,
-    /// The other trees, for prediction and for the walk.
+    /// The other leaves, for prediction and for the walk.
     derived: Option<(TreeModel, WalkedTrees)>,
     weights: Option<Vec<f64>>,
     background: OnceLock<PreparedBackground>,
@@ -53,7 +55,7 @@ pub struct Explainer {
 struct PreparedBackground {
     features: Matrix,
     blocks: Vec<(BackgroundBlock, MaskWeights)>,
-    /// The mean outputs of the trees with derived splits.
+    /// The mean outputs of the leaves below derived splits.
     derived_means: Vec<f64>,
 }
 
@@ -172,7 +174,7 @@ impl Explainer {
         Ok(self.background.get_or_init(|| PreparedBackground { features, blocks, derived_means }))
     }
 
-    /// Adds the values of the trees without derived splits.
+    /// Adds the values of the leaves below no derived split.
     fn add_ordinary(
         &self,
         features: Rows<'_>,
@@ -195,7 +197,7 @@ impl Explainer {
         Ok(result)
     }
 
-    /// Adds the values of the trees with derived splits, and returns the size of their outcomes.
+    /// Adds the values of the other leaves, and returns the size of their outcomes for one block.
     fn add_walked(
         &self,
         rows: FeatureRows<'_>,
@@ -206,49 +208,31 @@ impl Explainer {
     ) -> Result<usize> {
         let Some((_, trees)) = &self.derived else { return Ok(0) };
         let (shape, level, mut bytes) = ([self.players, self.model.outputs()], job.simd(), 0);
-        for (block, weights) in &background.blocks {
-            let outcomes = Outcomes::new(trees.splits(), rows, block, job)?;
-            bytes = bytes.max(outcomes.bytes());
-            let explain = |(loaded, buffers): &mut (RowOutcomes, WalkBuffers), (row, values)| {
-                outcomes.load(row, loaded);
-                let mut sums = LeafSums::new(weights, shape, values);
-                dispatch!(level, simd => trees.walk(loaded, buffers, #[inline(always)] |leaf, branches| {
-                    match order {
-                        Order::Values => sums.add_values(simd, &leaf, branches),
-                        Order::Interactions => sums.add_interactions(&leaf, branches),
-                    }
-                }));
-            };
-            let tasks = values.par_chunks_mut(order.cells(shape[0]) * shape[1]).enumerate();
-            job.watched(|watch| {
-                tasks.filter(|_| !watch.stopped()).for_each_init(Default::default, explain);
-            })?;
+        let together = (OUTCOME_BYTES / (rows.inputs.len() * trees.splits().pair_bytes())).max(1);
+        for blocks in background.blocks.chunks(together) {
+            let others: Vec<_> = blocks.iter().map(|(block, _)| block).collect();
+            let outcomes = Outcomes::of_blocks(trees.splits(), rows, &others, job)?;
+            for (outcomes, (_, weights)) in outcomes.iter().zip(blocks) {
+                bytes = bytes.max(outcomes.bytes());
+                let explain = |(loaded, buffers): &mut (RowOutcomes, WalkBuffers),
+                               (row, values)| {
+                    outcomes.load(row, loaded);
+                    let mut sums = LeafSums::new(weights, shape, values);
+                    dispatch!(level, simd => trees.walk(loaded, buffers, #[inline(always)] |leaf, branches| {
+                        match order {
+                            Order::Values => sums.add_values(simd, &leaf, branches),
+                            Order::Interactions => sums.add_interactions(&leaf, branches),
+                        }
+                    }));
+                };
+                let tasks = values.par_chunks_mut(order.cells(shape[0]) * shape[1]).enumerate();
+                job.watched(|watch| {
+                    tasks.filter(|_| !watch.stopped()).for_each_init(Default::default, explain);
+                })?;
+            }
         }
         Ok(bytes)
     }
-}
-
-/// Separates the trees with derived splits, if there are any. The others keep the intercepts.
-fn partition(
-    trees: &TreeModel,
-    players: &FeaturePlayers,
-) -> Result<(TreeModel, Option<TreeModel>)> {
-    let is_derived = |node: &Node| match node {
-        Node::Split { split, .. } => players.of(split.feature as usize).len() > 1,
-        Node::Leaf(_) => false,
-    };
-    let has_derived = |tree: &Tree| tree.nodes.iter().any(is_derived);
-    let ensemble = trees.ensemble();
-    if !ensemble.trees().iter().any(has_derived) {
-        return Ok((trees.clone(), None));
-    }
-    let (derived, ordinary) = ensemble.trees().iter().cloned().partition(has_derived);
-    let model = |intercepts, part| {
-        let ensemble = Ensemble::new(ensemble.features(), intercepts, part)?;
-        TreeModel::new(ensemble.into(), trees.head().clone())
-    };
-    let zeros = vec![0.0; ensemble.outputs()];
-    Ok((model(ensemble.intercepts().to_vec(), ordinary)?, Some(model(zeros, derived)?)))
 }
 
 fn add(sums: &mut [f64], terms: &[f64]) {

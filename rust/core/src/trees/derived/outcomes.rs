@@ -4,6 +4,7 @@
 //! background rows whose mix goes left.
 
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 
 use super::splits::{DerivedSplits, Splits};
 use crate::Result;
@@ -11,6 +12,7 @@ use crate::data::matrix::Rows;
 use crate::models::mixes::{Arguments, Mixes};
 use crate::models::transformed::Derivation;
 use crate::runtime::job::Job;
+use crate::trees::Predicate;
 
 /// A bit for each row of a [`BackgroundBlock`].
 pub type Mask = u128;
@@ -20,6 +22,8 @@ pub const BLOCK_ROWS: usize = Mask::BITS as usize;
 
 /// The minimum number of comparisons that is worth handing to another thread.
 const TASK_COMPARISONS: usize = 1 << 16;
+/// From this many splits on a feature, sorting its values is faster than comparing them with each.
+const MIN_SORTED_SPLITS: usize = 16;
 
 /// Some rows, as the user's columns and as the features that the trees read.
 #[derive(Clone, Copy)]
@@ -69,36 +73,74 @@ struct PatternOutcomes {
 }
 
 impl PatternOutcomes {
+    /// Compares the mixes with one block, whose rows have these `parts` among the mixes'.
     fn new(
         splits: &Splits,
         derived: &DerivedSplits,
-        pattern: usize,
-        sides: [&Arguments; 2],
+        (mixes, parts): (&Mixes, &[usize]),
         job: &Job,
-    ) -> Result<Self> {
-        let function = &*derived.derivation.function;
-        let mixes = Mixes::new((function, &derived.argument_players), pattern, sides, job)?;
+    ) -> Self {
+        let mut copies = FxHashMap::<usize, Mask>::default();
+        for (row, &part) in parts.iter().enumerate() {
+            *copies.entry(part).or_default() |= 1 << row;
+        }
+        let copies: Vec<_> = copies.into_iter().collect();
         let (outputs, count, results) =
-            (function.outputs(), derived.splits.len(), mixes.outputs.view());
-        let (width, height, results) = (results.width() / outputs, results.len(), results.cells());
-        let mut copies: Vec<Mask> = vec![0; width];
-        mixes.of_background.iter().enumerate().for_each(|(row, &i)| copies[i] |= 1 << row);
-        let compare = |(masks, results): (&mut [Mask], &[f64])| {
+            (derived.derivation.features.len(), derived.splits.len(), mixes.outputs.view());
+        let is_sorted = count >= MIN_SORTED_SPLITS * outputs;
+        let compare = |sorted: &mut Vec<SortedValues>, (masks, results): (&mut [Mask], &[f64])| {
+            let values = |column: usize| {
+                copies.iter().map(move |&(part, rows)| (results[part * outputs + column], rows))
+            };
+            sorted.resize_with(if is_sorted { outputs } else { 0 }, Default::default);
+            sorted.iter_mut().enumerate().for_each(|(column, sorted)| sorted.set(values(column)));
             for (mask, &(split, column)) in masks.iter_mut().zip(&derived.splits) {
                 let split = &splits.all[split].split;
-                for (value, copies) in Rows::new(results, outputs).column(column).zip(&copies) {
-                    *mask |= copies & broadcast(split.goes_left(value));
-                }
+                let add = |mask, (value, rows)| mask | (rows & broadcast(split.goes_left(value)));
+                *mask = match (sorted.get(column), &split.predicate) {
+                    (Some(sorted), &Predicate::AtMost(threshold)) => {
+                        sorted.at_most(threshold) | (sorted.missing & broadcast(split.missing_left))
+                    }
+                    _ => values(column).fold(0, add),
+                };
             }
         };
-        let mut masks = vec![0; height * count];
-        if masks.len() * width <= TASK_COMPARISONS {
-            masks.chunks_mut(count).zip(results.chunks(width * outputs)).for_each(compare);
+        let mut masks = vec![0; results.len() * count];
+        if masks.len() * copies.len() <= TASK_COMPARISONS {
+            let mut sorted = Vec::new();
+            masks.chunks_mut(count).zip(results.iter()).for_each(|task| compare(&mut sorted, task));
         } else {
-            let tasks = masks.par_chunks_mut(count).zip(results.par_chunks(width * outputs));
-            job.parallel(|| tasks.for_each(compare));
+            let results = results.cells().par_chunks(results.width());
+            let tasks = masks.par_chunks_mut(count).zip(results);
+            job.parallel(|| tasks.for_each_init(Vec::new, compare));
         }
-        Ok(Self { masks, of_row: mixes.of_row })
+        Self { masks, of_row: mixes.of_row.clone() }
+    }
+}
+
+/// A feature's values in a block, in order, so that a threshold needs only a binary search.
+#[derive(Default)]
+struct SortedValues {
+    /// Each value, and the rows with that or an earlier one.
+    values: Vec<(f64, Mask)>,
+    missing: Mask,
+}
+
+impl SortedValues {
+    /// Takes values, each with its rows.
+    fn set(&mut self, values: impl Iterator<Item = (f64, Mask)>) {
+        self.values.clear();
+        self.missing = 0;
+        for (value, rows) in values {
+            if value.is_nan() { self.missing |= rows } else { self.values.push((value, rows)) }
+        }
+        self.values.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
+        (1..self.values.len()).for_each(|i| self.values[i].1 |= self.values[i - 1].1);
+    }
+
+    fn at_most(&self, threshold: f64) -> Mask {
+        let count = self.values.partition_point(|&(value, _)| value <= threshold);
+        count.checked_sub(1).map_or(0, |last| self.values[last].1)
     }
 }
 
@@ -129,23 +171,38 @@ impl<'a> Outcomes<'a> {
         background: &'a BackgroundBlock,
         job: &Job,
     ) -> Result<Self> {
-        let patterns = |(derived, others): (&DerivedSplits, &Arguments)| {
-            if derived.splits.is_empty() {
-                return Ok(Vec::new());
-            }
-            let sides = [&rows.arguments(&derived.derivation), others];
-            let mixed = 1..(1 << derived.players.len()) - 1;
-            mixed
-                .map(|pattern| PatternOutcomes::new(splits, derived, pattern, sides, job))
-                .collect()
+        Ok(Self::of_blocks(splits, rows, &[background], job)?.remove(0))
+    }
+
+    /// The same for each of several blocks, which share the calls.
+    pub fn of_blocks(
+        splits: &'a Splits,
+        rows: FeatureRows<'a>,
+        blocks: &[&'a BackgroundBlock],
+        job: &Job,
+    ) -> Result<Vec<Self>> {
+        let empty = |&background| {
+            let mixed = splits.derived.iter().map(|_| Vec::new()).collect();
+            Self { splits, features: rows.features, background, mixed }
         };
-        let mixed = splits.derived.iter().zip(&background.arguments).map(patterns);
-        Ok(Self {
-            splits,
-            features: rows.features,
-            background,
-            mixed: mixed.collect::<Result<_>>()?,
-        })
+        let mut all: Vec<_> = blocks.iter().map(empty).collect();
+        let used = splits.derived.iter().enumerate().filter(|(_, each)| !each.splits.is_empty());
+        for (index, derived) in used {
+            let others: Vec<_> = blocks.iter().map(|block| &block.arguments[index]).collect();
+            let sides = [&rows.arguments(&derived.derivation), &Arguments::concat(&others)];
+            let function = &*derived.derivation.function;
+            for pattern in 1..(1 << derived.players.len()) - 1 {
+                let mixes = Mixes::new((function, &derived.argument_players), pattern, sides, job)?;
+                let mut rest = &mixes.of_background[..];
+                for outcomes in &mut all {
+                    let parts;
+                    (parts, rest) = rest.split_at(outcomes.background.len);
+                    let found = PatternOutcomes::new(splits, derived, (&mixes, parts), job);
+                    outcomes.mixed[index].push(found);
+                }
+            }
+        }
+        Ok(all)
     }
 
     /// The memory that it holds.

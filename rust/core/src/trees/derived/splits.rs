@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::outcomes::BLOCK_ROWS;
 use crate::data::players::Players;
 use crate::models::transformed::{Derivation, Transformed};
 use crate::trees::{Predicate, Split};
@@ -91,6 +92,12 @@ impl Splits {
     pub(super) fn new(players: &FeaturePlayers) -> Self {
         let derived = players.derivations.clone();
         Self { all: Vec::new(), derived, masks: 0, indices: FxHashMap::default() }
+    }
+
+    /// A bound on the memory of the mixes and the outcomes of one row against one block.
+    pub(super) fn pair_bytes(&self) -> usize {
+        let outputs = self.derived.iter().map(|derived| derived.derivation.features.len()).max();
+        size_of::<f64>() * (self.masks + BLOCK_ROWS * outputs.unwrap_or(1))
     }
 
     /// Adds a split unless it is known, and returns where its outcomes start.

@@ -11,6 +11,7 @@ use crate::models::transformed::{Argument, Derivation};
 use crate::runtime::job::Workers;
 use crate::runtime::rng;
 use crate::shapley::BlackBoxExplainer;
+use crate::trees::Ensemble;
 use crate::trees::random::EnsembleSpec;
 
 struct Function(usize, usize, fn(&[f64]) -> Vec<f64>);
@@ -51,11 +52,13 @@ fn transformed(trees: Ensemble) -> Transformed {
             arguments: vec![Argument::Input(0), Argument::Input(1)],
             features: vec![1, 5],
             function: Arc::new(Function(2, 2, pair)),
+            is_product: false,
         },
         Derivation {
             arguments: vec![Argument::Feature(7), Argument::Input(1), Argument::Input(2)],
             features: vec![3],
             function: Arc::new(Function(3, 1, condition)),
+            is_product: false,
         },
     ];
     let head = Head::identity(trees.outputs());

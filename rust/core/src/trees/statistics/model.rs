@@ -71,7 +71,8 @@ impl StatisticsModel {
             let arguments = hashes.chain(bits.map(|bit| first_bit + bit)).map(Argument::Feature);
             let arguments: Vec<_> = arguments.collect();
             let function = Arc::new(TableLookup { inputs: arguments.len(), table: table.clone() });
-            derivations.push(Derivation { arguments, features: features.collect(), function });
+            let features = features.collect();
+            derivations.push(Derivation { arguments, features, function, is_product: false });
         }
         let hashes = statistics.categories.iter().map(|c| statistics.column_of(c.feature));
         let arguments = hashes.chain(conditions.iter().map(condition_column));
