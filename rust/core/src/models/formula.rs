@@ -8,22 +8,109 @@ use std::sync::Arc;
 use fearless_simd::{f64x8, prelude::*};
 
 use super::combination::Step;
+use super::curve::{self, Curve};
 use super::link::{Head, Link, Selection};
 use crate::data::matrix::{Matrix, Rows};
-use crate::runtime::simd::{Lanes, exp, ln};
+use crate::runtime::simd::{Lanes, exp, falling_logistic, ln};
 
 /// The number of vectors that pass through all operations together, within the first-level cache.
-const CHUNK: usize = 16;
-/// The number of equal cells in which a curve's segments are looked up.
-const GRID_CELLS: usize = 4096;
+const CHUNK: usize = curve::MAX_VECTORS;
 
-/// The index of an intermediate result.
-pub type Register = usize;
+/// A margin or a result, times a scale plus a shift, which are applied as it is read.
+#[derive(Clone, Copy)]
+pub struct Register {
+    source: Source,
+    scale: f64,
+    shift: f64,
+}
 
-/// Writes the registers after those of the operation before it.
+#[derive(Clone, Copy)]
+enum Source {
+    Margin(usize),
+    Result(usize),
+}
+
+impl From<Source> for Register {
+    fn from(source: Source) -> Self {
+        Self { source, scale: 1.0, shift: 0.0 }
+    }
+}
+
+impl Register {
+    fn is_plain(self) -> bool {
+        (self.scale, self.shift) == (1.0, 0.0)
+    }
+
+    #[inline(always)]
+    fn load<S: Simd>(self, simd: S, lanes: &Lanes) -> f64x8<S> {
+        lanes.load(simd).mul_add(self.scale, self.shift)
+    }
+
+    #[inline(always)]
+    fn logistic<S: Simd, const N: usize>(
+        self,
+        simd: S,
+        column: &[Lanes; N],
+        results: &mut [Lanes; N],
+    ) {
+        let mut group = [f64x8::splat(simd, 0.0); N];
+        for i in 0..N {
+            group[i] = self.load(simd, &column[i]);
+        }
+        falling_logistic(simd, &mut group);
+        for i in 0..N {
+            group[i].store_slice(&mut results[i].0);
+        }
+    }
+}
+
+/// What an operation can read of one chunk.
+#[derive(Clone, Copy)]
+struct Known<'a> {
+    /// From the chunk's start in the first column on.
+    margins: &'a [Lanes],
+    /// The length of a column of margins.
+    stride: usize,
+    results: &'a [[Lanes; CHUNK]],
+    count: usize,
+}
+
+impl<'a> Known<'a> {
+    /// The values of a register, before its scale and shift.
+    #[inline(always)]
+    fn column(self, register: Register) -> &'a [Lanes] {
+        match register.source {
+            Source::Margin(margin) => &self.margins[margin * self.stride..][..self.count],
+            Source::Result(result) => &self.results[result][..self.count],
+        }
+    }
+
+    #[inline(always)]
+    fn copy<S: Simd>(self, simd: S, register: Register, column: &mut [Lanes]) {
+        for (lanes, target) in self.column(register).iter().zip(column) {
+            register.load(simd, lanes).store_slice(&mut target.0);
+        }
+    }
+
+    /// The values of some registers, row by row.
+    #[inline(always)]
+    fn rows<S: Simd>(self, simd: S, registers: &[Register]) -> Vec<f64> {
+        let width = registers.len();
+        let mut rows = vec![0.0; 8 * self.count * width];
+        for (column, &register) in registers.iter().enumerate() {
+            for (lanes, rows) in self.column(register).iter().zip(rows.chunks_exact_mut(8 * width))
+            {
+                let value = register.load(simd, lanes).to_array();
+                (0..8).for_each(|lane| rows[lane * width + column] = value[lane]);
+            }
+        }
+        rows
+    }
+}
+
+/// Writes the results after those of the operation before it.
 #[derive(Clone)]
 enum Operation {
-    Margin(usize),
     Sum { terms: Vec<(Register, f64)>, constant: f64 },
     Unary(Register, Function),
     Softmax(Vec<Register>),
@@ -49,69 +136,8 @@ pub(super) enum Function {
         x: [f64; 2],
         y: [f64; 2],
     },
+    /// It reads a register without a scale or a shift.
     Curve(Arc<Curve>),
-}
-
-/// A piecewise linear function, with an index that finds a value's segment in about one step.
-pub(super) struct Curve {
-    segments: Vec<Segment>,
-    bounds: [f64; 2],
-    cells_per_unit: f64,
-    /// For each cell of the grid, the first segment that reaches into it.
-    grid: Box<[u32; GRID_CELLS]>,
-}
-
-struct Segment {
-    start: f64,
-    end: f64,
-    value: f64,
-    slope: f64,
-}
-
-impl Curve {
-    /// Takes ascending points, of which the first and the last differ.
-    fn new(x: &[f64], y: &[f64]) -> Self {
-        let last = x.len() - 1;
-        let segment = |i: usize| {
-            let (end, next) = if i < last { (x[i + 1], y[i + 1]) } else { (f64::INFINITY, y[i]) };
-            let slope = if end > x[i] { (next - y[i]) / (end - x[i]) } else { 0.0 };
-            Segment { start: x[i], end, value: y[i], slope }
-        };
-        let cells_per_unit = (GRID_CELLS - 1) as f64 / (x[last] - x[0]);
-        let first_in = |cell: usize| {
-            let starts_before = |&start: &f64| (((start - x[0]) * cells_per_unit) as usize) < cell;
-            x.partition_point(starts_before).saturating_sub(1) as u32
-        };
-        Self {
-            segments: (0..=last).map(segment).collect(),
-            bounds: [x[0], x[last]],
-            cells_per_unit,
-            grid: Box::new(std::array::from_fn(first_in)),
-        }
-    }
-
-    #[inline(always)]
-    fn apply<S: Simd>(&self, simd: S, values: &[Lanes], results: &mut [Lanes]) {
-        let [low, high] = self.bounds.map(|bound| f64x8::splat(simd, bound));
-        let mut cells = [[0; 8]; CHUNK];
-        for ((result, value), cells) in results.iter_mut().zip(values).zip(&mut cells) {
-            let value = value.load(simd).max(low).min(high);
-            value.store_slice(&mut result.0);
-            // Adding 2^52 leaves an integer in the lowest bits.
-            let shifted = ((value - low) * self.cells_per_unit).floor() + (1u64 << 52) as f64;
-            *cells = shifted.to_array().map(f64::to_bits);
-        }
-        for (result, cells) in results.iter_mut().zip(&cells) {
-            for (value, &cell) in result.0.iter_mut().zip(cells) {
-                let mut index = self.grid[cell as usize % GRID_CELLS] as usize;
-                while *value >= self.segments[index].end {
-                    index += 1;
-                }
-                let segment = &self.segments[index];
-                *value = segment.value + segment.slope * (*value - segment.start);
-            }
-        }
-    }
 }
 
 impl Function {
@@ -125,19 +151,35 @@ impl Function {
     }
 
     #[inline(always)]
-    fn apply<S: Simd>(&self, simd: S, values: &[Lanes], results: &mut [Lanes]) {
+    fn apply<S: Simd>(
+        &self,
+        simd: S,
+        (column, value): (&[Lanes], Register),
+        results: &mut [Lanes],
+    ) {
         let splat = |value| f64x8::splat(simd, value);
         // Each case has a separate loop, so that the choice is made once.
         macro_rules! each {
             ($value:ident => $result:expr) => {
-                for (result, value) in results.iter_mut().zip(values) {
-                    let $value = value.load(simd);
+                for (lanes, result) in column.iter().zip(results) {
+                    let $value = value.load(simd, lanes);
                     $result.store_slice(&mut result.0);
                 }
             };
         }
         match *self {
-            Self::Logistic(scale) => each!(v => splat(1.0) / (exp(simd, v * -scale) + 1.0)),
+            Self::Logistic(scale) => {
+                let value =
+                    Register { scale: -scale * value.scale, shift: -scale * value.shift, ..value };
+                let (groups, rest) = column.as_chunks::<4>();
+                let (whole, last) = results.as_chunks_mut::<4>();
+                for (group, results) in groups.iter().zip(whole) {
+                    value.logistic(simd, group, results);
+                }
+                for (lanes, result) in rest.iter().zip(last) {
+                    value.logistic(simd, std::array::from_ref(lanes), std::array::from_mut(result));
+                }
+            }
             Self::Exponential(scale) => each!(v => exp(simd, v * scale)),
             Self::Logarithm { noise, min, offset } => each!(v => {
                 let kept = v.simd_lt(splat(noise)).select(splat(0.0), v);
@@ -148,7 +190,7 @@ impl Function {
                 let slope = (y[1] - y[0]) / (x[1] - x[0]);
                 each!(v => (v.max(splat(x[0])).min(splat(x[1])) - x[0]).mul_add(slope, y[0]))
             }
-            Self::Curve(ref curve) => curve.apply(simd, values, results),
+            Self::Curve(ref curve) => curve.apply(simd, column, results),
         }
     }
 }
@@ -158,7 +200,7 @@ impl Function {
 pub struct Formula {
     /// Each with its number of results.
     operations: Vec<(Operation, usize)>,
-    registers: usize,
+    results: usize,
     margins: usize,
     /// The registers that it returns.
     pub outputs: Vec<Register>,
@@ -178,13 +220,16 @@ impl Formula {
     pub fn add_margins(&mut self, count: usize) -> Vec<Register> {
         self.margins += count;
         let added = self.margins - count..self.margins;
-        added.map(|margin| self.push(Operation::Margin(margin), 1)[0]).collect()
+        added.map(|margin| Source::Margin(margin).into()).collect()
     }
 
     /// Adds a weighted sum.
     pub fn sum(&mut self, terms: Vec<(Register, f64)>, constant: f64) -> Register {
         match terms[..] {
             [(register, 1.0)] if constant == 0.0 => register,
+            [(register, scale)] if register.is_plain() => {
+                Register { scale, shift: constant, ..register }
+            }
             _ => self.push(Operation::Sum { terms, constant }, 1)[0],
         }
     }
@@ -228,7 +273,10 @@ impl Formula {
         }
     }
 
-    pub(super) fn unary(&mut self, value: Register, function: Function) -> Register {
+    pub(super) fn unary(&mut self, mut value: Register, function: Function) -> Register {
+        if matches!(function, Function::Curve(_)) && !value.is_plain() {
+            value = self.push(Operation::Sum { terms: vec![(value, 1.0)], constant: 0.0 }, 1)[0];
+        }
         self.push(Operation::Unary(value, function), 1)[0]
     }
 
@@ -238,8 +286,8 @@ impl Formula {
 
     fn push(&mut self, operation: Operation, results: usize) -> Vec<Register> {
         self.operations.push((operation, results));
-        self.registers += results;
-        (self.registers - results..self.registers).collect()
+        self.results += results;
+        (self.results - results..self.results).map(|result| Source::Result(result).into()).collect()
     }
 
     /// Takes a column of each margin, one after another, and writes a column of each output.
@@ -253,22 +301,18 @@ impl Formula {
     ) {
         let len = margins.len() / self.margins;
         outputs.resize(len * self.outputs.len(), Lanes::default());
-        registers.resize(self.registers, [Lanes::default(); CHUNK]);
+        registers.resize(self.results, [Lanes::default(); CHUNK]);
         for first in (0..len).step_by(CHUNK) {
-            let (count, mut written) = (CHUNK.min(len - first), 0);
+            let (margins, count, mut written) = (&margins[first..], CHUNK.min(len - first), 0);
             for (operation, width) in &self.operations {
-                let (known, free) = registers.split_at_mut(written);
-                let results = &mut free[..*width];
-                match *operation {
-                    Operation::Margin(margin) => {
-                        copy(simd, &margins[margin * len + first..][..count], &mut results[0]);
-                    }
-                    _ => operation.apply(simd, known, results, count),
-                }
+                let (results, free) = registers.split_at_mut(written);
+                let known = Known { margins, stride: len, results, count };
+                operation.apply(simd, known, &mut free[..*width]);
                 written += width;
             }
-            for (column, &register) in outputs.chunks_exact_mut(len).zip(&self.outputs) {
-                copy(simd, &registers[register][..count], &mut column[first..]);
+            let known = Known { margins, stride: len, results: registers, count };
+            for (output, &register) in self.outputs.iter().enumerate() {
+                known.copy(simd, register, &mut outputs[output * len + first..]);
             }
         }
     }
@@ -300,38 +344,34 @@ impl Formula {
 }
 
 impl Operation {
-    /// Computes the first `count` vectors of its results from the registers before them.
+    /// Computes one chunk of its results.
     #[inline(always)]
-    fn apply<S: Simd>(
-        &self,
-        simd: S,
-        known: &[[Lanes; CHUNK]],
-        results: &mut [[Lanes; CHUNK]],
-        count: usize,
-    ) {
-        let splat = |value| f64x8::splat(simd, value);
+    fn apply<S: Simd>(&self, simd: S, known: Known<'_>, results: &mut [[Lanes; CHUNK]]) {
+        let (splat, count) = (|value| f64x8::splat(simd, value), known.count);
         match self {
-            Self::Margin(_) => {}
             Self::Sum { terms, constant } => {
-                for (i, result) in results[0][..count].iter_mut().enumerate() {
-                    let mut sum = splat(*constant);
-                    for &(register, weight) in terms {
-                        sum = known[register][i].load(simd).mul_add(weight, sum);
+                results[0][..count].fill(Lanes([*constant; 8]));
+                for &(register, weight) in terms {
+                    for (lanes, sum) in known.column(register).iter().zip(&mut results[0]) {
+                        let value = register.load(simd, lanes);
+                        value.mul_add(weight, sum.load(simd)).store_slice(&mut sum.0);
                     }
-                    sum.store_slice(&mut result.0);
                 }
             }
             Self::Unary(value, function) => {
-                function.apply(simd, &known[*value][..count], &mut results[0][..count]);
+                function.apply(simd, (known.column(*value), *value), &mut results[0][..count]);
             }
             Self::Softmax(margins) => {
+                for (&margin, result) in margins.iter().zip(results.iter_mut()) {
+                    known.copy(simd, margin, result);
+                }
                 for i in 0..count {
                     let (mut largest, mut total) = (splat(f64::NEG_INFINITY), splat(0.0));
-                    for &margin in margins {
-                        largest = largest.max(known[margin][i].load(simd));
+                    for margin in results.iter() {
+                        largest = largest.max(margin[i].load(simd));
                     }
-                    for (&margin, result) in margins.iter().zip(results.iter_mut()) {
-                        let power = exp(simd, known[margin][i].load(simd) - largest);
+                    for result in results.iter_mut() {
+                        let power = exp(simd, result[i].load(simd) - largest);
                         power.store_slice(&mut result[i].0);
                         total += power;
                     }
@@ -342,50 +382,40 @@ impl Operation {
                 }
             }
             Self::Normalize(values, otherwise) => {
+                for (&value, result) in values.iter().zip(results.iter_mut()) {
+                    known.copy(simd, value, result);
+                }
                 for i in 0..count {
                     let mut total = splat(0.0);
-                    for &value in values {
-                        total += known[value][i].load(simd);
+                    for value in results.iter() {
+                        total += value[i].load(simd);
                     }
                     let is_zero = total.simd_eq(splat(0.0));
-                    for (&value, result) in values.iter().zip(results.iter_mut()) {
-                        let fraction = known[value][i].load(simd) / total;
+                    for result in results.iter_mut() {
+                        let fraction = result[i].load(simd) / total;
                         is_zero.select(splat(*otherwise), fraction).store_slice(&mut result[i].0);
                     }
                 }
             }
             Self::Head(margins, head) => {
-                by_row(known, margins, results, count, |mut rows, width| {
-                    let mut outputs = vec![0.0; 8 * count * width];
-                    head.apply(&mut rows, &mut outputs);
-                    outputs
-                })
+                let (mut rows, mut outputs) =
+                    (known.rows(simd, margins), vec![0.0; 8 * count * results.len()]);
+                head.apply(&mut rows, &mut outputs);
+                write_rows(&outputs, results);
             }
-            Self::Step(values, step) => by_row(known, values, results, count, |rows, width| {
-                step.apply(Rows::new(&rows, values.len()), width)
-            }),
+            Self::Step(values, step) => {
+                let rows = known.rows(simd, values);
+                write_rows(&step.apply(Rows::new(&rows, values.len()), results.len()), results);
+            }
         }
     }
 }
 
-/// Applies a function of rows, which also takes the width of its results, to some registers.
-#[inline(never)]
-fn by_row(
-    known: &[[Lanes; CHUNK]],
-    arguments: &[Register],
-    results: &mut [[Lanes; CHUNK]],
-    count: usize,
-    function: impl Fn(Vec<f64>, usize) -> Vec<f64>,
-) {
-    let mut rows = vec![0.0; 8 * count * arguments.len()];
-    for (column, &register) in arguments.iter().enumerate() {
-        let cells = rows[column..].iter_mut().step_by(arguments.len());
-        cells.enumerate().for_each(|(row, cell)| *cell = known[register][row / 8].0[row % 8]);
-    }
+/// Writes rows with a cell for each result.
+fn write_rows(rows: &[f64], results: &mut [[Lanes; CHUNK]]) {
     let width = results.len();
-    let outputs = function(rows, width);
     for (column, result) in results.iter_mut().enumerate() {
-        let cells = outputs[column..].iter().step_by(width);
+        let cells = rows[column..].iter().step_by(width);
         cells.enumerate().for_each(|(row, &cell)| result[row / 8].0[row % 8] = cell);
     }
 }
@@ -397,9 +427,4 @@ fn to_columns(rows: Rows<'_>, columns: &mut Vec<Lanes>) {
     for (index, column) in columns.chunks_exact_mut(len).enumerate() {
         rows.column(index).enumerate().for_each(|(row, cell)| column[row / 8].0[row % 8] = cell);
     }
-}
-
-#[inline(always)]
-fn copy<S: Simd>(simd: S, from: &[Lanes], to: &mut [Lanes]) {
-    to.iter_mut().zip(from).for_each(|(to, from)| from.load(simd).store_slice(&mut to.0));
 }

@@ -3,6 +3,7 @@
 pub mod blocks;
 pub mod combination;
 pub mod composition;
+mod curve;
 pub mod formula;
 pub mod guarded;
 pub mod linear;

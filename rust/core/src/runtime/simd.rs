@@ -37,6 +37,23 @@ pub fn chosen() -> Result<Level> {
     })
 }
 
+/// Compiles a kernel as a function of its own. Within a large one, its loops run out of registers.
+macro_rules! separately {
+    ($simd:expr, $kernel:expr) => {
+        $crate::runtime::simd::call_separately(
+            $simd,
+            #[inline(always)]
+            || $kernel,
+        )
+    };
+}
+pub(crate) use separately;
+
+#[inline(never)]
+pub(crate) fn call_separately<S: Simd, T>(simd: S, kernel: impl FnOnce() -> T) -> T {
+    simd.vectorize(kernel)
+}
+
 /// Eight numbers in one cache line.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(align(64))]
@@ -74,9 +91,9 @@ const SERIES: [f64; 13] = {
     terms
 };
 
-/// The exponential to about two units in the last place. It stops growing and falling at ±600.
+/// Writes exp(x) as a power of two times exp(rest), and returns the two. x is clamped to ±600.
 #[inline(always)]
-pub(crate) fn exp<S: Simd>(simd: S, x: f64x8<S>) -> f64x8<S> {
+fn reduce_exponent<S: Simd>(simd: S, x: f64x8<S>) -> (f64x8<S>, f64x8<S>) {
     // ln 2 in two parts, of which the first has an exact product with any exponent.
     const LN_2_PARTS: [f64; 2] = [0.693_147_180_369_123_8, 1.908_214_929_270_587_7e-10];
     // Adding this rounds to an integer, and leaves its biased exponent in the lowest bits.
@@ -85,12 +102,39 @@ pub(crate) fn exp<S: Simd>(simd: S, x: f64x8<S>) -> f64x8<S> {
     let shifted = x.mul_add(LOG2_E, ROUNDER);
     let twos = shifted - ROUNDER;
     let rest = twos.mul_add(-LN_2_PARTS[1], twos.mul_add(-LN_2_PARTS[0], x));
+    ((shifted.bitcast::<u64x8<S>>() << 52).bitcast(), rest)
+}
+
+/// The exponential to about two units in the last place. It stops growing and falling at ±600.
+#[inline(always)]
+pub(crate) fn exp<S: Simd>(simd: S, x: f64x8<S>) -> f64x8<S> {
+    let (scale, rest) = reduce_exponent(simd, x);
     let mut sum = f64x8::splat(simd, SERIES[12]);
     for &term in SERIES[..12].iter().rev() {
         sum = sum.mul_add(rest, term);
     }
-    let scale: f64x8<S> = (shifted.bitcast::<u64x8<S>>() << 52).bitcast();
     sum * scale
+}
+
+/// 1 / (1 + exp(x)) of several vectors, to a few units in the last place.
+///
+/// The exponential is a Padé approximant, p(r) / p(−r), which shares the one division. Each step is
+/// taken for all vectors, so that their long chains of operations overlap.
+#[inline(always)]
+pub(crate) fn falling_logistic<S: Simd, const N: usize>(simd: S, x: &mut [f64x8<S>; N]) {
+    let (mut scales, mut evens, mut odds) = (*x, *x, *x);
+    for i in 0..N {
+        (scales[i], x[i]) = reduce_exponent(simd, x[i]);
+    }
+    for i in 0..N {
+        let square = x[i] * x[i];
+        evens[i] = square.mul_add(30.0, 3360.0).mul_add(square, 30240.0);
+        odds[i] = (square + 420.0).mul_add(square, 15120.0) * x[i];
+    }
+    for i in 0..N {
+        let denominator = evens[i] - odds[i];
+        x[i] = denominator / (evens[i] + odds[i]).mul_add(scales[i], denominator);
+    }
 }
 
 /// The logarithm of positive normal numbers, to a few units in the last place.

@@ -1,6 +1,6 @@
 //! Tree ensembles: one representation for every library, its importers, prediction and TreeSHAP.
 
-mod aligned;
+pub(crate) mod aligned;
 pub(crate) mod bins;
 pub mod derived;
 mod ensemble;

@@ -1,18 +1,18 @@
 //! Exact values of one game, from a table of all its coalitions.
 //!
 //! Bit i of a cell's index is set if the player in slot i comes from the reference. The three
-//! lowest bits select a lane of a vector. A term whose other players from the reference are B, and
-//! from the row A, adds (−1)^|T| times its value at B ∪ T, for each subset T of A. Subset sums then
-//! give all margins, the formula gives the outputs, and folding in halves gives all values: about
-//! d + 30 vector operations for eight of the 2^d coalitions.
+//! lowest bits select a lane of a vector. The formula turns the tables of [margins](super::margins)
+//! into outputs, and folding those in halves gives all values.
 
 use std::sync::LazyLock;
 
 use fearless_simd::{f64x8, prelude::*};
 
-use super::game::{Game, Terms};
+use super::game::Game;
+use super::margins::{MIN_VECTORS, MarginWriter};
+use super::masks::MASK_PLAYERS;
 use crate::models::formula::{Formula, Registers};
-use crate::runtime::simd::{LANES_OF_BYTE, Lanes};
+use crate::runtime::simd::{LANES_OF_BYTE, Lanes, separately};
 use crate::shapley::Order;
 use crate::shapley::exact::size_weights;
 
@@ -22,20 +22,6 @@ const LANE_PLAYERS: usize = 3;
 pub const MAX_PLAYERS: usize = 24;
 /// For each player within a vector, the lanes in which its bit is set.
 const LANES_WITH: [usize; LANE_PLAYERS] = [0xAA, 0xCC, 0xF0];
-
-/// By the parity of a subset.
-static SIGNS: [f64; 2] = [1.0, -1.0];
-
-/// At 8 b + a, the lanes whose bits include b and exclude a.
-static MATCHING_LANES: [Lanes; 64] = {
-    let (mut table, mut cell) = ([Lanes([0.0; 8]); 64], 0);
-    while cell < 64 * 8 {
-        let (b, a, lane) = (cell / 64, cell / 8 % 8, cell % 8);
-        table[cell / 8].0[lane] = (lane & (a | b) == b) as u8 as f64;
-        cell += 1;
-    }
-    table
-};
 
 /// The weights of coalitions, by the number of bits in their vector's index.
 type SizeWeights = [Lanes; MAX_PLAYERS - LANE_PLAYERS + 1];
@@ -64,8 +50,7 @@ pub struct Enumeration {
     outputs: Vec<Lanes>,
     weighted: Vec<Lanes>,
     half: Vec<Lanes>,
-    /// The terms with players from the row beyond the lanes.
-    expanded: Vec<u32>,
+    writer: MarginWriter,
     registers: Registers,
 }
 
@@ -83,14 +68,20 @@ impl Enumeration {
     ) {
         let players = game.players.len();
         let len = 1 << players.saturating_sub(LANE_PLAYERS);
-        game.write_masks();
-        self.margins.resize(len * game.margins.len(), Lanes::default());
-        for (table, terms) in self.margins.chunks_exact_mut(len).zip(&game.margins) {
-            table.fill(Lanes::default());
-            add_terms(simd, terms, table, &mut self.expanded);
-            subset_sums(simd, table);
+        let (cells, part) = (len * game.margins.len(), len.min(1 << (MASK_PLAYERS - LANE_PLAYERS)));
+        if self.margins.len() < cells + MIN_VECTORS {
+            self.margins.resize(cells + MIN_VECTORS, Lanes::default());
         }
-        formula.evaluate(simd, &self.margins, &mut self.outputs, &mut self.registers);
+        // The players beyond a mask cut a table into parts. A short table runs into the next one.
+        for beyond in 0..len / part {
+            let moves = game.write_masks(beyond);
+            for (margin, terms) in game.margins.iter().enumerate() {
+                let table = &mut self.margins[margin * len + beyond * part..];
+                self.writer.write(simd, (terms, moves), &mut table[..part.max(MIN_VECTORS)]);
+            }
+        }
+        let (margins, outputs) = (&self.margins[..cells], &mut self.outputs);
+        separately!(simd, formula.evaluate(simd, margins, outputs, &mut self.registers));
         let [value_weights, pair_weights] = &WEIGHTS[players];
         for (output, table) in self.outputs.chunks_exact(len).enumerate() {
             let common = weighted_total(simd, table, &value_weights[0]);
@@ -115,74 +106,6 @@ impl Enumeration {
             }
             (0..players).for_each(|slot| add([slot, slot], output, values[slot]));
         }
-    }
-}
-
-/// Writes the table whose subset sums are a margin.
-#[inline(always)]
-fn add_terms<S: Simd>(simd: S, terms: &Terms, table: &mut [Lanes], expanded: &mut Vec<u32>) {
-    let last = table.len() - 1;
-    let split = |mask: u64| {
-        let (a, b) = (mask as u32 as usize, (mask >> 32) as usize);
-        (&MATCHING_LANES[b % 8 * 8 + a % 8], a / 8, b / 8)
-    };
-    table[0] = Lanes([terms.constant; 8]);
-    if expanded.len() < terms.masks.len() {
-        expanded.resize(terms.masks.len(), 0);
-    }
-    let (masks, expanded) = (&terms.masks[..], &mut expanded[..]);
-    let values = &terms.values[..masks.len()];
-    // Most terms have no more than one such player. Two passes without a branch finish those.
-    let mut count = 0;
-    for ((&mask, &value), term) in masks.iter().zip(values).zip(0..) {
-        let (lanes, a, b) = split(mask);
-        table[b & last].add(simd, lanes.load(simd) * value);
-        expanded[count] = term;
-        count += usize::from(a != 0);
-    }
-    let mut larger = 0;
-    for index in 0..count {
-        let term = expanded[index] as usize;
-        let (lanes, a, b) = split(masks[term]);
-        let lowest = a & a.wrapping_neg();
-        table[(b | lowest) & last].add(simd, lanes.load(simd) * -values[term]);
-        expanded[larger] = term as u32;
-        larger += usize::from(a != lowest);
-    }
-    for &term in &expanded[..larger] {
-        let (lanes, a, b) = split(masks[term as usize]);
-        let (vector, lowest) = (lanes.load(simd) * values[term as usize], a & a.wrapping_neg());
-        let (rest, mut subset) = (a ^ lowest, a ^ lowest);
-        while subset != 0 {
-            let signed = vector * SIGNS[subset.count_ones() as usize % 2];
-            table[(b | subset) & last].add(simd, signed);
-            table[(b | subset | lowest) & last].add(simd, -signed);
-            subset = (subset - 1) & rest;
-        }
-    }
-}
-
-/// Replaces each vector with the sum of those whose index is a subset of its own.
-#[inline(always)]
-fn subset_sums<S: Simd>(simd: S, table: &mut [Lanes]) {
-    let mut stride = 1;
-    // Two bits at a time halve the loads and stores.
-    while 4 * stride <= table.len() {
-        for block in table.chunks_exact_mut(4 * stride) {
-            let (low, high) = block.split_at_mut(2 * stride);
-            let ((a, b), (c, d)) = (low.split_at_mut(stride), high.split_at_mut(stride));
-            for (((a, b), c), d) in a.iter().zip(b).zip(c).zip(d) {
-                let both = b.load(simd) + a.load(simd);
-                d.add(simd, c.load(simd) + both);
-                c.add(simd, a.load(simd));
-                both.store_slice(&mut b.0);
-            }
-        }
-        stride *= 4;
-    }
-    if stride < table.len() {
-        let (low, high) = table.split_at_mut(stride);
-        add_vectors(simd, high, low);
     }
 }
 

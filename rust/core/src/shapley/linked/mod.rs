@@ -9,7 +9,10 @@
 mod derived;
 mod enumeration;
 mod game;
+mod margins;
+mod masks;
 mod pairs;
+mod parting;
 mod parts;
 mod references;
 mod rounds;

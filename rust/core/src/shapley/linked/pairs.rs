@@ -6,16 +6,17 @@ use fearless_simd::prelude::*;
 
 use super::derived::{DerivedBuffers, DerivedValues};
 use super::enumeration::Enumeration;
-use super::game::{Game, Literal};
+use super::game::{Game, Literal, Terms};
 use super::parts::{PartRows, Parts, ReferenceBlock};
 use super::sampling::Sampler;
-use super::scan::{ScanBuffers, ScannedRow};
+use super::scan::ScanBuffers;
 use super::sums::{Deviations, Sums};
 use crate::models::formula::Formula;
 use crate::runtime::job::Watch;
 use crate::runtime::rng::{self, Rng};
 use crate::shapley::Order;
 use crate::shapley::bins::Bins;
+use crate::trees::aligned::Aligned;
 use crate::trees::derived::outcomes::{BLOCK_ROWS, Mask, Outcomes, RowOutcomes};
 use crate::trees::derived::walk::WalkBuffers;
 
@@ -70,7 +71,8 @@ struct WalkedTerms {
 #[derive(Default)]
 pub struct Workspace {
     constants: Vec<f64>,
-    scanned: Vec<ScannedRow>,
+    /// The row's patterns for each of the scanned trees' margins.
+    patterns: Vec<Aligned<u16>>,
     walked: WalkedTerms,
     scan: ScanBuffers,
     derived: DerivedBuffers,
@@ -122,9 +124,14 @@ impl Workspace {
             let intercepts = part.sum.model.ensemble().intercepts();
             constants[part.first_margin..][..intercepts.len()].copy_from_slice(intercepts);
         }
-        self.scanned.resize_with(parts.scanned().count(), ScannedRow::default);
-        for ((trees, table, margin), row) in parts.scanned().zip(&mut self.scanned) {
-            constants[margin] += trees.load(pairs.rows.features(table).features.row(task.row), row);
+        self.game.margins.resize_with(constants.len(), Terms::default);
+        self.patterns.clear();
+        for (trees, table, margin) in parts.scanned() {
+            let (mut patterns, terms) =
+                (Aligned::zeros(trees.len()), &mut self.game.margins[margin]);
+            let features = pairs.rows.features(table).features.row(task.row);
+            constants[margin] += trees.load(features, &mut patterns, terms, &mut self.scan);
+            self.patterns.push(patterns);
         }
         constants.iter_mut().zip(task.offsets).for_each(|(constant, offset)| *constant += offset);
         self.walked.find(pairs, task);
@@ -162,9 +169,9 @@ impl Workspace {
         let (parts, game) = (pairs.parts, &mut self.game);
         game.reset(parts.players.len(), &self.constants);
         let mut patterns = pairs.block.patterns(reference);
-        for ((trees, _, margin), row) in parts.scanned().zip(&self.scanned) {
+        for ((trees, _, margin), row) in parts.scanned().zip(&self.patterns) {
             let own = patterns.split_off(..trees.len()).expect("the block has all patterns");
-            trees.add_terms(simd, (row, own), (&mut *game, margin), &mut self.scan);
+            trees.add_terms(simd, [row, own], (&mut *game, margin), &mut self.scan);
         }
         for &index in &self.walked.of_reference[reference] {
             let (margin, value, literals) = &self.walked.terms[index as usize];
@@ -183,7 +190,7 @@ impl Workspace {
         for values in &pairs.derived {
             values.add_terms([row, reference], &parts.ranks, game, &mut self.derived);
         }
-        game.find_players();
+        game.find_players(simd);
     }
 
     #[inline(always)]

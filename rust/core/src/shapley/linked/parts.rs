@@ -13,6 +13,7 @@ use crate::models::link::Head;
 use crate::models::model::Model;
 use crate::models::transformed::Transformed;
 use crate::runtime::job::Job;
+use crate::trees::aligned::Aligned;
 use crate::trees::derived::outcomes::{BLOCK_ROWS, BackgroundBlock, FeatureRows, Mask};
 use crate::trees::derived::splits::FeaturePlayers;
 use crate::trees::derived::walk::WalkedTrees;
@@ -73,7 +74,7 @@ pub struct PartRows {
 pub struct ReferenceBlock {
     pub rows: PartRows,
     /// For each reference, the patterns of all scanned trees.
-    patterns: Vec<u16>,
+    patterns: Aligned<u16>,
     /// For each part that is made of trees.
     pub walked: Vec<Option<BackgroundBlock>>,
     walked_bytes: usize,
@@ -269,7 +270,7 @@ impl Parts {
     pub fn prepare(&self, references: Rows<'_>, job: &Job) -> Result<ReferenceBlock> {
         let rows = self.read(references, job)?;
         let width: usize = self.scanned().map(|(trees, ..)| trees.len()).sum();
-        let mut patterns = vec![0; width * rows.len()];
+        let mut patterns = Aligned::zeros(width * rows.len());
         let write = |(row, mut patterns): (usize, &mut [u16])| {
             for (trees, table, _) in self.scanned() {
                 let own = patterns.split_off_mut(..trees.len()).expect("the lengths were summed");

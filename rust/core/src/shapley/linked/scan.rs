@@ -14,18 +14,17 @@
 
 use std::collections::VecDeque;
 
-use fearless_simd::{mask8x64, prelude::*, u8x64, u16x32};
+use fearless_simd::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::game::{Game, NARROW_PLAYERS};
+use super::game::{Game, Terms};
+use super::masks::{MASK_PLAYERS, MaskedTerms, sides};
+use super::parting::{RIGHT, SPLITS_AT_ONCE, find_terms};
+use crate::runtime::simd::separately;
 use crate::trees::{Node, Predicate, Split, Tree};
 
 /// The number of players that fit a pattern.
-const PATH_PLAYERS: usize = NARROW_PLAYERS;
-/// The bit of a pattern that is set if the row goes right.
-const RIGHT: u16 = 1 << PATH_PLAYERS;
-/// The number of splits that are compared at a time.
-const LANES: usize = 64;
+const PATH_PLAYERS: usize = MASK_PLAYERS;
 
 /// How a split's pattern follows from its parent's.
 struct Descent {
@@ -72,21 +71,13 @@ struct Layout {
     path_sizes: Vec<usize>,
 }
 
-/// An explained row, as the trees see it.
-#[derive(Default)]
-pub struct ScannedRow {
-    patterns: Vec<u16>,
-    /// For each pattern, the sum of g(c) − g(n) over its splits.
-    changes: Vec<f64>,
-    /// For each leaf and then each split, g(n).
-    reached: Vec<f64>,
-}
-
 /// The memory of a scan, which the next one reuses.
 #[derive(Default)]
 pub struct ScanBuffers {
-    found: Vec<u32>,
-    by_size: [Vec<u32>; PATH_PLAYERS + 1],
+    /// For each leaf and then each split, g(n).
+    reached: Vec<f64>,
+    found: MaskedTerms,
+    by_size: [Vec<(u32, u32)>; PATH_PLAYERS + 1],
 }
 
 /// Whether the players of each path fit a pattern. `rank_of` is None for a feature of several.
@@ -134,6 +125,18 @@ impl Layout {
             index
         })
     }
+
+    /// Sorts the tests by feature, which makes their branches predictable.
+    fn finish(self) -> ScannedTrees {
+        let mut trees = self.trees;
+        let mut tests: Vec<_> = trees.tests.into_iter().enumerate().collect();
+        tests.sort_by_key(|(_, test)| test.feature);
+        let mut positions = vec![0; tests.len()];
+        tests.iter().zip(0..).for_each(|(&(old, _), new)| positions[old] = new);
+        trees.descents.iter_mut().for_each(|d| d.test = positions[d.test as usize]);
+        trees.tests = tests.into_iter().map(|(_, test)| test).collect();
+        trees
+    }
 }
 
 impl ScannedTrees {
@@ -165,12 +168,12 @@ impl ScannedTrees {
                 None => roots.push(index as u32),
             }
         }
-        Self { splits, roots, leaves, ..layout.trees }
+        Self { splits, roots, leaves, ..layout.finish() }
     }
 
     /// The number of patterns of a row, with padding.
     pub fn len(&self) -> usize {
-        self.descents.len().next_multiple_of(LANES)
+        self.descents.len().next_multiple_of(SPLITS_AT_ONCE)
     }
 
     /// Writes a row's patterns over zeros.
@@ -186,17 +189,20 @@ impl ScannedTrees {
         }
     }
 
-    /// Prepares an explained row, and returns the sum of its leaves.
-    pub fn load(&self, features: &[f64], row: &mut ScannedRow) -> f64 {
-        let ScannedRow { patterns, changes, reached } = row;
-        patterns.clear();
-        patterns.resize(self.len(), 0);
+    /// Writes an explained row's patterns and the values of their terms, which are the sums of
+    /// g(c) − g(n) over their splits. Returns the sum of the row's leaves.
+    pub fn load(
+        &self,
+        features: &[f64],
+        patterns: &mut [u16],
+        terms: &mut Terms,
+        ScanBuffers { reached, .. }: &mut ScanBuffers,
+    ) -> f64 {
         self.write_patterns(features, patterns);
         patterns.iter_mut().zip(&self.bits).for_each(|(pattern, bit)| *pattern |= bit);
-        changes.clear();
-        changes.resize(patterns.len(), 0.0);
-        reached.resize(self.leaves.len() + self.splits.len(), 0.0);
-        let (patterns, changes, reached) = (&patterns[..], &mut changes[..], &mut reached[..]);
+        let changes = terms.start_row(patterns.len());
+        reached.resize(reached.len().max(self.leaves.len() + self.splits.len()), 0.0);
+        let reached = &mut reached[..];
         reached[..self.leaves.len()].copy_from_slice(&self.leaves);
         for (index, TreeSplit { pattern, children }) in self.splits.iter().enumerate().rev() {
             let way = usize::from(patterns[*pattern as usize] >> PATH_PLAYERS);
@@ -207,45 +213,34 @@ impl ScannedTrees {
         self.roots.iter().map(|&root| reached[root as usize]).sum()
     }
 
-    /// Adds the terms of a row and a reference to one margin of their game.
+    /// Writes the first terms of one margin of the game of a row and a reference.
     #[inline(always)]
     pub fn add_terms<S: Simd>(
         &self,
         simd: S,
-        (row, reference): (&ScannedRow, &[u16]),
+        [row, reference]: [&[u16]; 2],
         (game, margin): (&mut Game, usize),
-        ScanBuffers { found, by_size }: &mut ScanBuffers,
+        ScanBuffers { found, by_size, .. }: &mut ScanBuffers,
     ) {
-        let found = parting_splits(simd, &row.patterns, reference, found);
         let terms = &mut game.margins[margin];
-        // Slices of one length need one check of an index.
-        let (own, changes) = (&row.patterns[..reference.len()], &row.changes[..reference.len()]);
-        // The players that must come from the row, and from the reference.
-        let sides = |split: u32| [reference[split as usize] & !RIGHT, own[split as usize] & !RIGHT];
+        let masked = if game.is_narrow { &mut terms.masked } else { &mut *found };
+        separately!(simd, find_terms(simd, row, reference, masked));
         if game.is_narrow {
-            let start = terms.values.len();
-            terms.values.resize(start + found.len(), 0.0);
-            terms.masks.resize(start + found.len(), 0);
-            let added = terms.values[start..].iter_mut().zip(&mut terms.masks[start..]);
-            for ((value, mask), &split) in added.zip(found) {
-                let [a, b] = sides(split);
-                (*value, *mask) = (changes[split as usize], u64::from(a) | u64::from(b) << 32);
-            }
             return;
         }
         // Terms of one size are handled together, so that loops over their literals are predictable.
         by_size.iter_mut().for_each(Vec::clear);
-        for &split in found {
-            let [a, b] = sides(split);
-            by_size[(a | b).count_ones() as usize].push(split);
+        for (mask, split) in found.iter() {
+            by_size[mask.count_ones() as usize].push((mask, split as u32));
         }
         for (size, splits) in by_size.iter().enumerate().filter(|(_, splits)| !splits.is_empty()) {
-            let list = terms.list(size);
-            list.values.extend(splits.iter().map(|&split| changes[split as usize]));
+            let (list, changes) = terms.list(size);
+            list.values.extend(splits.iter().map(|&(_, split)| changes[split as usize]));
             let start = list.literals.len();
             list.literals.resize(start + size * splits.len(), 0);
-            for (literals, &split) in list.literals[start..].chunks_exact_mut(size).zip(splits) {
-                let ([a, b], path) = (sides(split).map(u32::from), &self.paths[split as usize]);
+            let added = list.literals[start..].chunks_exact_mut(size);
+            for (literals, &(mask, split)) in added.zip(splits) {
+                let ([a, b], path) = (sides(mask).map(|s| s as u32), &self.paths[split as usize]);
                 let mut rest = a | b;
                 for literal in literals {
                     let position = rest.trailing_zeros() as usize % path.len();
@@ -255,40 +250,6 @@ impl ScannedTrees {
             }
         }
     }
-}
-
-/// The splits at which a row and a reference have a term.
-#[inline(always)]
-fn parting_splits<'a, S: Simd>(
-    simd: S,
-    row: &[u16],
-    reference: &[u16],
-    found: &'a mut Vec<u32>,
-) -> &'a [u32] {
-    if found.len() < row.len() + LANES {
-        found.resize(row.len() + LANES, 0);
-    }
-    let (right, offsets) = (u16x32::splat(simd, RIGHT), u8x64::from_fn(simd, |lane| lane as u8));
-    let blocks = row.as_chunks::<LANES>().0.iter().zip(reference.as_chunks::<LANES>().0);
-    let mut count = 0;
-    for ((row, reference), first) in blocks.zip((0u32..).step_by(LANES)) {
-        let mut parting = 0;
-        for half in [0, 32] {
-            let row = u16x32::from_slice(simd, &row[half..][..32]);
-            let reference = u16x32::from_slice(simd, &reference[half..][..32]);
-            let differences = (reference ^ (row & right)) & (row | right);
-            parting |= differences.simd_eq(right).to_bitmask() << half;
-        }
-        let lanes = offsets.compress(mask8x64::from_bitmask(simd, parting)).to_array();
-        let (slots, added) = (&mut found[count..][..LANES], parting.count_ones() as usize);
-        // Writing a fixed number spares a loop whose length would be mispredicted.
-        (0..16).for_each(|i| slots[i] = first + u32::from(lanes[i]));
-        if added > 16 {
-            (16..LANES).for_each(|i| slots[i] = first + u32::from(lanes[i]));
-        }
-        count += added;
-    }
-    &found[..count]
 }
 
 /// What identifies equal splits.
