@@ -6,6 +6,7 @@ const LINE_BYTES: usize = 64;
 /// Padding after a block's last column, so that a kernel can always load 32 rows at once.
 pub const PADDING: usize = 32;
 
+#[derive(Default)]
 pub struct Aligned<T> {
     buffer: Vec<T>,
     start: usize,

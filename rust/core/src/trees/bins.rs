@@ -4,6 +4,8 @@
 //! thresholds in use, spread over as many bytes as that needs; a set key is cut into its eight
 //! bytes. Binning pays where every split is evaluated on every row.
 
+use std::ops::Range;
+
 use fearless_simd::{i8x64, mask8x64, prelude::*};
 
 use super::aligned::Aligned;
@@ -153,6 +155,15 @@ pub struct BinBlock {
 }
 
 impl BinBlock {
+    /// A copy of the tiles of some rows, of which the first starts a tile.
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        let part =
+            &self.bytes[rows.start * self.width..rows.end.next_multiple_of(TILE) * self.width];
+        let mut bytes = Aligned::zeros(part.len());
+        bytes.copy_from_slice(part);
+        Self { bytes, width: self.width }
+    }
+
     /// The bytes of one row of the first tile.
     pub fn row(&self, row: usize) -> Vec<i8> {
         self.bytes.iter().skip(row).step_by(TILE).take(self.width).copied().collect()

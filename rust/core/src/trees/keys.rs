@@ -6,6 +6,7 @@
 //! feature, found by one search, and the shift moves a bit into the sign.
 
 use std::hash::{Hash, Hasher};
+use std::ops::Range;
 
 use fearless_simd::prelude::*;
 use rustc_hash::FxHashMap;
@@ -25,6 +26,11 @@ pub struct KeySplit {
 }
 
 impl KeySplit {
+    /// A split of [`KeyBlock::of_bits`], at which a row goes right if it has this bit set.
+    pub fn on_bit(bit: usize) -> Self {
+        Self { threshold: -1, key_and_shift: 63 - bit as u32 }
+    }
+
     #[inline(always)]
     pub fn key(self) -> usize {
         self.key_and_shift as usize / 64
@@ -178,6 +184,24 @@ pub struct KeyBlock {
 }
 
 impl KeyBlock {
+    /// A copy of some of its rows.
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        let (stride, count) = (column_stride(rows.len()), self.keys.len() - PADDING);
+        let mut keys = Aligned::zeros(count / self.stride * stride + PADDING);
+        for (part, column) in keys.chunks_mut(stride).zip(self.keys[..count].chunks(self.stride)) {
+            part[..rows.len()].copy_from_slice(&column[rows.clone()]);
+        }
+        Self { keys, rows: rows.len(), stride }
+    }
+
+    /// Rows that are sets of bits, each as one set key.
+    pub fn of_bits(rows: &[u32]) -> Self {
+        let stride = column_stride(rows.len());
+        let mut keys = Aligned::zeros(stride + PADDING);
+        keys.iter_mut().zip(rows).for_each(|(key, &bits)| *key = !i64::from(bits));
+        Self { keys, rows: rows.len(), stride }
+    }
+
     #[inline(always)]
     pub fn rows(&self) -> usize {
         self.rows

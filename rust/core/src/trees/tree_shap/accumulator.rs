@@ -92,6 +92,13 @@ impl ShapAccumulator {
         &mut self.values[column * self.stride..][..self.stride]
     }
 
+    /// Sets the rows from `first` on to those of `part`.
+    pub fn copy_rows(&mut self, first: usize, part: &Self) {
+        for (column, sums) in (0..self.columns.count()).zip(part.values.chunks(part.stride)) {
+            self.column(column)[first..][..part.rows].copy_from_slice(&sums[..part.rows]);
+        }
+    }
+
     pub fn plus(mut self, other: Self) -> Self {
         self.values.iter_mut().zip(&*other.values).for_each(|(sum, value)| *sum += value);
         self

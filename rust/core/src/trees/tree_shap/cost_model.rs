@@ -15,20 +15,24 @@
 //! depth or the interactions, correct the term of its formula that grows with them.
 
 use super::accumulator::Columns;
-use super::bitset_leaf::{BitsetLeaf, GROUP_ROWS, MAX_PLAYERS};
 use super::flat_tree::FlatTree;
 use super::interventional::BATCH_ROWS;
-use super::lookup::WIDTH;
+use super::lookup::{MAX_TABLE_BITS, WIDTH};
+use super::patterns::{MAX_BITS, PatternWeights};
 use super::quadrature::QuadratureRules;
+use super::stage::MAX_BLOCK_VALUES;
+use super::subtree_shape::{EvaluationCost, PathShape, SubtreeShape, distinct_patterns};
 use super::superset_sums::SupersetSums;
 use crate::trees::bins::TILE;
 
-/// Factors on the costs of look-up tables, long leaves, bit set leaves and traversal.
+/// Factors on the costs of full tables, long leaves, sparse tables and traversal.
 pub const COST_FACTORS: [f64; 4] = [1.0; 4];
-/// A table of 2¹² entries takes 256 kB, which the L2 cache still holds.
-const MAX_TABLE_BITS: usize = 12;
+/// The most rows of a block that share the evaluations of a sparse table.
+pub const SPARSE_ROWS: usize = 1 << 14;
 /// The maximum memory of one subtree's tables, or of one long leaf.
 const MAX_PART_BYTES: usize = 1 << 25;
+/// The maximum memory of the superset sums that each thread builds for a sparse table.
+const MAX_SCRATCH_BYTES: usize = 1 << 23;
 /// Calls with fewer rows are assumed to be repeated until they total this many.
 pub const REPEATED_ROWS: f64 = 256.0;
 /// The cycles to get one byte of fresh memory from the system.
@@ -41,8 +45,6 @@ pub struct Workload {
     pub rows: usize,
     /// The rows of the background, if there is one.
     pub background: Option<usize>,
-    /// Whether those all have the same weight.
-    pub equal_weights: bool,
     pub columns: Columns,
     /// The number of `f64` in a SIMD vector.
     pub lanes: usize,
@@ -50,19 +52,6 @@ pub struct Workload {
     pub leaf_bytes: usize,
     /// [`COST_FACTORS`], unless a test forces a kernel.
     pub cost_factors: [f64; 4],
-}
-
-/// What the cost of a subtree's tables depends on.
-#[derive(Clone, Copy, Default)]
-pub struct SubtreeShape {
-    /// Upper bounds on its distinct splits, and on the players that are new in it.
-    pub splits: usize,
-    pub players: usize,
-    pub leaves: usize,
-    /// The sum of [`Workload::leaf_cost`] over its leaves.
-    pub leaf_costs: f64,
-    /// A hash of its splits, which the two sides of a symmetric tree have in common.
-    pub signature: u64,
 }
 
 impl Workload {
@@ -83,27 +72,86 @@ impl Workload {
         (build + 2.0 * self.background.unwrap_or(0) as f64) / calls + call
     }
 
-    /// 1500 to set up a leaf; for each set of players, 3 to weight it and 0.3 for each player's
-    /// pass. Interactions need five sums instead of two.
+    /// 1000 to set up a leaf; for each set of players and each sum, 0.4 to weight it and 0.06 for
+    /// each player's pass. The probabilities take one more sum.
     fn superset_sums_cost(&self, players: usize) -> f64 {
-        let sums = if self.columns.interactions { 2.5 } else { 1.0 };
-        1500.0 + (1u64 << players.min(40)) as f64 * sums * (3.0 + 0.3 * players as f64)
+        let sums = (SupersetSums::count(self.columns.interactions) + 1) as f64;
+        let per_sum = (0.4 + 0.06 * players as f64) * self.narrow();
+        1000.0 + (1u64 << players.min(40)) as f64 * sums * per_sum
     }
 
-    /// A leaf's superset sums, and 1.5 to write each of its values for each set of players.
-    pub fn leaf_cost(&self, players: usize, outputs: usize) -> f64 {
+    /// The vectors that hold eight numbers.
+    fn narrow(&self) -> f64 {
+        8.0 / self.lanes as f64
+    }
+
+    /// The rows of a block with sparse tables, unless there are many threads.
+    fn sparse_rows(&self) -> f64 {
+        let row_values = self.columns.count() + self.columns.players + 1;
+        (MAX_BLOCK_VALUES / row_values).clamp(8, SPARSE_ROWS).min(self.rows) as f64
+    }
+
+    pub fn leaf_shape(&self, above: &PathShape, outputs: usize) -> SubtreeShape {
+        // A leaf's superset sums, and 1.5 to write each of its values for each set of players.
+        let players = above.players;
         let values = (self.columns.per_output(players) * outputs) << players.min(MAX_TABLE_BITS);
-        self.superset_sums_cost(players) + 1.5 * values as f64
+        let leaf_costs = self.superset_sums_cost(players) + 1.5 * values as f64;
+        let evaluation = self.background.map_or_else(EvaluationCost::default, |background| {
+            // A subtree has a few times the variety of one of its leaves.
+            let [patterns, sets] = [self.sparse_rows(), background as f64]
+                .map(|rows| distinct_patterns(rows, players + 1, 2.0 * above.variety));
+            let [summed, listed] = self.sparse_leaf_costs(players, outputs, sets);
+            if listed.total(patterns) < summed.total(patterns) { listed } else { summed }
+        });
+        let empty = SubtreeShape::default();
+        SubtreeShape {
+            leaves: 1,
+            path_players: players,
+            variety: 1.0,
+            leaf_costs,
+            evaluation,
+            ..empty
+        }
     }
 
-    /// The cost of the tables of a subtree at `depth`, with `above` players on the path to it.
-    pub fn table_cost(
+    /// The costs of a leaf in a sparse table, by superset sums and by disjoint sets, where the
+    /// background has `sets` patterns.
+    pub fn sparse_leaf_costs(
         &self,
-        depth: usize,
-        above: usize,
-        shape: &SubtreeShape,
+        players: usize,
         outputs: usize,
-    ) -> f64 {
+        sets: f64,
+    ) -> [EvaluationCost; 2] {
+        let columns = (self.columns.per_output(players) * outputs) as f64;
+        let never = EvaluationCost { setup: f64::INFINITY, per_pattern: 0.0 };
+        // 4 to count each of the background's patterns.
+        let summed = EvaluationCost {
+            setup: self.superset_sums_cost(players) + 4.0 * sets,
+            per_pattern: columns * self.summed_load(players),
+        };
+        // 30 to sort each of them. For eight patterns: 2 to pair with each, and 3 for each column.
+        let listed = EvaluationCost {
+            setup: 1500.0 + 30.0 * sets,
+            per_pattern: (2.0 * sets + 3.0 * (columns + players as f64)) / self.lanes as f64,
+        };
+        [
+            if self.superset_sums_bytes(players) > MAX_SCRATCH_BYTES { never } else { summed },
+            if self.columns.interactions { never } else { listed },
+        ]
+    }
+
+    fn superset_sums_bytes(&self, players: usize) -> usize {
+        (SupersetSums::count(self.columns.interactions) * size_of::<f64>()) << players.min(32)
+    }
+
+    /// For a row and column: two loads, or four for a pair, which miss more as the sums grow.
+    fn summed_load(&self, players: usize) -> f64 {
+        0.05 * players as f64 + if self.columns.interactions { 3.0 } else { 1.5 }
+    }
+
+    /// The cost of the full tables of a subtree.
+    pub fn table_cost(&self, above: &PathShape, shape: &SubtreeShape, outputs: usize) -> f64 {
+        let PathShape { depth, players: above, .. } = *above;
         let bits = above + shape.splits;
         if bits > MAX_TABLE_BITS {
             return f64::INFINITY;
@@ -129,39 +177,66 @@ impl Workload {
     }
 
     pub fn long_leaf_cost(&self, players: usize, outputs: usize) -> f64 {
-        let bytes = SupersetSums::bytes(self.columns.interactions) << players.min(32);
+        let bytes = self.superset_sums_bytes(players);
         if bytes > MAX_PART_BYTES {
             return f64::INFINITY;
         }
-        // The build needs about as much scratch memory as the sums themselves.
-        let build = self.superset_sums_cost(players) + 2.0 * FRESH_BYTE * bytes as f64;
-        // For each row and column: two loads, or four for a pair, which miss more as the sums grow.
-        let load = if self.columns.interactions { 3.0 } else { 1.5 } + 0.05 * players as f64;
+        // Its sums take fresh memory, which a call then reads from outside the cache.
+        let build = self.superset_sums_cost(players) + 1500.0 + 1.5 * FRESH_BYTE * bytes as f64;
         let columns = (self.columns.per_output(players) * outputs) as f64;
-        let call = 100.0 + columns * (30.0 + self.rows as f64 * load);
+        let call = 100.0 + columns * (30.0 + self.rows as f64 * self.summed_load(players));
         self.cost_factors[1] * self.amortized(build, bytes, call)
     }
 
-    pub fn bitset_leaf_cost(&self, players: usize, outputs: usize) -> f64 {
-        let background = self.background.unwrap_or(0);
-        let bytes = BitsetLeaf::bytes(players, background);
-        let applies = self.equal_weights && !self.columns.interactions && !self.is_single_row();
-        if !applies || players > MAX_PLAYERS || bytes > MAX_PART_BYTES {
-            return f64::INFINITY;
+    /// The cost of a subtree's sparse table, and the distinct patterns that it expects of a block.
+    pub fn sparse_table_cost(
+        &self,
+        above: &PathShape,
+        shape: &SubtreeShape,
+        outputs: usize,
+    ) -> (f64, f64) {
+        let (bits, block) = (above.players + shape.splits, self.sparse_rows());
+        // Without a background, a small call would gain less than it costs to consider them.
+        let is_small = self.background.is_none() && !self.columns.interactions && self.rows <= 1024;
+        if bits > MAX_BITS || self.is_single_row() || is_small {
+            return (f64::INFINITY, 0.0);
         }
-        // The number of players that background rows fail is about binomial.
-        let spread = ((players * (background.ilog2() as usize + 1)) as f64).sqrt() * 0.65;
-        let groups = spread + (background / GROUP_ROWS / 2) as f64;
-        let (players, words) = (players as f64, background as f64 / 8.0 + groups / 2.0);
-        // 5000 to set up the leaf, and 40 to sort and transpose each background row.
-        let build = 5000.0 + 40.0 * background as f64;
-        // For each player and eight rows: 0.11 to count a word, which takes twice the instructions
-        // without AVX-512's population count; 1.3 to weigh a group's count; 3 to add to an output.
-        let (rows, narrow) = (self.rows as f64, 8.0 / self.lanes as f64);
-        let counting = rows.max(TILE as f64) * words * if narrow > 1.0 { 0.22 } else { 0.11 };
-        let summing = rows * (1.3 * groups + 3.0 * outputs as f64);
-        let call = 1000.0 + players * (counting + summing) * narrow / 8.0;
-        self.cost_factors[2] * self.amortized(build, bytes, call)
+        let patterns = distinct_patterns(block, bits, above.variety * shape.variety);
+        let players = self.columns.players.min(above.players + shape.players);
+        let columns = self.columns.per_output(players) * outputs;
+        let evaluation = if self.background.is_some() {
+            shape.evaluation.total(patterns)
+        } else {
+            // Without interactions, a player above costs a fraction of a node.
+            let per_player = if self.columns.interactions { 1.0 } else { 0.5 };
+            let nodes = per_player * above.players as f64 + (shape.leaves - 1) as f64;
+            let per_node =
+                self.quadrature_cost(patterns, shape.path_players, shape.path_players - 1);
+            nodes * outputs as f64 * per_node
+        };
+        // For each row: the splits of its pattern; 3.5 to number it; a transpose for each eight
+        // columns; and 0.55 to add to each column. Each pattern costs as much as that look-up too.
+        let numbering = 3.5 + (above.depth + shape.splits) as f64 * 0.5 / self.lanes as f64;
+        let transposes = columns.div_ceil(WIDTH) as f64 * (1.0 + self.narrow());
+        let look_ups = (block + patterns) * (transposes + 0.55 * columns as f64);
+        let per_block = 4000.0 + evaluation + block.max(TILE as f64) * numbering + look_ups;
+        let bytes = PatternWeights::bytes(bits, self.background.unwrap_or(0));
+        let build = 5000.0 + FRESH_BYTE * bytes as f64;
+        let call = per_block * self.rows as f64 / block;
+        let cost = self.amortized(build, (bytes + 2048) / shape.leaves, call);
+        (self.cost_factors[2] * cost, patterns)
+    }
+
+    /// Path-dependent traversal of a node with `players` above and at it, for one output, in a tree
+    /// whose paths have up to `max_players`.
+    fn quadrature_cost(&self, rows: f64, max_players: usize, players: usize) -> f64 {
+        // For each vector of rows: 2 for the split, 5 for each point, and the interactions.
+        // The node's constants cost 100, and 20 for each partner, in each block of rows.
+        let partners = f64::from(self.columns.interactions) * (players as f64 - 1.0).max(0.0);
+        let points = QuadratureRules::points(max_players) as f64;
+        let per_vector = 2.0 + 5.0 * points + partners * (5.0 + points);
+        let vectors = (rows / self.lanes as f64).max(4.0);
+        vectors * per_vector + (100.0 + 20.0 * partners) * (rows / 256.0).ceil()
     }
 
     /// The cost of traversing a node that a pair of rows reaches with probability `reach`.
@@ -172,6 +247,7 @@ impl Workload {
         reach: f64,
         is_leaf: bool,
     ) -> f64 {
+        let per_node = self.quadrature_cost(self.rows as f64, tree.players, players);
         let (rows, players, outputs) =
             (self.rows as f64, players as f64, tree.outputs.len() as f64);
         let partners = f64::from(self.columns.interactions) * (players - 1.0);
@@ -193,14 +269,10 @@ impl Workload {
         } else if self.is_single_row() {
             // For each vector of points: 8 on the way down, and the rest on the way up.
             let per_output = if self.columns.interactions { 40.0 } else { 6.0 };
-            (8.0 + per_output * outputs) * QuadratureRules::points(tree).div_ceil(self.lanes) as f64
+            (8.0 + per_output * outputs)
+                * QuadratureRules::points(tree.players).div_ceil(self.lanes) as f64
         } else {
-            // For each vector of rows: 2 for the split, 5 for each point, and the interactions.
-            // The node's constants cost 100, and 20 for each partner, in each block of rows.
-            let points = QuadratureRules::points(tree) as f64;
-            let per_vector = 2.0 + 5.0 * points + partners * (5.0 + points);
-            let vectors = (rows / self.lanes as f64).max(4.0);
-            outputs * (vectors * per_vector + (100.0 + 20.0 * partners) * (rows / 256.0).ceil())
+            outputs * per_node
         };
         self.cost_factors[3] * cost
     }

@@ -1,33 +1,34 @@
 //! A leaf with too many players for a [look-up table](super::lookup). Its rows read its superset
 //! sums instead: one load for each player, from an eighth of the memory or less.
 //!
-//! It matters for deep trees and a large or weighted background, since its cost does not grow with
-//! the background's size. On trees of depth 6 or 31 leaves it changes little.
+//! It is built once, so it serves repeated small calls against a large background, where a [sparse
+//! table](super::sparse_lookup) would be built again for each.
 
 use fearless_simd::prelude::*;
 
-use super::accumulator::{Columns, PlayerOrPair, ShapAccumulator};
+use super::accumulator::{Columns, ShapAccumulator};
 use super::betas::Betas;
+use super::leaf_game::{Contribution, LeafGame};
 use super::lookup::CountedSubtree;
-use super::subtree::{LeafGame, PatternSplit, find_pattern, find_patterns};
+use super::patterns::{PatternSplit, find_pattern, find_patterns};
 use super::superset_sums::SupersetSums;
 use crate::trees::bins::{BinBlock, TILE};
 
 pub struct LongLeaf {
     splits: Vec<PatternSplit>,
     superset_sums: SupersetSums,
-    /// The accumulator's columns that it adds to, each with the leaf's value and its players.
-    contributions: Vec<(usize, f64, PlayerOrPair)>,
+    /// What it adds to the accumulator's columns.
+    contributions: Vec<Contribution>,
 }
 
 impl LongLeaf {
     /// Builds it from a subtree that is one leaf.
     #[inline(always)]
-    pub fn new(counted: CountedSubtree, columns: Columns) -> Self {
-        let CountedSubtree { subtree, splits, histogram } = counted;
+    pub fn new<S: Simd>(simd: S, counted: CountedSubtree, columns: Columns) -> Self {
+        let CountedSubtree { subtree, splits, background } = counted;
         let (mut leaf, mut superset_sums) = (LeafGame::default(), SupersetSums::default());
-        leaf.set(&subtree, &subtree.leaves()[0], histogram.as_deref());
-        superset_sums.set(&leaf, columns.interactions, &mut Betas::default());
+        leaf.set(&subtree, &subtree.leaves()[0], background.as_ref());
+        superset_sums.set(simd, &leaf, columns.interactions, &mut Betas::default());
         let accumulator_columns = subtree.accumulator_columns(columns);
         let contributions = leaf.contributions(subtree.columns(columns));
         let contributions = contributions

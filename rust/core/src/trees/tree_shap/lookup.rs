@@ -18,7 +18,9 @@ use fearless_simd::{f64x8, prelude::*};
 
 use super::accumulator::{Columns, ShapAccumulator};
 use super::betas::Betas;
-use super::subtree::{LeafGame, PatternSplit, Subtree, find_pattern, find_patterns};
+use super::leaf_game::LeafGame;
+use super::patterns::{PatternSplit, PatternWeights, find_pattern, find_patterns};
+use super::subtree::Subtree;
 use super::superset_sums::SupersetSums;
 use crate::runtime::job::Watch;
 use crate::trees::aligned::{Aligned, prefetch};
@@ -26,6 +28,8 @@ use crate::trees::bins::{BinBlock, TILE};
 
 /// The columns of an entry.
 pub const WIDTH: usize = 8;
+/// A table of 2¹² entries takes 256 kB, which the L2 cache still holds.
+pub const MAX_TABLE_BITS: usize = 12;
 /// The entries in use of a bundle's tables should fit the L1 cache.
 const MAX_TABLES: usize = 16;
 /// The number of recent bundles that a new table may join.
@@ -35,7 +39,7 @@ pub struct CountedSubtree {
     pub subtree: Subtree,
     pub splits: Vec<PatternSplit>,
     /// The background's weight by pattern, if there is a background.
-    pub histogram: Option<Vec<f64>>,
+    pub background: Option<PatternWeights>,
 }
 
 struct Table {
@@ -95,12 +99,14 @@ impl TableGroup {
         let (group, placements) = Self::lay_out(subtrees, columns);
         let (mut leaf, mut sums) = (LeafGame::default(), SupersetSums::default());
         let (mut betas, mut leaf_entries) = (Betas::default(), Vec::new());
+        let (patterns, mut failed_sets) = (Vec::from_iter(0..1 << MAX_TABLE_BITS), Vec::new());
         for (counted, placements) in subtrees.iter().zip(placements) {
-            let CountedSubtree { subtree, histogram, .. } = counted;
+            let CountedSubtree { subtree, background, .. } = counted;
             let local = subtree.columns(columns);
             for (path, index) in subtree.leaves().iter().zip(0..).take_while(|_| !watch.stopped()) {
-                leaf.set(subtree, path, histogram.as_deref());
-                sums.set(&leaf, local.interactions, &mut betas);
+                leaf.set(subtree, path, background.as_ref());
+                leaf.failed_sets(&patterns[..1 << subtree.bits()], &mut failed_sets);
+                sums.set(simd, &leaf, local.interactions, &mut betas);
                 let sets = 1 << leaf.players.len();
                 leaf_entries.clear();
                 leaf_entries.resize(placements.len() * sets, [0.0; WIDTH]);
@@ -114,7 +120,7 @@ impl TableGroup {
                 {
                     let start = group.bundles[bundle].tables[table].start as usize;
                     for (entry, &failed) in
-                        entries[start..].as_chunks_mut().0.iter_mut().zip(&leaf.failed)
+                        entries[start..].as_chunks_mut().0.iter_mut().zip(&failed_sets)
                     {
                         let mut sum = f64x8::load_array(simd, by_set[failed as usize]);
                         // Reading a fresh page before writing it would fault twice.
@@ -206,8 +212,7 @@ impl TableGroup {
         totals: &mut ShapAccumulator,
     ) {
         assert!(entries.len() >= self.len());
-        let (lanes, rows, stride) = (S::f64s::LEN, totals.rows, totals.stride);
-        let values = &mut *totals.values;
+        let (lanes, rows) = (S::f64s::LEN, totals.rows);
         let mut offsets = Aligned::zeros(MAX_TABLES * TILE);
         for (index, Bundle { columns, tables, .. }) in self.bundles.iter().enumerate() {
             // The next bundle's entries are not in the cache, so each few rows prefetch some.
@@ -215,6 +220,7 @@ impl TableGroup {
             let prefetches = (next.len() / WIDTH).div_ceil(rows.div_ceil(lanes)).min(lanes);
             let mut ahead = next.step_by(WIDTH);
             let offsets = &mut offsets.as_chunks_mut::<TILE>().0[..tables.len()];
+            let mut target = EntryTarget::new(totals, columns);
             for (tile, first) in bins.tiles().zip((0..).step_by(TILE)) {
                 for (table, offsets) in tables.iter().zip(&mut *offsets) {
                     let splits = &self.splits[table.splits.clone()];
@@ -224,36 +230,78 @@ impl TableGroup {
                     for offset in ahead.by_ref().take(prefetches) {
                         prefetch(entries.as_ptr().wrapping_add(offset));
                     }
-                    // Vector `part + r` holds `lanes` columns of row r, from column `part` on.
-                    let mut sums = [S::f64s::splat(simd, 0.0); WIDTH];
-                    for offsets in &*offsets {
-                        for (r, &offset) in offsets[row..][..lanes].iter().enumerate() {
-                            // SAFETY: a pattern has only the bits of its table's splits, and the
-                            // table has an entry for each such pattern.
-                            let entry = unsafe {
-                                entries.get_unchecked(offset as usize..offset as usize + WIDTH)
-                            };
-                            for part in (0..WIDTH).step_by(lanes) {
-                                sums[part + r] +=
-                                    S::f64s::from_slice(simd, &entry[part..][..lanes]);
-                            }
-                        }
-                    }
-                    let sums = transpose::<S>(sums);
-                    for (lane, &sums) in sums.iter().enumerate() {
-                        let Some(column) = columns.get(lane) else { break };
-                        let values = &mut values[column * stride + first + row..][..lanes];
-                        (S::f64s::from_slice(simd, values) + sums).store_slice(values);
-                    }
+                    let offsets = offsets.iter().map(|offsets| &offsets[row..]);
+                    // SAFETY: a pattern has only the bits of its table's splits, and the table has
+                    // an entry for each such pattern.
+                    unsafe { target.add(simd, entries, offsets, first + row) };
                 }
             }
         }
     }
 }
 
+/// Up to eight columns of an accumulator, to which entries are added.
+pub struct EntryTarget<'a> {
+    values: &'a mut [f64],
+    /// Where each column starts.
+    starts: [usize; WIDTH],
+    columns: usize,
+    stride: usize,
+}
+
+impl<'a> EntryTarget<'a> {
+    #[inline(always)]
+    pub fn new(totals: &'a mut ShapAccumulator, columns: &[usize]) -> Self {
+        let (values, stride, mut starts) = (&mut *totals.values, totals.stride, [0; WIDTH]);
+        for (start, column) in starts.iter_mut().zip(columns) {
+            *start = column * stride;
+        }
+        assert!(starts.iter().all(|start| start + stride <= values.len()));
+        Self { values, starts, columns: columns.len(), stride }
+    }
+
+    /// Adds an entry of each table to one vector of rows, from `row` on.
+    ///
+    /// # Safety
+    /// A whole entry must lie at each table's first vector of `offsets`.
+    #[inline(always)]
+    pub unsafe fn add<'b, S: Simd>(
+        &mut self,
+        simd: S,
+        entries: &[f64],
+        offsets: impl IntoIterator<Item = &'b [u32]>,
+        row: usize,
+    ) {
+        let lanes = S::f64s::LEN;
+        assert!(row + lanes <= self.stride);
+        // Vector `part + r` holds `lanes` columns of row r, from column `part` on. Adding to −0
+        // changes nothing, so the compiler leaves the first addition out.
+        let mut sums = [S::f64s::splat(simd, -0.0); WIDTH];
+        for offsets in offsets {
+            for (r, &offset) in offsets[..lanes].iter().enumerate() {
+                // SAFETY: the caller vouches for the offsets.
+                let entry =
+                    unsafe { entries.get_unchecked(offset as usize..offset as usize + WIDTH) };
+                for part in (0..WIDTH).step_by(lanes) {
+                    sums[part + r] += S::f64s::from_slice(simd, &entry[part..][..lanes]);
+                }
+            }
+        }
+        for (lane, &sums) in transpose::<S>(sums).iter().enumerate() {
+            if lane == self.columns {
+                break;
+            }
+            let start = self.starts[lane] + row;
+            // SAFETY: the column lies in the values, and the rows in the column.
+            let values = unsafe { self.values.get_unchecked_mut(start..start + lanes) };
+            (S::f64s::from_slice(simd, values) + sums).store_slice(values);
+        }
+    }
+}
+
 /// Transposes each square of vectors.
 #[inline(always)]
-fn transpose<S: Simd>(mut vectors: [S::f64s; WIDTH]) -> [S::f64s; WIDTH] {
+pub fn transpose<S: Simd>(mut vectors: [S::f64s; WIDTH]) -> [S::f64s; WIDTH] {
     let lanes = S::f64s::LEN;
     for _ in 0..lanes.ilog2() {
         let before = vectors;

@@ -4,8 +4,9 @@
 //! Each tree is [flattened](flat_tree). A [cost model](cost_model) then [picks](plan) a kernel for
 //! each subtree:
 //!
-//! - [`lookup`] tables, for short paths and many rows;
-//! - a [`long_leaf`] or a [`bitset_leaf`], for a path that is too long for a table;
+//! - full [`lookup`] tables, for short paths and many rows;
+//! - a [`long_leaf`], for a path that is too long for those;
+//! - a [`sparse_lookup`] table, of only the patterns that occur in a block of rows;
 //! - otherwise [`path_dependent`] quadrature ([`single_row`] for under four rows) or, with a
 //!   background, [`interventional`] traversal.
 //!
@@ -17,20 +18,24 @@
 
 mod accumulator;
 pub(super) mod betas;
-mod bitset_leaf;
 mod cost_model;
+mod disjoint_sets;
 mod flat_tree;
 mod interventional;
+mod leaf_game;
 mod long_leaf;
 mod lookup;
 mod path_dependent;
+mod patterns;
 mod plan;
 mod quadrature;
 pub mod sampled;
 mod single_row;
+mod sparse_lookup;
 mod stage;
 mod stage_cache;
 mod subtree;
+mod subtree_shape;
 mod superset_sums;
 #[cfg(test)]
 mod tests;
@@ -42,8 +47,8 @@ use fearless_simd::{dispatch, prelude::*};
 use rayon::prelude::*;
 
 use self::accumulator::{Columns, ShapAccumulator, UsedFeatures};
-use self::cost_model::{COST_FACTORS, Workload};
-use self::stage::{KernelContext, Stage};
+use self::cost_model::{COST_FACTORS, SPARSE_ROWS, Workload};
+use self::stage::{KernelContext, Shard, Stage};
 use self::stage_cache::{BuiltStage, MemoryLimits, StageCache};
 use super::predict::even_size;
 use crate::data::matrix::{Rows, Source};
@@ -62,6 +67,8 @@ const MAX_SERIAL_CYCLES: f64 = 2e6;
 const MAX_UNWATCHED_CYCLES: f64 = 1e8;
 /// Fewer rows than this cannot keep many threads busy, so the trees are sharded as well.
 const SHARDED_ROWS: usize = 1024;
+/// The minimum work of a shard of many rows, for each row and column. Each bins the rows again.
+const MIN_COLUMN_CYCLES: f64 = 300.0;
 const MAX_SHARDS: usize = 16;
 /// The maximum number of values in the accumulators of all shards together.
 const MAX_SHARD_VALUES: usize = 1 << 22;
@@ -73,7 +80,6 @@ pub struct Explainer {
     model: TreeModel,
     players: Players,
     weights: Option<Vec<f64>>,
-    equal_weights: bool,
     /// The used features and the base values, computed by the first call.
     setup: OnceLock<(UsedFeatures, Vec<f64>)>,
     cache: StageCache,
@@ -102,7 +108,6 @@ impl Explainer {
         Ok(Self {
             model: model.clone(),
             players,
-            equal_weights: weights.as_ref().is_some_and(|all| all.iter().all(|&w| w == all[0])),
             weights,
             setup: OnceLock::new(),
             cache: StageCache::new(MEMORY_LIMITS),
@@ -138,7 +143,6 @@ impl Explainer {
         let workload = Workload {
             rows: Workload::round(rows.len()),
             background: background.map(|(rows, _)| rows.len()),
-            equal_weights: self.equal_weights,
             columns: Columns { players: used.players.len(), outputs, interactions },
             lanes: dispatch!(simd, simd => lanes(simd)),
             leaf_bytes: 4 * self.cache.limits.cached / (2 * packed.split_count() + 1),
@@ -165,8 +169,11 @@ impl Explainer {
             let context = &KernelContext { watch, ..context };
             for (index, built) in self.cache.stages(&self.model, used, context).enumerate() {
                 let (max_rows, count) = (built.stage.block_rows(context), rows.len());
-                let size = even_size(count, max_rows, if max_rows >= 64 { 64 } else { 8 }, threads);
                 let shards = Shards { count: shard_count(&built, count, workload), serial: false };
+                // Threads that can take shards leave the blocks large, which sparse tables need.
+                let sharing = if built.stage.has_sparse_tables() { shards.count } else { 1 };
+                let unit = if max_rows >= 64 { 64 } else { 8 };
+                let size = even_size(count, max_rows, unit, threads.div_ceil(sharing));
                 let results = values
                     .par_chunks_mut(size * width)
                     .zip(predictions.par_chunks_mut(size * outputs));
@@ -192,7 +199,8 @@ impl Explainer {
         context: &KernelContext,
     ) {
         let keys = context.keys.encode(block.rows);
-        let run_shard = |shard| stage.accumulate(&keys, (shard, shards.count), context);
+        let run_shard =
+            |index| stage.accumulate(&keys, Shard { index, count: shards.count }, context);
         let accumulators = match shards.serial || shards.count == 1 {
             true => (0..shards.count).map(run_shard).collect::<Vec<_>>(),
             false => (0..shards.count).into_par_iter().map(run_shard).collect(),
@@ -249,8 +257,15 @@ impl Explainer {
 fn shard_count(built: &BuiltStage, rows: usize, workload: Workload) -> usize {
     let shard_values = (workload.columns.count() + 1) * rows.max(8);
     let by_cost = (built.cost / MIN_SHARD_CYCLES) as usize;
-    let by_size = (SHARDED_ROWS / rows).min(MAX_SHARD_VALUES / shard_values);
-    by_cost.min(by_size).clamp(1, MAX_SHARDS)
+    let by_memory = MAX_SHARD_VALUES / shard_values;
+    let mut by_rows = SHARDED_ROWS / rows;
+    if built.stage.has_sparse_tables() {
+        let row_cost = built.cost / workload.rows as f64;
+        let by_row_cost = row_cost / (MIN_COLUMN_CYCLES * workload.columns.count() as f64);
+        let most = (4 * SPARSE_ROWS / rows).min(by_row_cost as usize).min(by_memory);
+        by_rows = by_rows.max(1 << most.max(1).ilog2());
+    }
+    by_cost.min(by_rows).min(by_memory).clamp(1, MAX_SHARDS)
 }
 
 fn lanes<S: Simd>(_: S) -> usize {

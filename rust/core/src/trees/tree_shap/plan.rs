@@ -1,58 +1,66 @@
 //! Divides a tree among the kernels, at the minimum [estimated cost](super::cost_model).
 //!
-//! A subtree gets one look-up table, or its two sides get tables separately, or its root is
-//! traversed and each side again takes the cheaper option. One bottom-up pass finds the optimum.
-//! Nothing here depends on threads or on a clock, so the same call always adds the same numbers in
-//! the same order.
+//! A subtree gets one look-up table, full or sparse; or its two sides get tables separately; or its
+//! root is traversed and each side again takes the cheaper option. One bottom-up pass finds the
+//! optimum. Nothing here depends on threads or on a clock, so the same call always adds the same
+//! numbers in the same order.
 
-use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use rustc_hash::FxBuildHasher;
-
-use super::bitset_leaf::BitsetLeaf;
-use super::cost_model::{SubtreeShape, Workload};
+use super::cost_model::Workload;
 use super::flat_tree::{FlatTree, SplitNode};
 use super::lookup::WIDTH;
+use super::patterns::PatternWeights;
 use super::subtree::{PathStep, Subtree};
+use super::subtree_shape::{PathShape, SubtreeShape, variety};
 use super::superset_sums::SupersetSums;
 
+/// A kernel that serves a subtree by its rows' patterns.
+#[derive(Clone, Copy)]
+pub enum Kernel {
+    Lookup,
+    LongLeaf,
+    /// With the number of distinct patterns that a block is expected to have.
+    SparseLookup {
+        patterns: f64,
+    },
+}
+
 pub enum Part {
-    Lookup(Subtree),
-    LongLeaf(Subtree),
-    BitsetLeaf(Subtree),
+    Subtree(Kernel, Subtree),
     /// What is left, for path-dependent or interventional traversal.
     Traversed(FlatTree),
 }
 
 impl Part {
-    /// The memory that the part takes once it is built.
+    /// The most memory that the part takes while it is built.
     pub fn bytes(&self, workload: &Workload) -> usize {
-        let columns = workload.columns;
-        match self {
-            Part::Lookup(subtree) => {
-                let tables = subtree.columns(columns).count().div_ceil(WIDTH);
-                // A subtree, its splits and its part of the flat tree take about 1 kB.
-                ((tables * size_of::<[f64; WIDTH]>()) << subtree.bits()) + 1024
+        let (columns, background) = (workload.columns, workload.background.unwrap_or(0));
+        let (kernel, subtree) = match self {
+            Part::Subtree(kernel, subtree) => (kernel, subtree),
+            Part::Traversed(tree) => {
+                return size_of_val(&tree.nodes[..]) + size_of_val(&tree.values[..]);
             }
-            Part::LongLeaf(subtree) => SupersetSums::bytes(columns.interactions) << subtree.bits(),
-            Part::BitsetLeaf(leaf) => {
-                BitsetLeaf::bytes(leaf.bits(), workload.background.unwrap_or(0))
-            }
-            Part::Traversed(tree) => size_of_val(&tree.nodes[..]) + size_of_val(&tree.values[..]),
-        }
+        };
+        let (bits, width) = (subtree.bits(), subtree.columns(columns).count());
+        let values = match kernel {
+            Kernel::Lookup => width.next_multiple_of(WIDTH) << bits,
+            Kernel::LongLeaf => SupersetSums::count(columns.interactions) << bits,
+            // Its columns, and its copy of each node.
+            Kernel::SparseLookup { .. } => width + bits * (6 + 2 * subtree.tree.outputs.len()),
+        };
+        // A subtree, its splits and its part of the flat tree take about 1 kB.
+        values * size_of::<f64>() + PatternWeights::bytes(bits, background) + 1024
     }
 }
-
-type PartKind = fn(Subtree) -> Part;
 
 #[derive(Clone, Copy, Default)]
 struct Choice {
     shape: SubtreeShape,
     /// The minimum cost without traversal.
     tabulated: f64,
-    /// The kind of part that then serves the whole subtree, unless its sides are served separately.
-    whole: Option<PartKind>,
+    /// The kernel that then serves the whole subtree, unless its sides are served separately.
+    whole: Option<Kernel>,
     /// The minimum cost if traversal reaches its root.
     traversed: f64,
 }
@@ -67,61 +75,59 @@ impl Choice {
     }
 }
 
+fn cheapest(options: [(f64, Option<Kernel>); 3]) -> (f64, Option<Kernel>) {
+    options.into_iter().min_by(|one, other| one.0.total_cmp(&other.0)).expect("there are options")
+}
+
 /// The choice for the root, and for the two children of each split node.
 fn choose(tree: &FlatTree, workload: &Workload) -> (Choice, Vec<[Choice; 2]>) {
     let outputs = tree.outputs.len();
     // The probability that one of two independent rows passes each player on the path to a node.
     let either = |fraction: f64| fraction * (2.0 - fraction) + f64::MIN_POSITIVE;
-    let onward =
-        |node: &SplitNode, side| either(node.fraction(side)) / either(node.earlier_fraction);
-    let mut reach = vec![1.0; tree.nodes.len()];
+    let below = |above: PathShape, node: &SplitNode, side| PathShape {
+        depth: node.depth() + 1,
+        players: node.players as usize,
+        reach: above.reach * either(node.fraction(side)) / either(node.earlier_fraction),
+        variety: above.variety * variety(node.fraction(side)) / variety(node.earlier_fraction),
+    };
+    let root = PathShape { depth: 0, players: 0, reach: 1.0, variety: 1.0 };
+    let mut paths = vec![root; tree.nodes.len()];
     for (index, node) in tree.nodes.iter().enumerate() {
         for side in (0..2).filter(|&side| node.children[side] != 0) {
-            reach[node.children[side] as usize] = reach[index] * onward(node, side);
+            paths[node.children[side] as usize] = below(paths[index], node, side);
         }
     }
-    let leaf_of = |players: usize| {
-        let leaf_costs = workload.leaf_cost(players, outputs);
-        let shape = SubtreeShape { leaves: 1, leaf_costs, ..SubtreeShape::default() };
-        let options: [(f64, PartKind); 3] = [
-            (workload.table_cost(players, players, &shape, outputs), Part::Lookup),
-            (workload.long_leaf_cost(players, outputs), Part::LongLeaf),
-            (workload.bitset_leaf_cost(players, outputs), Part::BitsetLeaf),
-        ];
-        let cheapest = options.into_iter().min_by(|one, other| one.0.total_cmp(&other.0));
-        let (tabulated, part) = cheapest.expect("there are options");
-        Choice { shape, tabulated, whole: Some(part), traversed: 0.0 }
+    let sparse = |above: &PathShape, shape: &SubtreeShape| {
+        let (cost, patterns) = workload.sparse_table_cost(above, shape, outputs);
+        (cost, Some(Kernel::SparseLookup { patterns }))
     };
-    let leaves: Vec<_> = (0..=tree.players).map(leaf_of).collect();
+    let leaf_choice = |above: PathShape| {
+        let shape = workload.leaf_shape(&above, outputs);
+        let (tabulated, whole) = cheapest([
+            (workload.table_cost(&above, &shape, outputs), Some(Kernel::Lookup)),
+            (workload.long_leaf_cost(above.players, outputs), Some(Kernel::LongLeaf)),
+            sparse(&above, &shape),
+        ]);
+        let traversed = workload.traversal_cost(tree, above.players, above.reach, true);
+        Choice { shape, tabulated, whole, traversed }
+    };
 
     let mut choices = vec![[Choice::default(); 2]; tree.nodes.len()];
     let mut by_slot = vec![Choice::default(); tree.slots()];
-    for (index, node) in tree.nodes.iter().enumerate().rev() {
-        let players = node.players as usize;
+    for (index, (node, above)) in tree.nodes.iter().zip(&paths).enumerate().rev() {
         choices[index] = [0, 1].map(|side| match node.children[side] {
-            0 => {
-                let traversed =
-                    workload.traversal_cost(tree, players, reach[index] * onward(node, side), true);
-                Choice { traversed, ..leaves[players] }
-            }
+            0 => leaf_choice(below(*above, node, side)),
             _ => by_slot[node.child_slot(side)],
         });
         let [left, right] = &choices[index];
-        let (one, other, new) = (&left.shape, &right.shape, usize::from(node.previous_slot == 0));
-        let differ = usize::from(one.signature != other.signature);
-        let shape = SubtreeShape {
-            splits: 1 + one.splits + differ * other.splits,
-            players: new + one.players + differ * other.players,
-            leaves: one.leaves + other.leaves,
-            leaf_costs: one.leaf_costs + other.leaf_costs,
-            signature: FxBuildHasher.hash_one((node.split, one.signature, other.signature, 1)),
-        };
-        let whole = workload.table_cost(node.depth(), players - new, &shape, outputs);
-        let separate = left.tabulated + right.tabulated;
-        let root_cost = workload.traversal_cost(tree, players, reach[index], false);
+        let shape = SubtreeShape::join(node, &left.shape, &right.shape);
+        let (tabulated, whole) = cheapest([
+            (workload.table_cost(above, &shape, outputs), Some(Kernel::Lookup)),
+            (left.tabulated + right.tabulated, None),
+            sparse(above, &shape),
+        ]);
+        let root_cost = workload.traversal_cost(tree, node.players as usize, above.reach, false);
         let traversed = root_cost + left.cost() + right.cost();
-        let (tabulated, whole) =
-            (whole.min(separate), (whole <= separate).then_some(Part::Lookup as _));
         by_slot[node.slot as usize] = Choice { shape, tabulated, whole, traversed };
     }
     (by_slot[0], choices)
@@ -161,8 +167,8 @@ pub fn divide(tree: FlatTree, workload: &Workload) -> (Vec<Part>, f64) {
                 &mut values[parent * tree.outputs.len()..][..tree.outputs.len()];
             parent_values.iter_mut().filter(|_| !traversed).for_each(|values| values[side] = 0.0);
         }
-        if let Some(part) = choice.whole.filter(|_| !traversed) {
-            parts.push(part(Subtree::new(tree.clone(), path.clone())));
+        if let Some(kernel) = choice.whole.filter(|_| !traversed) {
+            parts.push(Part::Subtree(kernel, Subtree::new(tree.clone(), path.clone())));
         } else if !is_leaf {
             let new_index = traversed.then_some(nodes.len());
             pending.extend([1, 0].map(|side| (Some((index, side)), depth + 1, new_index)));

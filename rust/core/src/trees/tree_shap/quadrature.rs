@@ -17,22 +17,25 @@ pub struct Point {
 pub struct QuadratureRules(Vec<Vec<Point>>);
 
 impl QuadratureRules {
-    pub fn new(trees: &[FlatTree], watch: &Watch) -> Self {
-        let mut needed = vec![false; trees.iter().map(Self::points).max().map_or(0, |max| max + 1)];
-        trees.iter().for_each(|tree| needed[Self::points(tree)] = true);
+    pub fn new<'a>(trees: impl Iterator<Item = &'a FlatTree>, watch: &Watch) -> Self {
+        let mut needed = Vec::new();
+        for points in trees.map(|tree| Self::points(tree.players)) {
+            needed.resize(needed.len().max(points + 1), false);
+            needed[points] = true;
+        }
         let compute =
             |(count, needed)| if needed && !watch.stopped() { rule(count) } else { Vec::new() };
         Self(needed.into_par_iter().enumerate().map(compute).collect())
     }
 
-    /// The number of points that integrate a tree exactly.
-    pub fn points(tree: &FlatTree) -> usize {
-        tree.players.div_ceil(2)
+    /// The number of points that integrate paths of so many players exactly.
+    pub fn points(players: usize) -> usize {
+        players.div_ceil(2)
     }
 
     #[inline(always)]
     pub fn of(&self, tree: &FlatTree) -> &[Point] {
-        &self.0[Self::points(tree)]
+        &self.0[Self::points(tree.players)]
     }
 }
 

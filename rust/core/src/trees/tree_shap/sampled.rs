@@ -53,7 +53,6 @@ impl Costs {
             // A small call also builds the tables for the calls that are expected to follow it.
             rows: rows.max(REPEATED_ROWS as usize),
             background: Some(background),
-            equal_weights: true,
             columns: columns(model, &used),
             lanes: dispatch!(job.simd(), simd => lanes(simd)),
             leaf_bytes: 0,

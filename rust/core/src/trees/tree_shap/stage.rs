@@ -6,21 +6,23 @@ use fearless_simd::{Level, dispatch, prelude::*};
 use rayon::prelude::*;
 
 use super::accumulator::ShapAccumulator;
-use super::bitset_leaf::{BitsetLeaf, Scratch};
-use super::cost_model::Workload;
+use super::cost_model::{SPARSE_ROWS, Workload};
 use super::flat_tree::FlatTree;
 use super::interventional::{BATCH_ROWS, BackgroundBatch, Interventional};
 use super::long_leaf::LongLeaf;
 use super::lookup::{CountedSubtree, TableGroup};
-use super::plan::Part;
+use super::patterns::{DistinctPatterns, PatternWeights};
+use super::plan::{Kernel, Part};
 use super::quadrature::QuadratureRules;
-use super::subtree::{Subtree, count_patterns, list_patterns};
+use super::sparse_lookup::{Scratch, SparseLookup};
+use super::subtree::Subtree;
 use super::{path_dependent, single_row};
 use crate::data::matrix::Source;
 use crate::runtime::job::Watch;
 use crate::trees::aligned::Aligned;
 use crate::trees::bins::{BinBlock, Bins, TILE};
 use crate::trees::keys::{KeyBlock, Keys};
+use crate::trees::predict::even_size;
 
 /// The subtrees in a table group: enough that those on the same features share their look-ups, and
 /// few enough to spread over threads.
@@ -31,7 +33,7 @@ const BINNED_BYTES: usize = 1 << 24;
 const BINNED_ROWS: usize = 4096;
 /// The maximum number of 64-bit values in the blocks of all threads together.
 const MAX_TOTAL_VALUES: usize = 1 << 24;
-const MAX_BLOCK_VALUES: usize = 1 << 21;
+pub const MAX_BLOCK_VALUES: usize = 1 << 21;
 
 #[derive(Clone, Copy)]
 pub struct KernelContext<'a> {
@@ -51,6 +53,20 @@ impl KernelContext<'_> {
     }
 }
 
+/// One of `count` equal shares of a stage's parts.
+#[derive(Clone, Copy)]
+pub struct Shard {
+    pub index: usize,
+    pub count: usize,
+}
+
+impl Shard {
+    fn of<T>(self, parts: &[T]) -> &[T] {
+        let start = |index| parts.len() * index / self.count;
+        &parts[start(self.index)..start(self.index + 1)]
+    }
+}
+
 pub struct Stage {
     bins: Bins,
     /// Each group with its offset into `entries`.
@@ -59,7 +75,7 @@ pub struct Stage {
     long_leaves: Vec<LongLeaf>,
     /// The mean table size of the [leaves with long paths](super::long_leaf).
     long_patterns: usize,
-    bitset_leaves: Vec<BitsetLeaf>,
+    sparse: Vec<SparseLookup>,
     traversed: Vec<FlatTree>,
     rules: QuadratureRules,
     max_slots: usize,
@@ -68,24 +84,31 @@ pub struct Stage {
 impl Stage {
     pub fn new(parts: Vec<Part>, context: &KernelContext) -> Self {
         let KernelContext { workload: Workload { columns, .. }, simd, watch, .. } = *context;
-        let (mut subtrees, mut long) = (Vec::new(), Vec::new());
-        let (mut bitset, mut traversed) = (Vec::new(), Vec::new());
+        let (mut subtrees, mut long, mut sparse) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut expected, mut traversed) = (Vec::new(), Vec::new());
         for part in parts {
             match part {
-                Part::Lookup(subtree) => subtrees.push(subtree),
-                Part::LongLeaf(subtree) => long.push(subtree),
-                Part::BitsetLeaf(subtree) => bitset.push(subtree),
+                Part::Subtree(Kernel::Lookup, subtree) => subtrees.push(subtree),
+                Part::Subtree(Kernel::LongLeaf, subtree) => long.push(subtree),
+                Part::Subtree(Kernel::SparseLookup { patterns }, subtree) => {
+                    sparse.push(subtree);
+                    expected.push(patterns);
+                }
                 Part::Traversed(tree) => traversed.push(tree),
             }
         }
         let tabulated = subtrees.len();
-        subtrees.append(&mut long);
-        let splits = subtrees.iter().chain(&bitset).flat_map(Subtree::splits_with_bits);
+        subtrees.extend(long.into_iter().chain(sparse));
+        let splits = subtrees.iter().flat_map(Subtree::splits_with_bits);
         let bins = Bins::new(context.keys, splits.map(|(split, ..)| split));
-        let bitset_leaves = build_bitset_leaves(&bitset, &bins, context);
         let mut subtrees = count_rows(subtrees, &bins, context);
+        let sparse =
+            subtrees.split_off(subtrees.len() - expected.len()).into_par_iter().zip(expected);
+        let sparse: Vec<_> = sparse
+            .map(|(counted, expected)| SparseLookup::new(counted, expected, columns))
+            .collect();
         let long = subtrees.split_off(tabulated).into_par_iter().filter(|_| !watch.stopped());
-        let long = long.map(|leaf| dispatch!(simd, _ => LongLeaf::new(leaf, columns)));
+        let long = long.map(|leaf| dispatch!(simd, simd => LongLeaf::new(simd, leaf, columns)));
         let mut entries = Aligned::zeros(TableGroup::table_len(&subtrees, columns));
         let (mut rest, mut next) = (&mut *entries, 0);
         let with_entries = |subtrees| {
@@ -102,8 +125,9 @@ impl Stage {
         });
         let (long_leaves, groups): (Vec<_>, _) =
             rayon::join(|| long.collect(), || groups.collect());
-        let path_dependent = if context.background.is_none() { &traversed[..] } else { &[] };
-        let rules = QuadratureRules::new(path_dependent, watch);
+        let path_dependent = traversed.iter().filter(|_| context.background.is_none());
+        let on_patterns = sparse.iter().filter_map(SparseLookup::traversed);
+        let rules = QuadratureRules::new(path_dependent.chain(on_patterns), watch);
         let max_slots = traversed.iter().map(FlatTree::slots).max().unwrap_or(0);
         let long_patterns =
             long_leaves.iter().map(LongLeaf::patterns).sum::<usize>() / long_leaves.len().max(1);
@@ -113,14 +137,28 @@ impl Stage {
             entries,
             long_leaves,
             long_patterns,
-            bitset_leaves,
+            sparse,
             traversed,
             rules,
             max_slots,
         }
     }
 
+    /// Whether a row costs less in a larger block.
+    pub fn has_sparse_tables(&self) -> bool {
+        !self.sparse.is_empty()
+    }
+
     pub fn block_rows(&self, context: &KernelContext) -> usize {
+        let row_values = context.workload.columns.count() + context.keys.count() + 1;
+        match self.has_sparse_tables() {
+            true => SPARSE_ROWS.min(context.block_values() / row_values).max(8),
+            false => self.dense_block_rows(context),
+        }
+    }
+
+    /// The rows that the parts other than sparse tables take at a time.
+    fn dense_block_rows(&self, context: &KernelContext) -> usize {
         // A block reads all tables and superset sums once, so the larger they are, the more rows.
         let wanted = match (self.long_leaves.len(), self.groups.len(), context.background) {
             (1.., ..) => self.long_patterns.clamp(4096, 16384),
@@ -134,21 +172,49 @@ impl Stage {
         wanted.min(context.block_values() / row_values).max(8)
     }
 
-    /// Computes a block's contributions from one of `shards` equal shards of the parts.
+    /// Computes a block's contributions from one shard of the parts.
     pub fn accumulate(
         &self,
         keys: &KeyBlock,
-        (shard, shards): (usize, usize),
+        shard: Shard,
         context: &KernelContext,
     ) -> ShapAccumulator {
-        let range = |len: usize| len * shard / shards..len * (shard + 1) / shards;
+        let (bins, rows) =
+            (dispatch!(context.simd, simd => self.bins.encode(simd, keys)), keys.rows());
+        let step = self.dense_block_rows(context).next_multiple_of(TILE);
+        let has_dense = self.groups.len() + self.long_leaves.len() + self.traversed.len() > 0;
+        let mut totals;
+        // The other kernels go over all columns many times, so their rows must fit the cache.
+        if self.has_sparse_tables() && has_dense && rows > step {
+            totals = ShapAccumulator::new(context.workload.columns, rows);
+            let step = even_size(rows, step, TILE, 1);
+            for first in (0..rows).step_by(step) {
+                let part = first..rows.min(first + step);
+                let (keys, bins) = (keys.slice(part.clone()), bins.slice(part));
+                totals.copy_rows(first, &self.accumulate_dense(&keys, &bins, shard, context));
+            }
+        } else {
+            totals = self.accumulate_dense(keys, &bins, shard, context);
+        }
+        let scratch = &mut Scratch::default();
+        for table in shard.of(&self.sparse).iter().take_while(|_| !context.watch.stopped()) {
+            table.accumulate(&bins, &self.rules, &mut totals, scratch, context);
+        }
+        totals
+    }
+
+    /// The contributions of a shard's parts other than sparse tables.
+    fn accumulate_dense(
+        &self,
+        keys: &KeyBlock,
+        bins: &BinBlock,
+        shard: Shard,
+        context: &KernelContext,
+    ) -> ShapAccumulator {
         let KernelContext { workload, simd, watch, .. } = *context;
         let mut totals = ShapAccumulator::new(workload.columns, keys.rows());
-        let groups = &self.groups[range(self.groups.len())];
-        let long_leaves = &self.long_leaves[range(self.long_leaves.len())];
-        let bitset_leaves = &self.bitset_leaves[range(self.bitset_leaves.len())];
-        if groups.len() + long_leaves.len() + bitset_leaves.len() > 0 {
-            let bins = dispatch!(simd, simd => self.bins.encode(simd, keys));
+        let (groups, long_leaves) = (shard.of(&self.groups), shard.of(&self.long_leaves));
+        if groups.len() + long_leaves.len() > 0 {
             if workload.is_single_row() {
                 for (row, bytes) in (0..keys.rows()).map(|row| (row, bins.row(row))) {
                     for (group, start) in groups {
@@ -161,106 +227,78 @@ impl Stage {
                 }
             } else {
                 for (group, start) in groups.iter().take_while(|_| !watch.stopped()) {
-                    dispatch!(simd, simd => group.accumulate(simd, &self.entries[*start..], &bins, &mut totals));
+                    dispatch!(simd, simd => group.accumulate(simd, &self.entries[*start..], bins, &mut totals));
                 }
                 for leaf in long_leaves.iter().take_while(|_| !watch.stopped()) {
-                    dispatch!(simd, simd => leaf.accumulate(simd, &bins, &mut totals));
-                }
-                let scratch = &mut Scratch::new(bitset_leaves);
-                for leaf in bitset_leaves.iter().take_while(|_| !watch.stopped()) {
-                    dispatch!(simd, simd => leaf.accumulate(simd, &bins, &mut totals, scratch));
+                    dispatch!(simd, simd => leaf.accumulate(simd, bins, &mut totals));
                 }
             }
         }
-        let traversed = &self.traversed[range(self.traversed.len())];
-        if !traversed.is_empty() {
-            dispatch!(simd, simd => self.traverse(simd, traversed, keys, &mut totals, context));
+        let traversed = shard.of(&self.traversed);
+        match context.background {
+            _ if traversed.is_empty() => {}
+            Some(background) => {
+                dispatch!(simd, simd => self.traverse_pairs(simd, traversed, keys, background, &mut totals, context));
+            }
+            None if workload.is_single_row() => {
+                for row in 0..keys.rows() {
+                    dispatch!(simd, simd => single_row::accumulate(simd, traversed, &self.rules, keys, row, &mut totals, watch));
+                }
+            }
+            None => {
+                path_dependent::accumulate(simd, traversed, &self.rules, keys, &mut totals, watch)
+            }
         }
         totals
     }
 
     #[inline(always)]
-    fn traverse<S: Simd>(
+    fn traverse_pairs<S: Simd>(
         &self,
         simd: S,
         trees: &[FlatTree],
         keys: &KeyBlock,
+        (rows, weights): (Source, &[f64]),
         totals: &mut ShapAccumulator,
         context: &KernelContext,
     ) {
-        let watch = context.watch;
-        if let Some((rows, weights)) = context.background {
-            let mut interventional = Interventional::new(keys, self.max_slots);
-            let rounds = rows.blocks(BATCH_ROWS).zip(weights.chunks(BATCH_ROWS));
-            for (rows, weights) in rounds.take_while(|_| !watch.stopped()) {
-                let batch = BackgroundBatch::new(context.keys.encode(rows), weights);
-                for tree in trees {
-                    interventional.accumulate(simd, tree, &batch, totals, watch);
-                }
+        let mut interventional = Interventional::new(keys, self.max_slots);
+        let rounds = rows.blocks(BATCH_ROWS).zip(weights.chunks(BATCH_ROWS));
+        for (rows, weights) in rounds.take_while(|_| !context.watch.stopped()) {
+            let batch = BackgroundBatch::new(context.keys.encode(rows), weights);
+            for tree in trees {
+                interventional.accumulate(simd, tree, &batch, totals, context.watch);
             }
-        } else if context.workload.is_single_row() {
-            for row in 0..keys.rows() {
-                single_row::accumulate(simd, trees, &self.rules, keys, row, totals, watch);
-            }
-        } else {
-            path_dependent::accumulate(simd, trees, &self.rules, keys, totals, watch);
         }
     }
 }
 
-/// Bins each subtree's splits, and counts the background rows by pattern.
+/// Bins each subtree's splits, and counts the background rows by pattern, in batches.
 fn count_rows(subtrees: Vec<Subtree>, bins: &Bins, context: &KernelContext) -> Vec<CountedSubtree> {
+    let KernelContext { keys, background, simd, watch, .. } = *context;
     let uncounted = |subtree: Subtree| CountedSubtree {
         splits: subtree.pattern_splits(bins),
-        histogram: context.background.map(|_| vec![0.0; 1 << subtree.bits()]),
+        background: background.map(|_| PatternWeights::default()),
         subtree,
     };
     let mut subtrees: Vec<_> = subtrees.into_par_iter().map(uncounted).collect();
-    read_background(&mut subtrees, bins, context, |counted, blocks| {
-        let histogram = counted.histogram.as_deref_mut().unwrap_or_default();
-        dispatch!(context.simd, simd => count_patterns(simd, &counted.splits, blocks, histogram));
-    });
-    subtrees
-}
-
-fn build_bitset_leaves(
-    leaves: &[Subtree],
-    bins: &Bins,
-    context: &KernelContext,
-) -> Vec<BitsetLeaf> {
-    let KernelContext { workload: Workload { columns, .. }, simd, watch, .. } = *context;
-    let mut listed: Vec<_> =
-        leaves.par_iter().map(|leaf| (leaf.pattern_splits(bins), Vec::new())).collect();
-    read_background(&mut listed, bins, context, |(splits, patterns), blocks| {
-        dispatch!(simd, simd => list_patterns(simd, splits, blocks, patterns));
-    });
-    let listed = leaves.par_iter().zip(listed).filter(|_| !watch.stopped());
-    let build = |(leaf, (splits, patterns))| dispatch!(simd, _ => BitsetLeaf::new(leaf, splits, patterns, columns));
-    listed.map(build).collect()
-}
-
-/// Bins the background in batches, and passes each batch's blocks and weights to every reader.
-fn read_background<T: Send>(
-    readers: &mut [T],
-    bins: &Bins,
-    context: &KernelContext,
-    read: impl Fn(&mut T, &[(BinBlock, &[f64])]) + Sync,
-) {
-    let KernelContext { keys, background, simd, watch, .. } = *context;
-    let Some((rows, weights)) = background.filter(|_| !readers.is_empty()) else { return };
-    let block = (MAX_BLOCK_VALUES / 4 / keys.count()).clamp(TILE, BINNED_ROWS);
+    let Some((rows, weights)) = background.filter(|_| !subtrees.is_empty()) else {
+        return subtrees;
+    };
+    let block = (MAX_BLOCK_VALUES / 4 / keys.count()).clamp(TILE, BINNED_ROWS) / TILE * TILE;
     let batch = (BINNED_BYTES / bins.count()).clamp(block, 16 * block);
     for (rows, weights) in
         rows.blocks(batch).zip(weights.chunks(batch)).take_while(|_| !watch.stopped())
     {
-        let blocks: Vec<_> = rows.blocks(block).zip(weights.chunks(block)).collect();
-        let bin = |(rows, weights)| {
-            (dispatch!(simd, simd => bins.encode(simd, &keys.encode(rows))), weights)
+        let bin = |rows| dispatch!(simd, simd => bins.encode(simd, &keys.encode(rows)));
+        let blocks: Vec<_> = rows.par_blocks(block).map(bin).collect();
+        let count = |distinct: &mut DistinctPatterns, counted: &mut CountedSubtree| {
+            let splits = (&counted.splits[..], counted.subtree.bits());
+            let background = counted.background.get_or_insert_default();
+            dispatch!(simd, simd => background.count(simd, splits, (&blocks, weights), distinct));
         };
-        let blocks: Vec<_> = blocks.into_par_iter().map(bin).collect();
-        readers
-            .par_iter_mut()
-            .filter(|_| !watch.stopped())
-            .for_each(|reader| read(reader, &blocks));
+        let unfinished = subtrees.par_iter_mut().filter(|_| !watch.stopped());
+        unfinished.for_each_init(DistinctPatterns::default, count);
     }
+    subtrees
 }

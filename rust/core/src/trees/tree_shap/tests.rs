@@ -210,6 +210,38 @@ fn values_are_the_same_bits_on_any_threads_and_in_any_call() {
 }
 
 #[test]
+fn sparse_tables_equal_traversal_on_long_paths_and_in_any_blocks() {
+    // Such paths have more patterns than the hash table has slots, and take both leaf kernels.
+    let deep = EnsembleSpec { depth: 20, leaf_probability: 0.42, ..SMALL };
+    let spec = EnsembleSpec { trees: 8, features: 30, outputs: 2, ..deep };
+    let rng = &mut rng::stream(3, &[]);
+    let (ensemble, rows, others) =
+        (Arc::new(spec.ensemble(rng)), spec.rows(20_000, rng), spec.rows(70_000, rng));
+    let weights: Vec<_> = (0..60).map(|row| f64::from(row % 5)).collect();
+    let weighted = Background::new(others.view().slice(0..60), Some(&weights)).ok();
+    // The whole background is counted in two batches.
+    let whole = Background::new(others.view(), None).ok();
+    for (background, count) in [(None, 20_000), (weighted, 20_000), (whole, 8)] {
+        let (case, rows) = (Case::new(&ensemble, background), rows.view().slice(0..count));
+        let explain = |cost_factors, rows, workers| {
+            case.explain(&Explainer { cost_factors, ..case.explainer() }, rows, false, workers).0
+        };
+        let checked = rows.slice(count.saturating_sub(300)..count);
+        let expected = explain(FORCING[3], checked, threads(2));
+        for cost_factors in [FORCING[2], COST_FACTORS] {
+            let values = explain(cost_factors, rows, threads(1));
+            assert_close(&values[values.len() - expected.len()..], &expected, "sparse");
+            assert!(explain(cost_factors, rows, threads(7)) == values);
+        }
+        for (level, simd) in simd::available() {
+            let last = rows.slice(count.saturating_sub(2100)..count);
+            let values = explain(FORCING[2], last, threads(2).with_simd(simd));
+            assert_close(&values[values.len() - expected.len()..], &expected, level);
+        }
+    }
+}
+
+#[test]
 fn many_stages_give_the_same_values_whether_or_not_they_are_kept() {
     mixed(|case, rows| {
         let (expected, totals) = case.explain(&case.explainer(), rows, false, threads(2));
@@ -263,7 +295,7 @@ fn conjunction(players: usize, stride: usize, fraction: f64) -> Arc<Ensemble> {
 #[test]
 fn long_paths_divide_a_conjunction_equally_and_unused_players_get_nothing() {
     for (players, stride, count) in
-        [(18, 2, 5000), (32, 1, 40), (70, 1, 40), (200, 200, 40), (1500, 1, 1)]
+        [(18, 2, 5000), (32, 1, 2100), (70, 1, 40), (200, 200, 40), (1500, 1, 1)]
     {
         let (ensemble, width) = (conjunction(players, stride, 0.99), players * stride);
         let rows = Matrix::new(vec![1.0; count * width], width);
@@ -306,7 +338,7 @@ fn interactions_on_a_long_path_have_their_closed_form() {
 fn refit_cost_model() {
     let mut log_ratios = [const { Vec::new() }; 4];
     println!(
-        "depth  rows background pairs | ns per estimated cycle: lookup, long leaf, bit set leaf, traversal"
+        "depth  rows background pairs | ns per estimated cycle: full table, long leaf, sparse table, traversal"
     );
     for bits in 0..16 {
         let [deep, many, interventional, interactions] = [8, 4, 2, 1].map(|bit| bits & bit != 0);
@@ -318,7 +350,7 @@ fn refit_cost_model() {
         let background = Background::new(others.view(), None).ok().filter(|_| interventional);
         let case = Case::new(&Arc::new(ensemble.unwrap()), background);
         let ratios = [0, 1, 2, 3].map(|kernel| {
-            if kernel == 2 && (interactions || !interventional) {
+            if kernel == 2 && !(many || interventional || interactions) {
                 return f64::NAN;
             }
             let ratio = |_| {

@@ -45,13 +45,17 @@ pub struct Partner {
     pub column: usize,
     /// The slot of the player's last edge.
     pub slot: u32,
-    /// That edge's index: twice its node's, plus its side.
+    /// That edge's index in `surplus`.
     pub edge: u32,
 }
 
 pub struct TraversalPlan<'a, const Q: usize> {
     pub tree: &'a FlatTree,
     pub points: [Point; Q],
+    /// The number of nodes from the root on that each split on a new player, have a leaf of value 0
+    /// on the right and a split on the left. Without interactions they need no moves: the values of
+    /// their players follow from the output, and they are the first `partners`.
+    pub chain: usize,
     /// Each with the index of its node.
     pub moves: Vec<(Move, u32)>,
     pub constants: Vec<NodeConstants<Q>>,
@@ -72,6 +76,26 @@ impl<'a, const Q: usize> TraversalPlan<'a, Q> {
         let (mut moves, mut constants) = (Vec::with_capacity(3 * count), Vec::with_capacity(count));
         let (mut partners, mut surplus, mut edges) = (Vec::new(), Vec::new(), Vec::new());
         let (mut path, mut indices) = (Vec::<&SplitNode>::new(), Vec::new());
+        let surplus_of = |fraction| {
+            let inverses = inverses(fraction);
+            from_fn(|q| 0.5 * inverses[q] / (1.0 - points[q].t))
+        };
+        let in_chain = |&(index, node): &(usize, &SplitNode)| {
+            let is_zero = tree.values(index).iter().all(|values| values[1] == 0.0);
+            node.previous_slot == 0 && node.children[0] != 0 && node.children[1] == 0 && is_zero
+        };
+        let chain = tree
+            .nodes
+            .iter()
+            .enumerate()
+            .filter(|_| !columns.interactions)
+            .take_while(in_chain)
+            .count();
+        for (node, edge) in tree.nodes[..chain].iter().zip(0..) {
+            let column = columns.single(node.player, tree.outputs.start);
+            partners.push(Partner { column, slot: node.child_slot(0) as u32, edge });
+            surplus.push(surplus_of(node.fraction(0)));
+        }
         for (node, index) in tree.nodes.iter().zip(0..) {
             let first_partner = partners.len();
             if columns.interactions {
@@ -82,9 +106,7 @@ impl<'a, const Q: usize> TraversalPlan<'a, Q> {
                     slot: above.child_slot(side) as u32,
                     edge: 2 * indices[above.depth()] + side as u32,
                 }));
-                for inverses in [0, 1].map(|side| inverses(node.fraction(side))) {
-                    surplus.push(from_fn(|q| 0.5 * inverses[q] / (1.0 - points[q].t)));
-                }
+                surplus.extend([0, 1].map(|side| surplus_of(node.fraction(side))));
             }
             let (first, inverses) =
                 (usize::from(node.children[0] == 0), inverses(node.earlier_fraction));
@@ -100,6 +122,9 @@ impl<'a, const Q: usize> TraversalPlan<'a, Q> {
                 slope: inverses.map(|inverse| node.earlier_fraction * inverse * inverse),
                 partners: first_partner..partners.len(),
             });
+            if (index as usize) < chain {
+                continue;
+            }
             let has_leaf = |node: &SplitNode| node.children.contains(&0);
             if node.children != [0, 0] {
                 let step = if has_leaf(node) { Move::EnterOneLeaf } else { Move::EnterNoLeaf };
@@ -121,6 +146,6 @@ impl<'a, const Q: usize> TraversalPlan<'a, Q> {
             }
         }
         let failing = points.map(|point| -0.5 / (1.0 - point.t));
-        Self { failing, tree, points, moves, constants, partners, surplus }
+        Self { failing, tree, points, chain, moves, constants, partners, surplus }
     }
 }
