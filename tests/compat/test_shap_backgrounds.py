@@ -70,7 +70,7 @@ def test_a_small_background_and_one_with_max_samples_are_exact(forest, count):
 
 def test_a_deep_boosters_uneven_trees_are_sampled_without_bias():
     model = xgboost.XGBRegressor(n_estimators=12, max_depth=16, learning_rate=0.6).fit(X, y)
-    found = shap.Explainer(model, X)(X[:10])
+    found = shap.Explainer(model, np.tile(X, (8, 1)))(X[:10])
     assert_errors_are_honest(found, wf.shapley(model, X[:10], background=X).values)
 
 
