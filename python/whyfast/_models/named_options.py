@@ -5,14 +5,15 @@ as features, so they are dropped from its tables.
 """
 
 from collections.abc import Sequence
-from typing import Any
-
-import narwhals as nw
+from typing import TYPE_CHECKING, Any
 
 from whyfast._base.typing import Data
 from whyfast._models.registry import get_adapter
 from whyfast._tables.named_columns import check_has_columns, column_names, named_columns
 from whyfast._tables.registry import detect_backend
+
+if TYPE_CHECKING:
+    import narwhals as nw
 
 
 def read_named(X: Data, option: str, given: Any, role: str = "X") -> Any:
@@ -59,5 +60,7 @@ def drop_columns(X: Data, names: Sequence[str]) -> Data:
 
 
 def _frame(X: Data) -> "nw.DataFrame[Any]":
+    import narwhals as nw
+
     frame: nw.DataFrame[Any] = nw.from_native(detect_backend(X, "X")[1], eager_only=True)
     return frame
