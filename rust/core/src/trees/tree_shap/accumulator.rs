@@ -4,7 +4,7 @@
 //! pair of players has one column, which holds half of their interaction.
 
 use crate::data::players::Players;
-use crate::trees::aligned::{Aligned, PADDING, column_stride};
+use crate::trees::aligned::{Aligned, PADDING, column_stride, prefetch};
 use crate::trees::keys::Keys;
 
 pub struct UsedFeatures {
@@ -120,6 +120,8 @@ impl ShapAccumulator {
         // Eight rows share a cache line of each column.
         for (rows, first) in results.chunks_mut(8 * width).zip((0..).step_by(8)) {
             let read = |column: usize| -> [f64; 8] {
+                // There are too many columns for the processor to see that each is read in order.
+                prefetch(sums.as_ptr().wrapping_add(column * stride + first + 8));
                 *sums[column * stride + first..].first_chunk().expect("columns are padded")
             };
             let mut write = |offset: usize, values: [f64; 8]| {
