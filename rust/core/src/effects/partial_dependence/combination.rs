@@ -3,12 +3,12 @@
 //! The means of a weighted sum are the sums of its members' means. Behind a step or a link, the
 //! members' ICE curves are combined cell by cell.
 
-use super::{Sample, Sweep, SweepResult};
+use super::{Sample, Sweep, SweepResult, drop_rounding};
 use crate::Result;
-use crate::effects::noise_floor;
 use crate::models::combination::Combination;
 use crate::models::link::Selection;
 use crate::models::model::Model;
+use crate::runtime::batching::predict;
 use crate::runtime::job::Job;
 
 /// The max outputs of a member that are held at a time.
@@ -41,7 +41,7 @@ pub fn run(
 ) -> Result<Vec<SweepResult>> {
     let needs_baseline = sweeps.iter().any(|sweep| sweep.weights.is_some());
     let baseline = match needs_baseline {
-        true => crate::runtime::batching::predict(model, sample.rows, job)?.into_cells(),
+        true => predict(model, sample.rows, job)?.into_cells(),
         false => Vec::new(),
     };
     let (step, head) = model.step_and_head();
@@ -62,8 +62,8 @@ pub fn run(
     Ok(results)
 }
 
-/// Sweeps each member, and combines one row of zeros and the `count` rows that `rows_of` takes
-/// from its results.
+/// Sweeps each member, and combines the `count` rows that `rows_of` takes from its results. They
+/// follow a row of zeros, which gives the intercepts.
 fn combine_sweeps(
     sample: &Sample,
     model: &Combination,
@@ -93,15 +93,14 @@ fn sum_of_members(
     let rows_of = |result: SweepResult| [result.means, result.changes].concat();
     let cells = combine_sweeps(sample, model, (sweeps, count), rows_of, job)?;
     let outputs = model.outputs();
-    let ((intercepts, cells), rounding) = (cells.split_at(outputs), noise_floor(baseline, outputs));
+    let (intercepts, cells) = cells.split_at(outputs);
     let mut cells = cells.iter().copied();
     let of_sweep = |sweep: &Sweep| {
         let means = cells.by_ref().take(sweep.points.len() * outputs).collect();
-        let change = |(cell, k): (f64, usize)| {
-            Some(cell - intercepts[k]).filter(|change| change.abs() > rounding[k]).unwrap_or(0.0)
-        };
-        let changes = cells.by_ref().take(changed(sweep) * outputs).zip((0..outputs).cycle());
-        SweepResult { means, changes: changes.map(change).collect(), individual: Vec::new() }
+        let changes = cells.by_ref().take(changed(sweep) * outputs).zip(intercepts.iter().cycle());
+        let mut changes: Vec<_> = changes.map(|(cell, intercept)| cell - intercept).collect();
+        drop_rounding(&mut changes, baseline, outputs);
+        SweepResult { means, changes, individual: Vec::new() }
     };
     Ok(sweeps.iter().map(of_sweep).collect())
 }

@@ -5,11 +5,10 @@
 //! the points as rows and the rows as background.
 
 use super::transformed::features_at_points;
-use super::{Block, Sample, Sweep, SweepResult};
+use super::{Block, Sample, Sweep, SweepResult, drop_rounding};
 use crate::Result;
 use crate::data::matrix::{Matrix, Rows};
 use crate::data::players::Players;
-use crate::effects::noise_floor;
 use crate::models::linear::{DerivedTerms, LinearTerms, check_finite};
 use crate::models::mixes::Arguments;
 use crate::models::model::Model;
@@ -157,13 +156,10 @@ impl SweptTerms {
         let rest: Vec<_> = baseline.iter().zip(&self.unchanged).map(|(all, t)| all - t).collect();
         let rest = weighted_sum(&rest, weights);
         let means = self.of_points.iter().zip(rest.iter().cycle()).map(|(term, rest)| term + rest);
-        let rounding = noise_floor(baseline, rest.len());
-        let change = |((new, old), rounding): ((&f64, &f64), &f64)| {
-            Some(new - old).filter(|change| change.abs() > *rounding).unwrap_or(0.0)
-        };
-        let changes = self.of_rows.iter().zip(&self.unchanged).zip(rounding.iter().cycle());
-        let (means, changes) = (check_finite(means.collect())?, changes.map(change).collect());
-        Ok(SweepResult { means, changes, individual: Vec::new() })
+        let changes = self.of_rows.iter().zip(&self.unchanged).map(|(new, old)| new - old);
+        let mut changes: Vec<_> = changes.collect();
+        drop_rounding(&mut changes, baseline, rest.len());
+        Ok(SweepResult { means: check_finite(means.collect())?, changes, individual: Vec::new() })
     }
 }
 

@@ -188,6 +188,14 @@ fn sweep_each(
     Ok(sweeps.iter().filter_map(next).collect())
 }
 
+/// Sets those changes to 0 that are only rounding errors of the `baseline`. Both are rows × outputs.
+fn drop_rounding(changes: &mut [f64], baseline: &[f64], outputs: usize) {
+    let rounding = noise_floor(baseline, outputs);
+    for (change, &rounding) in changes.iter_mut().zip(rounding.iter().cycle()) {
+        *change = if change.abs() > rounding { *change } else { 0.0 };
+    }
+}
+
 impl SweepResult {
     /// The result of no rows, with room for all rows.
     fn empty(sample: &Sample, sweep: &Sweep, outputs: usize) -> Self {
@@ -218,14 +226,14 @@ impl SweepResult {
             }
         }
         if let Some(weights) = sweep.weights {
-            let rounding = noise_floor(baseline, outputs);
             let change = |(i, baseline): (usize, &f64)| {
                 let (row, k) = (i / outputs, i % outputs);
                 let terms =
                     weights.iter().zip(0..).map(|(w, point)| w * (cell(row, point, k) - baseline));
-                Some(terms.sum::<f64>()).filter(|sum| sum.abs() > rounding[k]).unwrap_or(0.0)
+                terms.sum::<f64>()
             };
             result.changes = baseline.iter().enumerate().map(change).collect();
+            drop_rounding(&mut result.changes, baseline, outputs);
         }
         result
     }

@@ -8,8 +8,9 @@
 
 use rayon::prelude::*;
 
-use super::{Block, Sample, Sweep, SweepResult};
+use super::{Block, Sample, Sweep, SweepResult, drop_rounding};
 use crate::Result;
+use crate::data::matrix::{Matrix, Rows};
 use crate::effects::to_outputs;
 use crate::models::model::Model;
 use crate::models::offset::add_offsets;
@@ -221,12 +222,43 @@ impl Traced<'_> {
                 });
             }
         }
-        let outputs = model.outputs();
         let baseline = to_outputs(model.head(), self.margins.clone());
         let cells = to_outputs(model.head(), totals.finish());
-        let cell = |row, point: usize, k| {
-            cells[grid.point_cells[point] as usize * baseline.len() + row * outputs + k]
+        self.summarize(sweep, grid, &baseline, Rows::new(&cells, baseline.len()))
+    }
+
+    /// The result from the rows' outputs, unchanged and in each cell. Many points may share a cell.
+    fn summarize(&self, sweep: &Sweep, grid: &Grid, baseline: &[f64], cells: Rows) -> SweepResult {
+        let weights = &self.block.weights;
+        let outputs = baseline.len() / weights.len();
+        let mean = |cell: &[f64], k: usize| -> f64 {
+            cell[k..].iter().step_by(outputs).zip(weights).map(|(value, w)| w * value).sum()
         };
-        SweepResult::of_cells(self.block, sweep, &baseline, outputs, cell)
+        let of_cells = cells.iter().flat_map(|cell| (0..outputs).map(move |k| mean(cell, k)));
+        let of_cells = Matrix::new(of_cells.collect(), outputs);
+        let point_cells = || grid.point_cells.iter().map(|&cell| cell as usize);
+        let means = of_cells.view().select(point_cells()).into_cells();
+        let mut result = SweepResult { means, ..SweepResult::default() };
+        if self.block.individual {
+            result.individual = vec![0.0; grid.point_cells.len() * baseline.len()];
+            let curves = result.individual.chunks_exact_mut(grid.point_cells.len() * outputs);
+            for (curve, first) in curves.zip((0..).step_by(outputs)) {
+                for k in 0..outputs {
+                    let each = curve[k..].iter_mut().step_by(outputs).zip(point_cells());
+                    each.for_each(|(value, cell)| *value = cells.row(cell)[first + k]);
+                }
+            }
+        }
+        if let Some(point_weights) = sweep.weights {
+            let mut cell_weights = vec![0.0; cells.len()];
+            point_cells().zip(point_weights).for_each(|(cell, w)| cell_weights[cell] += w);
+            result.changes = vec![0.0; baseline.len()];
+            for (cell, weight) in cells.iter().zip(cell_weights) {
+                let each = result.changes.iter_mut().zip(cell).zip(baseline);
+                each.for_each(|((change, new), old)| *change += weight * (new - old));
+            }
+            drop_rounding(&mut result.changes, baseline, outputs);
+        }
+        result
     }
 }

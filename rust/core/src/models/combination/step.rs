@@ -53,7 +53,14 @@ impl Step {
     pub(crate) fn apply(&self, rows: Rows<'_>, width: usize) -> Vec<f64> {
         let (mut results, mut buffer) = (vec![0.0; rows.len() * width], Vec::new());
         let mut sorted = Vec::new();
-        for (row, out) in rows.iter().zip(results.chunks_exact_mut(width)) {
+        for (index, row) in rows.iter().enumerate() {
+            let (earlier, rest) = results.split_at_mut(index * width);
+            let out = &mut rest[..width];
+            // Neighbouring points of a curve of trees mostly have the same scores.
+            if index > 0 && row == rows.row(index - 1) {
+                out.copy_from_slice(&earlier[earlier.len() - width..]);
+                continue;
+            }
             let each = out.iter_mut().zip(row);
             match self {
                 Self::Interpolation(curves) => {

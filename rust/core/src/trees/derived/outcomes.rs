@@ -12,7 +12,7 @@ use crate::data::matrix::Rows;
 use crate::models::mixes::{Arguments, Mixes};
 use crate::models::transformed::Derivation;
 use crate::runtime::job::Job;
-use crate::trees::Predicate;
+use crate::trees::{Predicate, Split};
 
 /// A bit for each row of a [`BackgroundBlock`].
 pub type Mask = u128;
@@ -97,11 +97,9 @@ impl PatternOutcomes {
             for (mask, &(split, column)) in masks.iter_mut().zip(&derived.splits) {
                 let split = &splits.all[split].split;
                 let add = |mask, (value, rows)| mask | (rows & broadcast(split.goes_left(value)));
-                *mask = match (sorted.get(column), &split.predicate) {
-                    (Some(sorted), &Predicate::AtMost(threshold)) => {
-                        sorted.at_most(threshold) | (sorted.missing & broadcast(split.missing_left))
-                    }
-                    _ => values(column).fold(0, add),
+                *mask = match sorted.get(column) {
+                    Some(sorted) => sorted.going_left(split),
+                    None => values(column).fold(0, add),
                 };
             }
         };
@@ -138,8 +136,20 @@ impl SortedValues {
         (1..self.values.len()).for_each(|i| self.values[i].1 |= self.values[i - 1].1);
     }
 
-    fn at_most(&self, threshold: f64) -> Mask {
-        let count = self.values.partition_point(|&(value, _)| value <= threshold);
+    fn going_left(&self, split: &Split) -> Mask {
+        let present = match &split.predicate {
+            Predicate::AtMost(threshold) => self.first(|value| value <= *threshold),
+            Predicate::Within(intervals) => intervals.iter().fold(0, |mask, interval| {
+                let below = self.first(|value| value < interval.low);
+                mask | (self.first(|value| value <= interval.high) ^ below)
+            }),
+        };
+        present | (self.missing & broadcast(split.missing_left))
+    }
+
+    /// The rows with the smallest values, as long as those meet a condition.
+    fn first(&self, meets: impl Fn(f64) -> bool) -> Mask {
+        let count = self.values.partition_point(|&(value, _)| meets(value));
         count.checked_sub(1).map_or(0, |last| self.values[last].1)
     }
 }
@@ -244,4 +254,28 @@ impl<'a> Outcomes<'a> {
 #[inline(always)]
 pub(super) fn broadcast(all: bool) -> Mask {
     Mask::from(all).wrapping_neg()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::runtime::rng;
+    use crate::trees::perturb::splits;
+    use crate::trees::random::EnsembleSpec;
+
+    #[test]
+    fn sorted_values_go_the_way_of_each_value() {
+        let (spec, rng) = (EnsembleSpec::SMALL, &mut rng::stream(0, &[]));
+        let mut sorted = SortedValues::default();
+        for _ in 0..20 {
+            let (ensemble, rows) = (spec.ensemble(rng), spec.rows(BLOCK_ROWS, rng));
+            for split in splits(ensemble.trees()) {
+                let bits = (0..BLOCK_ROWS).map(|row| 1 << row);
+                let values: Vec<_> = rows.view().column(split.feature as usize).zip(bits).collect();
+                sorted.set(values.iter().copied());
+                let left = values.iter().filter(|(value, _)| split.goes_left(*value));
+                assert_eq!(sorted.going_left(split), left.map(|(_, bit)| bit).sum::<Mask>());
+            }
+        }
+    }
 }
