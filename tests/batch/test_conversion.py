@@ -446,3 +446,34 @@ def test_long_integer_levels_stay_exact_beside_a_missing_value(tmp_path):
     levels = [2**53 + 1, 2**53 + 2]
     path = written(tmp_path, f"c,x\n{levels[0]},0\n{levels[1]},0\n,0\n")
     assert_allclose(batch_predictions(fitted_on(levels), path, background=path)[:2], [0, 1])
+
+
+def polars_features(X):
+    return X.select(
+        pl.col("day").dt.month(),
+        pl.col("grade").to_physical(),
+        pl.col("debt").fill_null(-1) / pl.col("name").str.len_chars(),
+    )
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet", "batches"])
+def test_a_pipeline_written_for_polars_gets_polars(form, tmp_path):
+    codes = np.arange(ROWS)
+    X = pl.DataFrame(
+        {
+            "day": [dt.date(2024, 1 + code % 12, 1) for code in codes],
+            "grade": pl.Series(["low", "mid", "high"] * 40, dtype=pl.Enum(["low", "mid", "high"])),
+            "debt": [None if code % 7 == 0 else code / 4 for code in codes.tolist()],
+            "name": ["a" * (1 + code % 5) for code in codes],
+        }
+    )
+    model = make_pipeline(FunctionTransformer(polars_features), Ridge()).fit(X, codes % 12 * codes)
+    if form == "batches":
+        explainer = wf.BatchExplainer(model, X, background=X[:9])
+        [found] = explainer(X.to_arrow().to_batches())
+        predictions = found["prediction"]
+    else:
+        getattr(X, f"write_{form}")(path := tmp_path / f"rows.{form}")
+        wf.explain_files(model, path, tmp_path / "out", background=X[:9])
+        predictions = wf.load(tmp_path / "out").predictions
+    assert_allclose(predictions, model.predict(X))

@@ -1,6 +1,8 @@
 """Explaining Arrow record batches one at a time, as on Spark."""
 
+import sys
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from whyfast._batch.predictions import predict
 from whyfast._batch.row_options import JobSchema, RowOptions, read_names
 from whyfast._batch.spec import BatchMethod, ExplainSpec
 from whyfast._conversion.names import feature_names, fitted_names
+from whyfast._conversion.probing import with_probed_library
 from whyfast._conversion.raw import BadValue, column_names_of, raw_columns
 from whyfast._conversion.schema import InputSchema
 from whyfast._methods.shapley.explainer import ShapleyExplainer
@@ -69,10 +72,13 @@ class BatchExplainer:
             None if background is None else raw_columns(background, names, "background", optional)
         )
         schema = InputSchema.infer(model, names, columns, reference)
+        if "polars" in sys.modules:
+            offset = None if options.get("offset") is None else 0
+            schema = with_probed_library(schema, columns, partial(predict, model, offset=offset))
         first = schema.frame(convert_table(schema, columns, "sample")[:_CHECKED_ROWS])
         table = reference and convert_table(schema, reference, "background")
         others = row_options.schema(model, lambda names: raw_columns(sample, names, "sample"))
-        job_schema = JobSchema((*schema.columns, *others.columns), row_options)
+        job_schema = JobSchema.of(schema, others, row_options)
         self._recipe = ExplainSpec(model, job_schema, method, table, top, direction, options)
         self.schema = self._explain(sample[:1]).schema
         self._first = model, first, predict(model, first, offset=self._recipe.probe_offset)

@@ -1,6 +1,7 @@
 """Reading a job's data and background under the schema that the model expects."""
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,7 +15,7 @@ from whyfast._batch.predictions import predict
 from whyfast._batch.row_options import JobSchema, RowOptions
 from whyfast._batch.source import Source
 from whyfast._conversion.names import feature_names, fitted_names
-from whyfast._conversion.probing import with_probed_types
+from whyfast._conversion.probing import with_probed_library, with_probed_types
 from whyfast._conversion.raw import BadValue, RawColumn, column_names_of, raw_columns
 from whyfast._conversion.schema import InputSchema, LevelCounts
 from whyfast._models import infer_column_specs
@@ -109,8 +110,10 @@ def read_inputs(
     others = row_options.schema(model, partial(source.sample, optional=()))
     for each, more in zip(sources, [others.columns, ()], strict=False):
         each.infer_decimal_marks(InputSchema((*schema.columns, *more)))
+    probe = partial(predict, model, offset=None if method_options.get("offset") is None else 0)
+    if "polars" in sys.modules:
+        schema = with_probed_library(schema, source.sample(names, optional), probe)
     if any(column.alternative is not None for column in schema.columns):
-        probe = partial(predict, model, offset=None if method_options.get("offset") is None else 0)
         schema = with_probed_types(schema, source.sample(names, optional), probe)
     for each in sources:
         schema = each.scan(schema)
@@ -123,9 +126,7 @@ def read_inputs(
         table = convert_table(schema, reference, "background")
     is_unnamed = fitted is None and infer_column_specs(model) is not None
     notes = InputNotes.of(source, tuple(names) if is_unnamed else ())
-    return JobInputs(
-        source, JobSchema((*schema.columns, *others.columns), row_options), table, notes
-    )
+    return JobInputs(source, JobSchema.of(schema, others, row_options), table, notes)
 
 
 def optional_names(model: Any) -> list[str]:

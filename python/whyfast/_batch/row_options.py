@@ -88,9 +88,14 @@ class JobSchema(InputSchema):
 
     row_options: RowOptions
 
+    @classmethod
+    def of(cls, features: InputSchema, others: InputSchema, row_options: RowOptions) -> "JobSchema":
+        return cls((*features.columns, *others.columns), row_options, is_polars=features.is_polars)
+
     @property
     def features(self) -> InputSchema:
-        return InputSchema(self.columns[: len(self.columns) - len(self.row_options.names)])
+        columns = self.columns[: len(self.columns) - len(self.row_options.names)]
+        return InputSchema(columns, is_polars=self.is_polars)
 
     def frame(self, table: Any) -> Any:
         """Return the model's columns alone, which are all that a background has."""

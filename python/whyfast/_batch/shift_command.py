@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,6 @@ import pyarrow.parquet as pq
 from whyfast._base.atomic import atomic_write
 from whyfast._batch.commands import check_output, load_mean, parse_targets, pop_csv_options, save
 from whyfast._batch.inputs import InputNotes, open_data, read_inputs
-from whyfast._batch.row_options import JobSchema
 from whyfast._batch.shift import Period, shift_files
 from whyfast._batch.source import Source
 from whyfast._methods.shift.api import read_comparison, read_effort
@@ -67,7 +67,7 @@ def shift(
     if reference is not None:
         sources.append(Source(reference, schema.names, (), csv_options))
         sources[1].infer_decimal_marks(schema)
-        schema = JobSchema(sources[1].scan(schema).columns, schema.row_options)
+        schema = replace(schema, columns=sources[1].scan(schema).columns)
         lines += [f"Reference: {line}" for line in InputNotes.of(sources[1]).lines()]
     offset = by_row["offset"] if isinstance(by_row.get("offset"), Real) else None
     periods = [Period(source, schema, offset, effort.seed) for source in sources]

@@ -1,7 +1,8 @@
 """Finding a column's type by trying the model, where neither it nor a typed source states one.
 
 Text such as "01" or "2024-01-31" may have been text, or a number or a date. Under the wrong type a
-model raises, or treats every cell as an unseen level, and so ignores the column.
+model raises, or treats every cell as an unseen level, and so ignores the column. A Pipeline
+whose steps are written for polars is found in the same way.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,20 +22,27 @@ _MAX_PROBED_INTEGER_COLUMNS = 64
 """With more columns of plain integers than this, all are taken as numeric without probing."""
 
 
+def with_probed_library(
+    schema: InputSchema, sample: Sequence[RawColumn], predict: Callable[[Any], Floats]
+) -> InputSchema:
+    """Switch to polars if `predict` takes that, but not pandas, in any of the columns' types."""
+    if not len(sample[0].cells):
+        return schema
+    takes = (
+        each
+        for each in (schema, replace(schema, is_polars=True))
+        if _Probe(each, sample, predict).accepted_switch() is not None
+    )
+    return next(takes, schema)
+
+
 def with_probed_types(
     schema: InputSchema, sample: Sequence[RawColumn], predict: Callable[[Any], Floats]
 ) -> InputSchema:
     """Switch columns to their alternative types where `predict` (of a frame) needs that."""
-    ambiguous = [i for i, column in enumerate(schema.columns) if column.alternative is not None]
-    texts = [i for i in ambiguous if schema.columns[i].dtype == pa.string()]
-    integers = [i for i in ambiguous if i not in texts][: _MAX_PROBED_INTEGER_COLUMNS + 1]
-    integers = integers if len(integers) <= _MAX_PROBED_INTEGER_COLUMNS else []
-    if not (ambiguous := texts + integers) or not len(sample[0].cells):
-        return schema
     probe = _Probe(schema, sample, predict)
-    starts = map(frozenset, [(), texts, integers, *([i] for i in ambiguous)])
-    switched = next((start for start in starts if probe.outputs(start) is not None), None)
-    if switched is None:
+    ambiguous, integers = probe.texts + probe.integers, probe.integers
+    if not ambiguous or not len(sample[0].cells) or (switched := probe.accepted_switch()) is None:
         return schema
     for i in ambiguous:
         current = probe.response(switched, i)
@@ -61,12 +69,22 @@ class _Probe:
     ) -> None:
         self._schema, self._sample, self._predict = schema, sample, predict
         self._spread = np.unique(np.linspace(0, len(sample[0].cells) - 1, _ROWS).astype(np.intp))
+        ambiguous = [i for i, column in enumerate(schema.columns) if column.alternative is not None]
+        self.texts = [i for i in ambiguous if schema.columns[i].dtype == pa.string()]
+        integers = [i for i in ambiguous if schema.columns[i].dtype != pa.string()]
+        self.integers = integers if len(integers) <= _MAX_PROBED_INTEGER_COLUMNS else []
+
+    def accepted_switch(self) -> frozenset[int] | None:
+        """Return some columns with whose alternative types the model predicts, if there are any."""
+        singles = ([i] for i in self.texts + self.integers)
+        starts = dict.fromkeys(map(frozenset, [(), self.texts, self.integers, *singles]))
+        return next((start for start in starts if self.outputs(start) is not None), None)
 
     def schema(self, switched: frozenset[int]) -> InputSchema:
         columns = list(self._schema.columns)
         for i in switched:
             columns[i] = replace(columns[i], dtype=columns[i].alternative)
-        return InputSchema(tuple(columns))
+        return replace(self._schema, columns=tuple(columns))
 
     def outputs(self, switched: frozenset[int], columns: Any = None) -> Floats | None:
         """Return the predictions; None if the cells do not convert or the model raises."""

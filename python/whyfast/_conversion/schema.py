@@ -22,9 +22,10 @@ from whyfast.errors import InputError
 
 @dataclass(frozen=True)
 class InputSchema:
-    """The model's columns, in its order."""
+    """The model's columns, in its order, and whether it gets them as polars rather than pandas."""
 
     columns: tuple[ColumnType, ...]
+    is_polars: bool = field(default=False, kw_only=True)
 
     @classmethod
     def infer(
@@ -65,6 +66,8 @@ class InputSchema:
 
     def frame(self, table: Any) -> Any:
         pairs = list(zip(self.columns, table.columns, strict=True))
+        if self.is_polars:
+            return _polars_frame(pairs)
         if all(
             cells.type == pa.float64()
             and not column.is_category
@@ -101,7 +104,9 @@ class InputSchema:
             wide = replace(wide, levels=tuple(sorted(levels)))
         if wide is column:
             return self
-        return InputSchema((*self.columns[:i], wide, *self.columns[i + 1 :]))
+        return InputSchema(
+            (*self.columns[:i], wide, *self.columns[i + 1 :]), is_polars=self.is_polars
+        )
 
 
 @dataclass
@@ -130,6 +135,18 @@ class LevelCounts:
                     f"are no level that the model knows, such as {self.examples[column.name]!r}."
                     + (f" It knows {format_list(column.levels, 8)}." if column.levels else "")
                 )
+
+
+def _polars_frame(pairs: Sequence[tuple[ColumnType, Any]]) -> Any:
+    import polars as pl
+
+    columns = []
+    for column, cells in pairs:
+        series = pl.Series(column.name, cells)
+        if column.is_category and cells.type == pa.string():
+            series = series.cast(pl.Enum([*map(str, to_pandas(column, cells).categories)]))
+        columns.append(series)
+    return pl.DataFrame(columns)
 
 
 def _evidence(raw: RawColumn) -> ColumnEvidence:
