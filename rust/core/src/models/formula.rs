@@ -8,13 +8,15 @@ use std::sync::Arc;
 use fearless_simd::{f64x8, prelude::*};
 
 use super::combination::Step;
-use super::curve::{self, Curve};
+use super::curve::Curve;
 use super::link::{Head, Link, Selection};
 use crate::data::matrix::{Matrix, Rows};
-use crate::runtime::simd::{Lanes, exp, falling_logistic, ln};
+use crate::runtime::simd::{Lanes, exp, exp_each, falling_logistic, ln};
 
 /// The number of vectors that pass through all operations together, within the first-level cache.
-const CHUNK: usize = curve::MAX_VECTORS;
+const CHUNK: usize = 32;
+/// The number of vectors whose long chains of operations are interleaved.
+const GROUP: usize = 4;
 
 /// A margin or a result, times a scale plus a shift, which are applied as it is read.
 #[derive(Clone, Copy)]
@@ -136,7 +138,6 @@ pub(super) enum Function {
         x: [f64; 2],
         y: [f64; 2],
     },
-    /// It reads a register without a scale or a shift.
     Curve(Arc<Curve>),
 }
 
@@ -171,8 +172,8 @@ impl Function {
             Self::Logistic(scale) => {
                 let value =
                     Register { scale: -scale * value.scale, shift: -scale * value.shift, ..value };
-                let (groups, rest) = column.as_chunks::<4>();
-                let (whole, last) = results.as_chunks_mut::<4>();
+                let (groups, rest) = column.as_chunks::<GROUP>();
+                let (whole, last) = results.as_chunks_mut::<GROUP>();
                 for (group, results) in groups.iter().zip(whole) {
                     value.logistic(simd, group, results);
                 }
@@ -190,7 +191,12 @@ impl Function {
                 let slope = (y[1] - y[0]) / (x[1] - x[0]);
                 each!(v => (v.max(splat(x[0])).min(splat(x[1])) - x[0]).mul_add(slope, y[0]))
             }
-            Self::Curve(ref curve) => curve.apply(simd, column, results),
+            Self::Curve(ref curve) => curve.apply(
+                simd,
+                #[inline(always)]
+                |i| value.load(simd, &column[i]),
+                results,
+            ),
         }
     }
 }
@@ -273,10 +279,7 @@ impl Formula {
         }
     }
 
-    pub(super) fn unary(&mut self, mut value: Register, function: Function) -> Register {
-        if matches!(function, Function::Curve(_)) && !value.is_plain() {
-            value = self.push(Operation::Sum { terms: vec![(value, 1.0)], constant: 0.0 }, 1)[0];
-        }
+    pub(super) fn unary(&mut self, value: Register, function: Function) -> Register {
         self.push(Operation::Unary(value, function), 1)[0]
     }
 
@@ -365,21 +368,7 @@ impl Operation {
                 for (&margin, result) in margins.iter().zip(results.iter_mut()) {
                     known.copy(simd, margin, result);
                 }
-                for i in 0..count {
-                    let (mut largest, mut total) = (splat(f64::NEG_INFINITY), splat(0.0));
-                    for margin in results.iter() {
-                        largest = largest.max(margin[i].load(simd));
-                    }
-                    for result in results.iter_mut() {
-                        let power = exp(simd, result[i].load(simd) - largest);
-                        power.store_slice(&mut result[i].0);
-                        total += power;
-                    }
-                    let scale = splat(1.0) / total;
-                    for result in results.iter_mut() {
-                        (result[i].load(simd) * scale).store_slice(&mut result[i].0);
-                    }
-                }
+                softmax(simd, results, count);
             }
             Self::Normalize(values, otherwise) => {
                 for (&value, result) in values.iter().zip(results.iter_mut()) {
@@ -406,6 +395,39 @@ impl Operation {
             Self::Step(values, step) => {
                 let rows = known.rows(simd, values);
                 write_rows(&step.apply(Rows::new(&rows, values.len()), results.len()), results);
+            }
+        }
+    }
+}
+
+/// Replaces margins with their softmax, in the first `count` vectors and up to a whole group.
+#[inline(always)]
+fn softmax<S: Simd>(simd: S, columns: &mut [[Lanes; CHUNK]], count: usize) {
+    for group in 0..count.div_ceil(GROUP) {
+        let mut largest = [f64x8::splat(simd, f64::NEG_INFINITY); GROUP];
+        let mut totals = [f64x8::splat(simd, 0.0); GROUP];
+        for column in columns.iter() {
+            for i in 0..GROUP {
+                largest[i] = largest[i].max(column[group * GROUP + i].load(simd));
+            }
+        }
+        for column in columns.iter_mut() {
+            let (column, mut powers) = (&mut column[group * GROUP..][..GROUP], largest);
+            for i in 0..GROUP {
+                powers[i] = column[i].load(simd) - largest[i];
+            }
+            exp_each(simd, &mut powers);
+            for i in 0..GROUP {
+                powers[i].store_slice(&mut column[i].0);
+                totals[i] += powers[i];
+            }
+        }
+        for total in &mut totals {
+            *total = f64x8::splat(simd, 1.0) / *total;
+        }
+        for column in columns.iter_mut() {
+            for (lanes, &scale) in column[group * GROUP..].iter_mut().zip(&totals) {
+                (lanes.load(simd) * scale).store_slice(&mut lanes.0);
             }
         }
     }

@@ -108,18 +108,31 @@ fn reduce_exponent<S: Simd>(simd: S, x: f64x8<S>) -> (f64x8<S>, f64x8<S>) {
 /// The exponential to about two units in the last place. It stops growing and falling at ±600.
 #[inline(always)]
 pub(crate) fn exp<S: Simd>(simd: S, x: f64x8<S>) -> f64x8<S> {
-    let (scale, rest) = reduce_exponent(simd, x);
-    let mut sum = f64x8::splat(simd, SERIES[12]);
-    for &term in SERIES[..12].iter().rev() {
-        sum = sum.mul_add(rest, term);
+    let mut x = [x];
+    exp_each(simd, &mut x);
+    x[0]
+}
+
+/// [`exp`] of several vectors. Each step is taken for all, so that their long chains overlap.
+#[inline(always)]
+pub(crate) fn exp_each<S: Simd, const N: usize>(simd: S, x: &mut [f64x8<S>; N]) {
+    let (mut scales, mut sums) = (*x, [f64x8::splat(simd, SERIES[12]); N]);
+    for i in 0..N {
+        (scales[i], x[i]) = reduce_exponent(simd, x[i]);
     }
-    sum * scale
+    for &term in SERIES[..12].iter().rev() {
+        for i in 0..N {
+            sums[i] = sums[i].mul_add(x[i], term);
+        }
+    }
+    for i in 0..N {
+        x[i] = sums[i] * scales[i];
+    }
 }
 
 /// 1 / (1 + exp(x)) of several vectors, to a few units in the last place.
 ///
-/// The exponential is a Padé approximant, p(r) / p(−r), which shares the one division. Each step is
-/// taken for all vectors, so that their long chains of operations overlap.
+/// The exponential is a Padé approximant, p(r) / p(−r), which shares the one division.
 #[inline(always)]
 pub(crate) fn falling_logistic<S: Simd, const N: usize>(simd: S, x: &mut [f64x8<S>; N]) {
     let (mut scales, mut evens, mut odds) = (*x, *x, *x);
