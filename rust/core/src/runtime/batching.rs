@@ -27,12 +27,21 @@ const SERIAL_CELLS: usize = 1 << 17;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct BatchSizer {
     rows: usize,
-    dedup_in: usize,
+    dedup: DedupSchedule,
+}
+
+/// When duplicate rows are next looked for. A search costs as much as three calls of a cheap model.
+#[derive(Clone, Copy, Debug, Default)]
+struct DedupSchedule {
+    /// The number of batches until then.
+    remaining: usize,
+    /// The number of batches between searches, which doubles while none are found.
+    interval: usize,
 }
 
 impl Default for BatchSizer {
     fn default() -> Self {
-        Self { rows: 2048, dedup_in: 0 }
+        Self { rows: 2048, dedup: DedupSchedule::default() }
     }
 }
 
@@ -55,8 +64,7 @@ struct Batch {
     size: usize,
     /// If duplicates were removed, each row's index among those that remain.
     inverse: Option<Vec<usize>>,
-    /// The number of batches before duplicates are looked for again.
-    dedup_in: usize,
+    dedup: DedupSchedule,
 }
 
 /// The properties of a model that workers may read, and the function that writes its rows.
@@ -92,7 +100,7 @@ pub fn predict_batched(
             ready.take().unwrap_or_else(|| builder.batch(range(first, sizer), sizer, Some(job)));
         let size = batch.size;
         first += size;
-        sizer.dedup_in = batch.dedup_in;
+        sizer.dedup = batch.dedup;
         let started = Instant::now();
         // A callback seldom keeps every core busy, so the next batch is built meanwhile, once
         // batches have their full size.
@@ -138,20 +146,25 @@ impl Builder<'_> {
     fn batch(&self, indices: Range<usize>, sizer: BatchSizer, job: Option<&Job>) -> Batch {
         let size = indices.len();
         let (mut cells, mut inverse) = (self.rows(indices, job), None);
-        let mut dedup_in = sizer.dedup_in.saturating_sub(1);
-        if self.is_costly && sizer.dedup_in == 0 {
+        let mut dedup = sizer.dedup;
+        if dedup.remaining > 0 {
+            dedup.remaining -= 1;
+        } else if self.is_costly {
             let distinct = Distinct::of(cells.view());
             if distinct.firsts.len() * 10 <= size * 9 {
                 (cells, inverse) = (cells.view().select(distinct.firsts), Some(distinct.inverse));
+                dedup.interval = 0;
             } else {
                 // A small batch says little about the large ones to come.
-                dedup_in = (size / 256).min(32);
+                let first = (size / 256).min(32);
+                dedup.interval = (2 * dedup.interval).clamp(first, 8 * first);
+                dedup.remaining = dedup.interval;
             }
         }
         if self.prefers_columns {
             cells = cells.view().transposed();
         }
-        Batch { cells, size, inverse, dedup_in }
+        Batch { cells, size, inverse, dedup }
     }
 
     fn rows(&self, indices: Range<usize>, job: Option<&Job>) -> Matrix {
