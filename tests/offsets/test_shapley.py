@@ -10,7 +10,16 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import whyfast as wf
-from tests.offsets.models import CLAIMS, EVERY, LOG_EXPOSURE, X, fitted, held, with_keyword
+from tests.offsets.models import (
+    BOOSTERS,
+    CLAIMS,
+    EVERY,
+    LOG_EXPOSURE,
+    X,
+    fitted,
+    held,
+    with_keyword,
+)
 from tests.oracles.shapley import values
 from whyfast import _core
 from whyfast._models import adapt, read_rows
@@ -71,6 +80,44 @@ def test_a_saved_list_with_log_links_takes_offsets(tmp_path):
     wf.ShapleyExplainer(models, BACKGROUND, output="prediction", offset=0).save(path)
     expected = np.mean([enumerated(case.linked, offset) for case in cases], axis=0)
     assert_allclose(wf.load(path)(ROWS, offset=offset).values, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("task", ["binary", "multiclass"])
+def test_a_list_of_classifiers_is_read_at_each_rows_offset(task, tmp_path):
+    cases = [fitted(library, task) for library in BOOSTERS]
+    models, offsets = [case.model for case in cases], cases[0].offset
+    offset, path = offsets[:3], tmp_path / "m.whyfast"
+
+    def mean(rows, at):
+        return np.mean([case.linked(rows, at) for case in cases], axis=0)
+
+    options = {"background": BACKGROUND, "output": "probability"}
+    a = wf.shapley(models, ROWS, offset=offset, **options)
+    assert (a.method, a.model_rows, a.fallback_reason) == ("exact", 0, "")
+    assert_allclose(a.values, enumerated(mean, offset), atol=1e-5)
+    assert_allclose(a.predictions, mean(ROWS, offset), atol=1e-5)
+    sampled = wf.shapley(models, ROWS, offset=offset, method="kernel", **options)
+    assert_allclose(sampled.predictions, a.predictions, atol=1e-9)
+    curve = wf.partial_dependence(models, X, features=["age"], offset=offsets)["age"]
+    expected = [mean(X.assign(age=age), offsets).mean(axis=0) for age in curve.grid]
+    assert_allclose(curve.values, expected, atol=1e-5)
+    wf.ShapleyExplainer(models, offset=0, **options).save(path)
+    assert_allclose(wf.load(path)(ROWS, offset=offset).values, a.values, atol=1e-9)
+
+
+@pytest.mark.parametrize("output", ["label", "loss"])
+def test_a_list_of_classifiers_with_offsets_explains_its_labels_and_losses(output):
+    cases, offset = [fitted(library, "binary") for library in BOOSTERS], LOG_EXPOSURE[:3]
+
+    def truth(rows, at):
+        mean = np.mean([case.linked(rows, at) for case in cases], axis=0)
+        return 1.0 * (mean > 0.5) if output == "label" else -np.log(mean)
+
+    options = {"output": output, "y": np.ones(3, int) if output == "loss" else None}
+    models = [case.model for case in cases]
+    a = wf.shapley(models, ROWS, background=BACKGROUND, offset=offset, **options)
+    assert (a.method, a.model_rows) == ("exact", 0)
+    assert_allclose(a.values, enumerated(truth, offset), atol=1e-5)
 
 
 def test_a_function_gets_the_offset_by_keyword():

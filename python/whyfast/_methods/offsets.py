@@ -14,6 +14,7 @@ import numpy as np
 from whyfast import _core
 from whyfast._base.typing import Floats, Integers
 from whyfast._models import PreparedModel
+from whyfast._models.combination import linked_members
 from whyfast._results.sliceable import Sliceable
 from whyfast._tables import Table
 
@@ -85,6 +86,8 @@ def _scale_and_shift(model: PreparedModel, offsets: Floats) -> tuple[Floats, Flo
     """Return what offsets multiply the outputs by and add to them, (n, k), if that is all."""
     native, links = model.native_model, _core.link.Link
     if native is None or native.output_links.label_head(native.margins, model.output):
+        return None
+    if linked_members(native):
         return None
     assert model.offsets is not None
     select, link = model.offsets.selection.select, native.output_links.links.get(model.output)

@@ -44,10 +44,14 @@ class _Part(NamedTuple):
         is_linear = isinstance(self.native, NativeLinear) and not self.native.curves
         return is_linear and self.link_or_head == _core.link.Link.logistic(1.0)
 
-    def to_core(self) -> _core.Model:
+    @property
+    def head(self) -> "_core.link.Head":
         if isinstance(self.link_or_head, _core.link.Head):
-            return self.native.to_core(self.link_or_head)
-        return self.native.to_core(full_head(self.native.margins, self.link_or_head))
+            return self.link_or_head
+        return full_head(self.native.margins, self.link_or_head)
+
+    def to_core(self) -> _core.Model:
+        return self.native.to_core(self.head)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,12 +124,45 @@ def weighted_sum(terms: Sequence[tuple[NativeModel, Floats]], intercepts: Any = 
     return _Combined(parts=parts, intercepts=intercepts, **fields)
 
 
+def linked_members(native: NativeModel) -> Sequence[_Part]:
+    """Return the members of a mean of probabilities, each of which takes the offsets.
+
+    Empty for a model that takes them at its own margins.
+    """
+    if "raw" in native.output_links.links:
+        return ()
+
+    def takes_offsets(part: _Part) -> bool:
+        has_link = part.link_or_head != _core.link.Link.identity()
+        return has_link and part.native.kind != "native" and part.native.margins == native.margins
+
+    if (
+        not isinstance(native, _Combined)
+        or native.step
+        or not all(map(takes_offsets, native.parts))
+    ):
+        raise UnreadableModelError("With an offset, this mean of models has no native form.")
+    return native.parts
+
+
+def with_offset_columns(native: NativeModel, head: "_core.link.Head") -> _core.Model:
+    """Return the core model that reads each row's offsets from its last columns."""
+    if not (members := linked_members(native)):
+        return margins_of(native).with_offset_columns(head)
+    assert isinstance(native, _Combined)
+    parts = [
+        (margins_of(part.native).with_offset_columns(part.head), np.ascontiguousarray(part.weights))
+        for part in members
+    ]
+    return _core.combination.model(parts, native.intercepts.tolist(), None, head)
+
+
 def shifted(native: NativeModel, shift: Floats | float) -> NativeModel:
     """Add a constant to each margin, before the links."""
-    if "raw" not in native.output_links.links:
-        raise UnreadableModelError(
-            'With an offset, a mean of models is read for output="raw", or if all have log links.'
-        )
+    if members := linked_members(native):
+        assert isinstance(native, _Combined)
+        parts = [part._replace(native=shifted(part.native, shift)) for part in members]
+        return replace(native, parts=parts)
     if not np.any(shift):
         return native
     moved = weighted_sum([(native, np.eye(native.margins))], shift)

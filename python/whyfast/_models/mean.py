@@ -190,17 +190,23 @@ class MeanAdapter(ModelAdapter):
         return replace(_mean(natives), output_links=links)
 
     def to_native_at_zero_offset(self, X: StepInput, output: Output) -> NativeModel:
-        """Import the mean so that offsets add to its margins.
+        """Import the mean so that offsets add to its margins, or to those of each member.
 
         With log links, an offset multiplies every member, so it adds to the log of their mean.
         """
-        if output == "raw" or self.is_classifier() or set(self._scales("raw")) != {"log"}:
+        is_label = output == "label" and self.is_classifier()
+        averaged = self.deciding_output if is_label else output
+        if averaged == "raw":
             return shifted(self.to_native(X, output), -self.replaced_intercepts())
-        pairs = zip(self._import_members(X, output), self.members, strict=True)
+        pairs = zip(self._import_members(X, averaged), self.members, strict=True)
         natives = [
             with_output(shifted(native, -member.replaced_intercepts()), member_output)
             for (native, member_output), member in pairs
         ]
+        if self.is_classifier() or set(self._scales("raw")) != {"log"}:
+            links = OutputLinks.only(averaged, 0.5 if self.is_classifier() else None)
+            mean = replace(_mean(natives), output_links=links)
+            return shifted(mean, 0.0)  # This refuses members that cannot be shifted.
         logarithm = with_step(_mean(natives), _core.combination.Step.logarithm(0.0, 0.0, 0.0))
         links = OutputLinks.of(_core.link.Link.exponential(1.0), classifies=False)
         return replace(logarithm, output_links=links)

@@ -10,7 +10,7 @@ from whyfast import _core
 from whyfast._base.slow_path import record_model_call, warn_of_failed_import
 from whyfast._base.typing import Floats
 from whyfast._models.adapter import NativeModel, Output
-from whyfast._models.combination import margins_of, shifted
+from whyfast._models.combination import linked_members, margins_of, shifted, with_offset_columns
 from whyfast._models.consistency import CONSISTENCY_ROWS, Fingerprint
 from whyfast._models.outputs import TargetSelection
 from whyfast._models.resolution import OutputRequest
@@ -145,7 +145,7 @@ class PreparedModel:
         width, n_margins, selection, to_core = self.offsets
         native, predict, core, original = self.native_model, self.function, None, None
         if native is not None and (head := selection.head(native, self.output)) is not None:
-            core = margins_of(native).with_offset_columns(head)
+            core = with_offset_columns(native, head)
         if predict is not None and to_core is not None:
             original = to_core(
                 lambda rows: predict(rows[:, :width].copy("K"), rows[:, width:]),
@@ -168,7 +168,7 @@ class PreparedModel:
         """Yield the outputs of all the rows at each offset."""
         native = self.native_model
         link = None if native is None else native.output_links.links.get(self.output)
-        if native is None or link is None or self.offsets is None:
+        if native is None or link is None or self.offsets is None or linked_members(native):
             yield from (self.at_offset(offset).core.predict(rows, job) for offset in offsets)
             return
         margins = margins_of(native).predict(rows, job)

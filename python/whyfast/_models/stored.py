@@ -12,9 +12,10 @@ from whyfast import _core
 from whyfast._base.typing import Floats
 from whyfast._models.adapter import ModelAdapter, NativeModel, Output, Predictor, full_head
 from whyfast._models.column_spec import NUMBER, TEXT, UNUSED, ColumnSpec, spec_from_column
+from whyfast._models.combination import with_offset_columns
 from whyfast._models.fixed_schema import UNSEEN, FixedSchema
 from whyfast._models.levels import placeholder_of
-from whyfast._models.offset_predictors import OffsetPredictor, adding_offset
+from whyfast._models.offset_predictors import OffsetPredictor
 from whyfast._models.pipeline import StepInput
 from whyfast._tables import Column, Schema, Table
 from whyfast._tables.arrays import DenseBackend
@@ -104,7 +105,13 @@ class StoredModel(ModelAdapter):
                 f"{self.title} takes no offset. Make the explainer with offset=, and save it again."
             )
         self._check_output(output)
-        return adding_offset(self._predict_margins, link)
+        core = with_offset_columns(self.model.native, full_head(self.model.native.margins, link))
+
+        def predict(rows: "_EncodedRows", offset: Floats) -> Floats:
+            matrix = np.ascontiguousarray(np.hstack([self._encode(rows), offset]))
+            return core.predict(matrix, _core.Job())
+
+        return predict
 
     def input_schema(self, schema: Schema) -> Schema:
         return replace(schema, backend=_EncodedBackend())
@@ -120,10 +127,6 @@ class StoredModel(ModelAdapter):
         if output != "label" or self.model.classes is None:
             return outputs
         return np.array(self.model.classes)[outputs[:, 0].astype(np.intp)]
-
-    def _predict_margins(self, rows: "_EncodedRows") -> Floats:
-        """Predict what offsets add to. For a mean with log links, that is the log of the mean."""
-        return self.predict_rows(self._encode(rows), "raw")
 
     def _check_output(self, output: Output) -> None:
         if output not in self.model.scales:

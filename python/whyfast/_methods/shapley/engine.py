@@ -75,9 +75,11 @@ class ShapleyEngine:
             if self._strategy is None
             else isinstance(self._strategy, BlackBox) and self._strategy.calls_model
         )
-        # The core adds offsets to the margins of a single sum.
-        is_single_sum = isinstance(self._strategy, Linked) and model.kind != "native"
-        self._takes_offsets = is_single_sum or isinstance(self._strategy, Rescaled)
+        # The core adds offsets to the margins of a single sum, or of each one in a mean.
+        strategy = self._strategy
+        self._takes_offsets = isinstance(strategy, Rescaled) or (
+            isinstance(strategy, Linked) and (model.kind != "native" or strategy.members > 0)
+        )
 
     def values(
         self, table: Table, sampling: SamplingOptions, job: _core.Job, truths: Floats | None = None

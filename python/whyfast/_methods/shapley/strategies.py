@@ -11,6 +11,7 @@ from whyfast import _core
 from whyfast._base.typing import Booleans, Floats
 from whyfast._methods.shapley.loss import Loss
 from whyfast._models import PreparedModel
+from whyfast._models.combination import linked_members
 from whyfast._tables import Schema, Table
 from whyfast._tables.arrays import SparseRows
 
@@ -100,6 +101,8 @@ class Linked:
 
     explainer: "_core.shapley.LinkedExplainer"
     loss: Loss | None
+    members: int
+    """The number of models in a mean of probabilities, which all get the offsets; else 0."""
 
     @classmethod
     def of(
@@ -111,7 +114,8 @@ class Linked:
         explainer = _core.shapley.LinkedExplainer.of(
             model.core, games.players, games.background.matrix(), games.weights, job
         )
-        return None if explainer is None else cls(explainer, loss)
+        members = () if model.offsets is None else linked_members(model.native_model)
+        return None if explainer is None else cls(explainer, loss, len(members))
 
     def exact(self, work: Work, budget: int | None, *, interactions: bool) -> Values:
         for _, rows in work.table.chunks():
@@ -136,7 +140,9 @@ class Linked:
         offset, truths = work.table.offset, work.truths
         return (
             rows,
-            None if offset is None else np.ascontiguousarray(offset[part]),
+            None
+            if offset is None
+            else np.ascontiguousarray(np.tile(offset[part], self.members or 1)),
             None if self.loss is None or truths is None else (self.loss.core, truths[part]),
         )
 
