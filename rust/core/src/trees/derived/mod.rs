@@ -5,6 +5,7 @@
 //! has 2^k [outcomes] for each pair of a row and a background row, and the leaves below such splits
 //! are [walked](walk). Their cost is linear in the background.
 
+mod order;
 pub mod outcomes;
 mod partition;
 mod shapley;
@@ -18,6 +19,7 @@ use std::sync::OnceLock;
 use fearless_simd::dispatch;
 use rayon::prelude::*;
 
+use self::order::alike_rows;
 use self::outcomes::{BLOCK_ROWS, BackgroundBlock, FeatureRows, Outcomes, RowOutcomes};
 use self::partition::partition;
 use self::shapley::{LeafSums, MaskWeights};
@@ -155,11 +157,12 @@ impl Explainer {
         let features = self.model.features(inputs, job)?;
         let (weights, mut blocks) = (self.weights.as_deref().unwrap_or_default(), Vec::new());
         if let Some((_, walked)) = &self.derived {
-            for (weights, first) in weights.chunks(BLOCK_ROWS).zip((0..).step_by(BLOCK_ROWS)) {
-                let [inputs, features] =
-                    [inputs, features.view()].map(|rows| rows.slice(first..first + weights.len()));
+            for chosen in alike_rows(walked.splits(), features.view()).chunks(BLOCK_ROWS) {
+                let selected = [inputs, features.view()].map(|rows| rows.select(chosen.to_vec()));
+                let [inputs, features] = selected.each_ref().map(Matrix::view);
                 let block = BackgroundBlock::new(walked.splits(), FeatureRows { inputs, features });
-                blocks.push((block, MaskWeights::new(weights)));
+                let weights: Vec<_> = chosen.iter().map(|&row| weights[row]).collect();
+                blocks.push((block, MaskWeights::new(&weights)));
                 job.advance(0.0)?;
             }
         }
@@ -207,31 +210,44 @@ impl Explainer {
         job: &Job,
     ) -> Result<usize> {
         let Some((_, trees)) = &self.derived else { return Ok(0) };
-        let (shape, level, mut bytes) = ([self.players, self.model.outputs()], job.simd(), 0);
         let together = (OUTCOME_BYTES / (rows.inputs.len() * trees.splits().pair_bytes())).max(1);
+        let mut bytes = 0;
         for blocks in background.blocks.chunks(together) {
             let others: Vec<_> = blocks.iter().map(|(block, _)| block).collect();
             let outcomes = Outcomes::of_blocks(trees.splits(), rows, &others, job)?;
             for (outcomes, (_, weights)) in outcomes.iter().zip(blocks) {
                 bytes = bytes.max(outcomes.bytes());
-                let explain = |(loaded, buffers): &mut (RowOutcomes, WalkBuffers),
-                               (row, values)| {
-                    outcomes.load(row, loaded);
-                    let mut sums = LeafSums::new(weights, shape, values);
-                    dispatch!(level, simd => trees.walk(loaded, buffers, #[inline(always)] |leaf, branches| {
-                        match order {
-                            Order::Values => sums.add_values(simd, &leaf, branches),
-                            Order::Interactions => sums.add_interactions(&leaf, branches),
-                        }
-                    }));
-                };
-                let tasks = values.par_chunks_mut(order.cells(shape[0]) * shape[1]).enumerate();
-                job.watched(|watch| {
-                    tasks.filter(|_| !watch.stopped()).for_each_init(Default::default, explain);
-                })?;
+                self.add_block(trees, (outcomes, weights), order, values, job)?;
             }
         }
         Ok(bytes)
+    }
+
+    /// Walks the trees for each row against one block of the background.
+    fn add_block(
+        &self,
+        trees: &WalkedTrees,
+        (outcomes, weights): (&Outcomes, &MaskWeights),
+        order: Order,
+        values: &mut [f64],
+        job: &Job,
+    ) -> Result<()> {
+        let (shape, level) = ([self.players, self.model.outputs()], job.simd());
+        let explain = |(loaded, buffers): &mut (RowOutcomes, WalkBuffers), (row, values)| {
+            outcomes.load(row, loaded);
+            let mut sums = LeafSums::new(weights, shape, values);
+            dispatch!(level, simd => trees.walk(loaded, buffers, #[inline(always)] |leaf, branches| {
+                match order {
+                    _ if leaf.values.iter().all(|&value| value == 0.0) => {}
+                    Order::Values => sums.add_values(simd, &leaf, branches),
+                    Order::Interactions => sums.add_interactions(&leaf, branches),
+                }
+            }));
+        };
+        let tasks = values.par_chunks_mut(order.cells(shape[0]) * shape[1]).enumerate();
+        job.watched(|watch| {
+            tasks.filter(|_| !watch.stopped()).for_each_init(Default::default, explain);
+        })
     }
 }
 
