@@ -56,7 +56,7 @@ pub mod review {
         to_numpy(py, job.run(py, |job| shift::moments(values, weights, job))?)
     }
 
-    /// The estimated cycles of TreeSHAP, if the model ends in trees.
+    /// The estimated cycles of TreeSHAP and of one prediction, if the model ends in trees.
     #[pyfunction]
     fn tree_shap_cycles(
         py: Python<'_>,
@@ -64,7 +64,7 @@ pub mod review {
         rows: usize,
         background: usize,
         job: &PyJob,
-    ) -> PyResult<Option<f64>> {
+    ) -> PyResult<Option<(f64, f64)>> {
         job.run(py, |job| shift::tree_shap_cycles(model.get(), rows, background, job))
     }
 

@@ -28,8 +28,11 @@ Method = Literal["auto", "exact", "sampled"]
 _Explain = Callable[[Side, _core.Job], Values]
 
 _MAX_ENUMERATED_ROWS = 2**20
-_MAX_TREE_CYCLES, _AFFORDABLE_BACKGROUND = 1e10, 512
-"""TreeSHAP is used if it takes seconds, or no longer than all rows would with this background."""
+_MAX_TREE_CYCLES, _EXACT_FACTOR = 1e10, 2
+"""TreeSHAP is used if it takes seconds, or at most this many times as long as sampling."""
+
+_AFFORDABLE_BACKGROUND = 512
+"""Derived columns are computed for every pair of rows if a table has no more rows than this."""
 
 _ENOUGH_PAIRS, _MAX_ROUNDS = 2**15, 16
 _MIN_ERROR_ROWS, _ERROR_BACKGROUND = 2048, (32, 128)
@@ -102,22 +105,19 @@ class Game:
         return self._sampled(sides, effort, job)
 
     def _is_affordable(self, sides: Sequence[Side], job: _core.Job) -> bool:
-        """Whether the closed form's time is about linear in the rows.
+        """Whether the closed form takes seconds, or little longer than sampling.
 
-        Deep trees meet each pair of rows, and so do columns that are derived from several.
+        Deep trees take far longer, and so do columns that are derived from several.
         """
-
-        def cycles(rows: int, background: int) -> float:
-            each = (_core.review.tree_shap_cycles(x, rows, background, job) for _, x in self._parts)
-            return sum(filter(None, each))
-
         n, m = map(len, sides)
-        if min(n, m) <= _AFFORDABLE_BACKGROUND:
-            return True
-        if self._mixes_per_row(sides) * max(n, m) > 2 * self._count * max(n, m, _ENOUGH_PAIRS):
+        sampled_rows = 2 * self._count * max(n, m, _ENOUGH_PAIRS)
+        is_large = min(n, m) > _AFFORDABLE_BACKGROUND
+        if is_large and self._mixes_per_row(sides) * max(n, m) > sampled_rows:
             return False
-        needed = cycles(n, m)
-        return needed <= _MAX_TREE_CYCLES or needed <= 2 * cycles(n + m, _AFFORDABLE_BACKGROUND)
+        each = (_core.review.tree_shap_cycles(x, n, m, job) for _, x in self._parts)
+        costs = [cost for cost in each if cost is not None]
+        exact, per_row = sum(cost[0] for cost in costs), sum(cost[1] for cost in costs)
+        return exact <= max(_MAX_TREE_CYCLES, _EXACT_FACTOR * per_row * sampled_rows)
 
     def _mixes_per_row(self, sides: Sequence[Side]) -> int:
         """About how often the closed form calls steps for each row of the larger table.

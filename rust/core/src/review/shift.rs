@@ -258,13 +258,17 @@ pub fn moments(values: Rows<'_>, weights: &[f64], job: &Job) -> Result<Matrix> {
     Ok(Matrix::new([means, powers].concat(), width))
 }
 
-/// The estimated cycles of TreeSHAP for the trees that a model ends in, if it has any.
+/// For the trees that a model ends in, if it has any: the estimated cycles of TreeSHAP, and of
+/// predicting one row.
 pub fn tree_shap_cycles(
     model: &dyn Model,
     rows: usize,
     background: usize,
     job: &Job,
-) -> Result<Option<f64>> {
+) -> Result<Option<(f64, f64)>> {
     let trees = model.transformed().map_or(model, |model| model.last()).trees();
-    trees.map(|trees| Ok(Costs::of(trees, rows, background, job)?.exact)).transpose()
+    let Some(trees) = trees else { return Ok(None) };
+    // Each level of a tree takes about four cycles.
+    let levels = trees.ensemble().trees().iter().map(|tree| (tree.nodes.len() as f64).log2());
+    Ok(Some((Costs::of(trees, rows, background, job)?.exact, 4.0 * levels.sum::<f64>())))
 }
