@@ -28,7 +28,7 @@ HEADLINES = [
     Headline("TreeSHAP of one row, with a prepared explainer", "the booster's own, shap", r"TreeSHAP: .*one row, prepared"),
     Headline("TreeSHAP of one row, in one call", "the booster's own, shap", rf"{_SHAP}: \w+, NumPy, 1 row", True),
     Headline("TreeSHAP of unpruned forests, 1,000 rows", "shap", r"TreeSHAP: forest on \w+, 1,000 rows( against 100)?", True),
-    Headline("TreeSHAP of boosters of tuned size, 10,000 rows", "the booster's own", r"TreeSHAP on boosters.*, 10,000 rows"),
+    Headline("TreeSHAP of boosters of tuned size, 100,000 rows", "the booster's own", r"TreeSHAP on boosters.*, 100,000 rows"),
     Headline("The same against 1,000 background rows", "shap", r"TreeSHAP on boosters.* against 1,000"),
     Headline("SHAP values behind custom Pipeline steps", "shap on rows transformed by hand", r"Pipelines.*\((stated|found)\), 15,000 rows", True),
     Headline("SHAP values of CatBoost with categories", "CatBoost's own", r"CatBoost with.*: \w+, [\d,]+ rows( in a Pool, drop-in)?", True),

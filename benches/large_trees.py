@@ -19,7 +19,7 @@ from benches import data
 from benches.harness import Line, Timing, close, duration, measure, ratio_line, times
 from benches.trees import agree, built_in_values, by_shap, ours
 
-ROWS = 10_000
+MANY_ROWS, ROWS = 100_000, 10_000
 
 
 def training_table(name: str) -> tuple[Any, Any]:
@@ -56,8 +56,11 @@ def against_background(
 def bench_tuned_boosters() -> Iterator[Line]:
     for kind, name in product(("xgboost", "lightgbm"), ("loans", "ames")):
         train, y = training_table(name)
-        model, X = unfitted(kind).fit(train, y), data.resampled(train, ROWS)
-        work, plain = f"{kind} on {name}, {ROWS:,} rows", measure(ours(model, X))
-        peer = measure(partial(built_in_values, model, X[:20]), partial(agree, plain.result))
-        yield ratio_line(work, plain, "built-in, scaled from 20 rows", peer.seconds * ROWS / 20, 40)
-        yield from against_background(work, plain, model, X, data.resampled(train, 1000, seed=1))
+        model, X = unfitted(kind).fit(train, y), data.resampled(train, MANY_ROWS)
+        for count in (MANY_ROWS, ROWS):
+            work, plain = f"{kind} on {name}, {count:,} rows", measure(ours(model, X[:count]))
+            peer = measure(partial(built_in_values, model, X[:20]), partial(agree, plain.result))
+            seconds = peer.seconds * count / 20
+            yield ratio_line(work, plain, "built-in, scaled from 20 rows", seconds, 40)
+        background = data.resampled(train, 1000, seed=1)
+        yield from against_background(work, plain, model, X[:ROWS], background)
