@@ -1,8 +1,7 @@
 """CatBoost with its default settings, on raw tables with text columns.
 
 Each model has 1,000 trees and is fitted on 10,000 rows. Most of its splits are on target
-statistics, of single categories or of combinations of up to six columns. CatBoost builds tables
-before it explains, so its time for many rows is extended from its times for 1,000 and 5,000.
+statistics, of single categories or of combinations of up to six columns.
 """
 
 from collections.abc import Iterator
@@ -54,14 +53,13 @@ def bench_without_background() -> Iterator[Line]:
         X = data.resampled(X, 100_000)
         few, many = measure(partial(ours, model, X[:1000])), measure(partial(ours, model, X))
         agree = partial(close(1e-9), many.result)
-        first, second = (measure(partial(built_in, model, X[:n]), agree) for n in (1000, 5000))
+        first, whole = (measure(partial(built_in, model, rows), agree) for rows in (X[:1000], X))
         close(1e-9)(few.result, first.result)
         yield ratio_line(f"{table}, 1,000 rows", few, "built-in", first.seconds, 3)
-        seconds = first.seconds + (second.seconds - first.seconds) * (len(X) - 1000) / 4000
-        peer = "built-in, extended from 5,000 rows"
-        yield ratio_line(f"{table}, 100,000 rows", many, peer, seconds, 20)
+        yield ratio_line(f"{table}, 100,000 rows", many, "built-in", whole.seconds, 20)
         pooled = measure(partial(drop_in, model, X), agree)
-        yield ratio_line(f"{table}, 100,000 rows in a Pool, drop-in", pooled, peer, seconds, 5)
+        work = f"{table}, 100,000 rows in a Pool, drop-in"
+        yield ratio_line(work, pooled, "built-in", whole.seconds, 5)
 
 
 def bench_background() -> Iterator[Line]:
