@@ -129,9 +129,9 @@ fn cell_by_cell(
         let baseline = baseline.get(first * outputs..(first + count) * outputs).unwrap_or_default();
         let mut rest = &cells[outputs..];
         for (result, sweep) in results.iter_mut().zip(sweeps) {
-            let (own, points) = (rest, sweep.points.len());
+            let (of_sweep, points) = (rest, sweep.points.len());
             rest = &rest[count * points * outputs..];
-            let cell = |row, point, k| own[(row * points + point) * outputs + k];
+            let cell = |row, point, k| of_sweep[(row * points + point) * outputs + k];
             result.append(SweepResult::of_cells(&block, sweep, baseline, outputs, cell));
         }
     }

@@ -170,8 +170,9 @@ impl Workspace {
         game.reset(parts.players.len(), &self.constants);
         let mut patterns = pairs.block.patterns(reference);
         for ((trees, _, margin), row) in parts.scanned().zip(&self.patterns) {
-            let own = patterns.split_off(..trees.len()).expect("the block has all patterns");
-            trees.add_terms(simd, [row, own], (&mut *game, margin), &mut self.scan);
+            let of_reference =
+                patterns.split_off(..trees.len()).expect("the block has all patterns");
+            trees.add_terms(simd, [row, of_reference], (&mut *game, margin), &mut self.scan);
         }
         for &index in &self.walked.of_reference[reference] {
             let (margin, value, literals) = &self.walked.terms[index as usize];
@@ -179,11 +180,12 @@ impl Workspace {
         }
         for (index, part) in parts.linear.iter().enumerate() {
             let margins = part.sum.model.intercepts().len();
-            let own = pairs.rows.terms[index].row(row).chunks_exact(margins);
+            let of_row = pairs.rows.terms[index].row(row).chunks_exact(margins);
             let other = pairs.block.rows.terms[index].row(reference).chunks_exact(margins);
-            for ((own, other), rank) in own.zip(other).zip(0..parts.players.len() as Literal) {
-                for k in (0..margins).filter(|&k| own[k] != other[k]) {
-                    game.push(part.first_margin + k, other[k] - own[k], &[2 * rank + 1]);
+            for ((of_row, other), rank) in of_row.zip(other).zip(0..parts.players.len() as Literal)
+            {
+                for k in (0..margins).filter(|&k| of_row[k] != other[k]) {
+                    game.push(part.first_margin + k, other[k] - of_row[k], &[2 * rank + 1]);
                 }
             }
         }

@@ -237,14 +237,14 @@ impl RowRounds {
         let weight_of = |block| references.weights_of(block).iter().sum::<f64>();
         let weight: f64 = self.optional.iter().map(|&(block, _)| weight_of(block)).sum();
         let (scale, mut total) = (plan.optional_weight / weight, vec![0.0; values.len()]);
-        self.optional.iter().for_each(|(_, own)| add_scaled(values, own, -1.0));
+        self.optional.iter().for_each(|(_, block_values)| add_scaled(values, block_values, -1.0));
         let corrected = self.corrected_blocks(references);
-        corrected.iter().for_each(|(_, own)| add_scaled(&mut total, own, 1.0));
+        corrected.iter().for_each(|(_, block_values)| add_scaled(&mut total, block_values, 1.0));
         add_scaled(values, &total, scale);
         let mut residuals = Deviations::default();
         residuals.reset(values.len() / outputs, outputs);
-        for (block, own) in corrected {
-            residuals.draw = own;
+        for (block, block_values) in corrected {
+            residuals.draw = block_values;
             add_scaled(&mut residuals.draw, &total, -weight_of(block) / weight);
             residuals.add_draw();
         }
